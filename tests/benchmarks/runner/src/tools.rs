@@ -1,0 +1,43 @@
+//! The outside programs that do the measuring, and the place for their files.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+pub fn require(tools: &[&str]) -> Result<()> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    for tool in tools {
+        let installed = env::split_paths(&path).any(|directory| directory.join(tool).is_file());
+        ensure!(
+            installed,
+            "the benchmarks need `{tool}`, which is not on the PATH"
+        );
+    }
+    Ok(())
+}
+
+/// Runs whatever is appended on one core. A runtime that starts there takes one worker.
+pub fn pinned(core: u32) -> Command {
+    let mut taskset = Command::new("taskset");
+    taskset.arg("--cpu-list").arg(core.to_string());
+    taskset
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?} failed: {complaint}");
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// A folder in the target directory, made if it is missing.
+pub fn folder(name: &str) -> Result<PathBuf> {
+    let runner = env::current_exe()?;
+    let target = runner.ancestors().nth(2).context("no target directory")?;
+    let folder = target.join(name);
+    fs::create_dir_all(&folder)?;
+    Ok(folder)
+}

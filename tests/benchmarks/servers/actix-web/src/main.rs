@@ -1,0 +1,64 @@
+//! Each app on actix-web, bare or equipped.
+
+mod api;
+mod json;
+
+use std::io;
+use std::net::TcpListener;
+
+use actix_web::body::MessageBody;
+use actix_web::dev::{ServiceRequest, ServiceResponse};
+use actix_web::error::ErrorGatewayTimeout;
+use actix_web::middleware::{Next, from_fn};
+use actix_web::rt::time::timeout;
+use actix_web::web::ServiceConfig;
+use actix_web::{App, HttpServer, Result};
+use actix_web_lab::middleware::CatchPanic;
+use tracing_actix_web::TracingLogger;
+use workload::launch::{self, Options, REQUEST_TIMEOUT, announce};
+
+#[actix_web::main]
+async fn main() -> io::Result<()> {
+    let options = Options::from_command_line();
+    let singletons = api::Singletons::default();
+    let routes = move |config: &mut ServiceConfig| match options.app {
+        launch::App::Json => json::routes(config),
+        launch::App::Api => api::routes(config, &singletons),
+    };
+
+    let listener = TcpListener::bind(options.address())?;
+    announce(listener.local_addr()?);
+    // Two servers rather than `Condition`, whose wrappers the bare one would pay for.
+    let server = if options.equipped {
+        tracing_subscriber::fmt().init();
+        let app = move || {
+            App::new()
+                .configure(&routes)
+                .wrap(from_fn(limit_time))
+                .wrap(CatchPanic::default())
+                // Its default span is at INFO, so the subscriber records it on every request.
+                .wrap(TracingLogger::default())
+        };
+        HttpServer::new(app)
+            .tcp_nodelay(true)
+            .listen(listener)?
+            .run()
+    } else {
+        let app = move || App::new().configure(&routes);
+        HttpServer::new(app)
+            .tcp_nodelay(true)
+            .listen(listener)?
+            .run()
+    };
+    server.await
+}
+
+/// actix-web's own timeouts stop at the request's head.
+async fn limit_time(
+    request: ServiceRequest,
+    next: Next<impl MessageBody>,
+) -> Result<ServiceResponse<impl MessageBody>> {
+    timeout(REQUEST_TIMEOUT, next.call(request))
+        .await
+        .map_err(ErrorGatewayTimeout)?
+}

@@ -1,0 +1,11 @@
+//! What every server shares, so that they differ only in framework code.
+
+pub mod greeting;
+pub mod headers;
+pub mod launch;
+pub mod pricing;
+pub mod tokens;
+
+// Declared here so that no server can end up with another allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
