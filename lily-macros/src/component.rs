@@ -1,0 +1,131 @@
+//! `#[service]`, and `#[middleware]` and `#[guard]` where they define a type.
+
+use proc_macro2::{Span, TokenStream, TokenTree};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Item, Type};
+
+use crate::constructor::{Constructor, refuse_impl};
+use crate::errors::Errors;
+use crate::misplaced;
+use crate::options::{Macro, Options};
+use crate::tokens::hidden;
+
+pub(crate) fn expand(owner: Macro, options: TokenStream, tokens: TokenStream) -> TokenStream {
+    // The compiler reports a syntax error better than a macro can.
+    let Ok(mut item) = syn::parse2::<Item>(tokens.clone()) else { return tokens };
+    if owner != Macro::Service && is_used_as_policy(&options, &item) {
+        return misplaced::expand(owner.name(), tokens);
+    }
+    let mut errors = Errors::default();
+    let options = Options::parse(owner, options, &mut errors);
+    let constructor = match &mut item {
+        Item::Struct(item) => Constructor::of_struct(owner, item, &mut errors),
+        Item::Impl(item) if refuse_impl(owner, item, &mut errors) => None,
+        Item::Impl(item) => Constructor::of_impl(item, &mut errors).or_else(|| {
+            let name = owner.name();
+            let message = format!("`#[{name}]` on an impl needs a `fn new`; add one, or move `#[{name}]` to the struct");
+            errors.add(&item.self_ty, message);
+            Some(Constructor::stub((*item.self_ty).clone()))
+        }),
+        _ => {
+            errors.keep::<()>(Err(wrong_item(owner)));
+            None
+        }
+    };
+    let generated = constructor.map(|constructor| match owner {
+        Macro::Service => service(&constructor, &options, &mut errors),
+        _ => policy(owner, &constructor, &options),
+    });
+    let generated = generated.map(|items| hidden(&options, items));
+    quote!(#item #generated #errors)
+}
+
+pub(crate) fn wrong_item(owner: Macro) -> syn::Error {
+    syn::Error::new(
+        Span::call_site(),
+        format!("`#[{}]` goes on a struct, or on its impl", owner.name()),
+    )
+}
+
+/// Whether this is `#[guard(SignedIn)]` in the wrong place, and not the definition of a guard.
+fn is_used_as_policy(options: &TokenStream, item: &Item) -> bool {
+    let mut tokens = options.clone().into_iter();
+    let names_a_policy = match (tokens.next(), tokens.next()) {
+        (Some(TokenTree::Ident(_)), Some(TokenTree::Punct(next))) if next.as_char() == ':' => true,
+        (Some(TokenTree::Ident(first)), _) => first.to_string().starts_with(char::is_uppercase),
+        _ => false,
+    };
+    names_a_policy || matches!(item, Item::Fn(_))
+}
+
+fn service(constructor: &Constructor, options: &Options, errors: &mut Errors) -> TokenStream {
+    let kind = options.kind.as_ref().map(ToString::to_string);
+    let lifetime = match kind.as_deref() {
+        Some("scoped") => quote!(Scoped),
+        Some("transient") => quote!(Transient),
+        _ => quote!(Singleton),
+    };
+    let self_ty = &constructor.self_ty;
+    let is_background = kind.as_deref() == Some("background");
+    if let Some(on_demand) = options.on_demand.as_ref().filter(|_| is_background) {
+        errors.add(
+            on_demand,
+            "a background service always runs, so it cannot be `on_demand`; keep one",
+        );
+    }
+    let background = is_background.then(|| quote!(component.background::<#self_ty>();));
+    let on_demand = options.on_demand.as_ref().map(|_| quote!(component.on_demand();));
+    let provides = options.provides.iter().map(|interface| {
+        let service = quote_spanned!(interface.span()=> __lily::concrete::<Self>(instance));
+        let instance = quote_spanned!(interface.span()=> instance);
+        quote!(component.provides::<#interface>(|#instance| #service);)
+    });
+    let details = quote! {
+        #[allow(unused_imports)]
+        use __lily::NotImplemented as _;
+        component.provides(__lily::concrete::<Self>).hooks(__lily::Probe::<Self>::HOOKS);
+        #(#provides)* #background #on_demand
+    };
+    let registration = constructor.expand(
+        options,
+        &quote!(__lily::Role::Service(__lily::Lifetime::#lifetime)),
+        &details,
+    );
+    let never_runs = (!is_background).then(|| {
+        let message = "this service implements `BackgroundService`, but would never run; mark it `#[service(background)]`";
+        refuse_when(self_ty, &quote!(RUNS), message)
+    });
+    quote!(#registration #never_runs)
+}
+
+fn policy(owner: Macro, constructor: &Constructor, options: &Options) -> TokenStream {
+    let (self_ty, sets) = (&constructor.self_ty, &options.sets);
+    let registration = constructor.expand(
+        options,
+        &quote!(__lily::Role::Policy),
+        &quote!(#(component.sets::<#sets>();)*),
+    );
+    let check = if owner == Macro::Guard { quote!(is_guard) } else { quote!(is_middleware) };
+    let no_hooks = refuse_hooks(self_ty);
+    quote!(#registration #no_hooks const _: () = __lily::#check::<#self_ty>();)
+}
+
+/// A `dispose` on anything but a service would silently never run.
+pub(crate) fn refuse_hooks(self_ty: &Type) -> TokenStream {
+    let message = "only a service is initialized and disposed, so this `ServiceTrait` would never run; \
+                   move what needs cleanup into a `#[service]`, and inject that";
+    refuse_when(self_ty, &quote!(HOOKS.is_some()), message)
+}
+
+/// Fails to compile if the runtime's probe finds `answer` true of the type.
+fn refuse_when(self_ty: &Type, answer: &TokenStream, message: &str) -> TokenStream {
+    let refusal = quote_spanned!(self_ty.span()=> ::core::panic!(#message));
+    quote! {
+        const _: () = {
+            #[allow(unused_imports)]
+            use __lily::NotImplemented as _;
+            if __lily::Probe::<#self_ty>::#answer { #refusal }
+        };
+    }
+}

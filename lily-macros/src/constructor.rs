@@ -1,0 +1,237 @@
+//! The one constructor grammar of `#[service]`, `#[controller]`, `#[middleware]` and `#[guard]`.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{
+    Attribute, Field, FnArg, Generics, ImplItem, ItemImpl, ItemStruct, Member, Meta, ReturnType,
+    Signature, Type, parse_quote,
+};
+
+use crate::errors::Errors;
+use crate::options::{Macro, Options};
+use crate::tokens::{cfgs, location, mentions};
+
+pub(crate) struct Constructor {
+    pub(crate) self_ty: Type,
+    /// `None` after a mistake, which leaves a stub so that the type's users still compile.
+    form: Option<Form>,
+}
+
+enum Form {
+    Fields(Vec<(Member, Input)>),
+    New { inputs: Vec<Input>, is_async: bool, output: Span },
+}
+
+/// A field, or an argument of `new`.
+struct Input {
+    cfgs: TokenStream,
+    ty: Type,
+    /// From `#[init]`. Without one, the input is injected.
+    value: Option<TokenStream>,
+}
+
+/// Reports a generic type: the container knows each type by one name and one slot.
+pub(crate) fn refuse_generics(owner: Macro, generics: &Generics, errors: &mut Errors) -> bool {
+    if !generics.params.is_empty() {
+        let message = format!(
+            "`#[{}]` cannot be put on a generic type; make it concrete, and take what varies as `Arc<dyn Trait>`",
+            owner.name()
+        );
+        errors.add(generics, message);
+    }
+    !generics.params.is_empty()
+}
+
+/// Reports an impl that the macros cannot stand on.
+pub(crate) fn refuse_impl(owner: Macro, item: &ItemImpl, errors: &mut Errors) -> bool {
+    if let Some((name, _)) = &item.trait_ {
+        let message = format!(
+            "`#[{}]` does not go on a trait impl; put it on the struct, or on its own impl",
+            owner.name()
+        );
+        errors.add(name, message);
+        return true;
+    }
+    refuse_generics(owner, &item.generics, errors)
+}
+
+impl Constructor {
+    /// Injects the fields, and takes their `#[init]` attributes off. `None` for a generic struct.
+    pub(crate) fn of_struct(
+        owner: Macro,
+        item: &mut ItemStruct,
+        errors: &mut Errors,
+    ) -> Option<Self> {
+        let members: Vec<_> = item.fields.members().collect();
+        let form = errors.unless_any(|errors| {
+            let inputs = item.fields.iter_mut().map(|field| Input::of_field(field, errors));
+            Form::Fields(members.into_iter().zip(inputs).collect())
+        });
+        let name = &item.ident;
+        (!refuse_generics(owner, &item.generics, errors))
+            .then(|| Self { self_ty: parse_quote!(#name), form })
+    }
+
+    /// Injects the arguments of `new`, if the impl has one.
+    pub(crate) fn of_impl(item: &mut ItemImpl, errors: &mut Errors) -> Option<Self> {
+        let new = item.items.iter_mut().find_map(|item| match item {
+            ImplItem::Fn(function) if function.sig.ident == "new" => Some(function),
+            _ => None,
+        })?;
+        // Lily, not the user, decides how `new` is called.
+        new.attrs.push(
+            parse_quote!(#[allow(clippy::needless_pass_by_value, clippy::too_many_arguments)]),
+        );
+        let form = errors.unless_any(|errors| Form::of_new(&new.sig, errors));
+        Some(Self { self_ty: (*item.self_ty).clone(), form })
+    }
+
+    pub(crate) fn stub(self_ty: Type) -> Self {
+        Self { self_ty, form: None }
+    }
+
+    /// Registers the type in `role`. `details` adds to the `component` that is in scope.
+    pub(crate) fn expand(
+        &self,
+        options: &Options,
+        role: &TokenStream,
+        details: &TokenStream,
+    ) -> TokenStream {
+        let self_ty = &self.self_ty;
+        let body = match &self.form {
+            Some(form) => {
+                let (here, construct, needs) =
+                    (location(self_ty.span()), form.construct(), form.needs());
+                let group = options.group.iter();
+                quote! {
+                    let mut component = __lily::Component::new(__lily::Key::of::<Self>(), #role, #here, #construct);
+                    #needs
+                    #(component.group(#group);)*
+                    #details
+                    component
+                }
+            }
+            None => quote!(::core::unreachable!()),
+        };
+        let header =
+            quote_spanned!(self_ty.span()=> impl __lily::OneConstructorPerType for #self_ty);
+        quote! {
+            #header {
+                #[allow(unused_mut, unused_variables)]
+                fn describe() -> __lily::Component { #body }
+            }
+            __lily::submit! { __lily::Registration(<#self_ty as __lily::OneConstructorPerType>::describe) }
+        }
+    }
+}
+
+impl Form {
+    fn of_new(signature: &Signature, errors: &mut Errors) -> Self {
+        if !signature.generics.params.is_empty() {
+            errors.add(
+                &signature.generics,
+                "`new` cannot be generic, since Lily must know each type that it injects",
+            );
+        }
+        let mut inputs = Vec::new();
+        for argument in &signature.inputs {
+            match argument {
+                FnArg::Receiver(receiver) => {
+                    errors.add(receiver, "`new` is the constructor, so it cannot take `self`")
+                }
+                FnArg::Typed(argument) if mentions(&argument.ty, "impl") => {
+                    errors.add(
+                        &argument.ty,
+                        "`new` cannot be generic; take `Arc<dyn Trait>` in place of `impl Trait`",
+                    );
+                }
+                FnArg::Typed(argument) => {
+                    inputs.push(Input {
+                        cfgs: cfgs(&argument.attrs),
+                        ty: (*argument.ty).clone(),
+                        value: None,
+                    });
+                }
+            }
+        }
+        let output = match &signature.output {
+            ReturnType::Type(_, ty) => ty.span(),
+            ReturnType::Default => signature.ident.span(),
+        };
+        Self::New { inputs, is_async: signature.asyncness.is_some(), output }
+    }
+
+    fn needs(&self) -> TokenStream {
+        let (inputs, is_async): (Vec<_>, _) = match self {
+            Self::Fields(fields) => (fields.iter().map(|(_, input)| input).collect(), false),
+            Self::New { inputs, is_async, .. } => (inputs.iter().collect(), *is_async),
+        };
+        let needs = inputs.into_iter().filter(|input| input.value.is_none()).map(
+            |Input { cfgs, ty, .. }| {
+                let here = location(ty.span());
+                quote!(#cfgs component.needs(<#ty as __lily::Inject>::dependency(#here));)
+            },
+        );
+        let is_async = is_async.then(|| quote!(component.is_async();));
+        quote!(#(#needs)* #is_async)
+    }
+
+    fn construct(&self) -> TokenStream {
+        let arguments = syn::Ident::new("arguments", Span::mixed_site());
+        let take = |Input { ty, value, .. }: &Input| {
+            value.clone().unwrap_or_else(|| quote!(<#ty as __lily::Inject>::take(#arguments)?))
+        };
+        let body = match self {
+            Self::Fields(fields) => {
+                let fields = fields.iter().map(|(member, input)| {
+                    let (cfgs, value) = (&input.cfgs, take(input));
+                    quote!(#cfgs #member: #value)
+                });
+                quote!(__lily::Ok(__lily::Built::Now(__lily::Arc::new(Self { #(#fields),* }))))
+            }
+            Self::New { inputs, is_async, output } => {
+                let names: Vec<_> = (0..inputs.len())
+                    .map(|n| format_ident!("input{n}", span = Span::mixed_site()))
+                    .collect();
+                let (cfgs, values): (Vec<_>, Vec<_>) =
+                    inputs.iter().map(|input| (&input.cfgs, take(input))).unzip();
+                let wait = is_async.then(|| quote!(.await));
+                let made = syn::Ident::new("made", Span::mixed_site().located_at(*output));
+                let instance = quote! {{
+                    let #made = Self::new(#(#cfgs #names),*) #wait;
+                    __lily::Constructed::<Self>::into_instance(#made)
+                }};
+                let built = if *is_async {
+                    quote!(__lily::Built::Later(__lily::Box::pin(async move #instance)))
+                } else {
+                    quote!(__lily::Built::Now(#instance?))
+                };
+                quote!(#(#cfgs let #names = #values;)* __lily::Ok(#built))
+            }
+        };
+        quote!(|#arguments| { #body })
+    }
+}
+
+impl Input {
+    fn of_field(field: &mut Field, errors: &mut Errors) -> Self {
+        let ty = field.ty.clone();
+        let inits: Vec<Attribute> =
+            field.attrs.extract_if(.., |attribute| attribute.path().is_ident("init")).collect();
+        if let Some(second) = inits.get(1) {
+            errors.add(second, "a field takes one `#[init]`; remove this one");
+        }
+        let value = inits.first().and_then(|init| match &init.meta {
+            Meta::Path(_) => Some(quote!(<#ty as ::core::default::Default>::default())),
+            Meta::List(list) => {
+                errors.keep(list.parse_args::<syn::Expr>()).map(ToTokens::into_token_stream)
+            }
+            Meta::NameValue(_) => {
+                errors.add(init, "write `#[init]` for the default value, or `#[init(value)]`");
+                None
+            }
+        });
+        Self { cfgs: cfgs(&field.attrs), ty, value }
+    }
+}

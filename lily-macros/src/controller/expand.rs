@@ -1,0 +1,143 @@
+//! The code for a routed impl. Each trait bound stands on the user's own tokens, so that the
+//! compiler's message points at them.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{Ident, ReturnType, Type};
+
+use super::action::{Action, Argument, Route, Source};
+use super::path::Segment;
+use super::policies::{Policies, optional};
+use super::uniqueness::claim;
+use crate::options::Options;
+use crate::tokens::{location, mentions, without_self};
+
+pub(super) fn routes(
+    self_ty: &Type,
+    options: &Options,
+    policies: &Policies,
+    actions: &[Action],
+) -> TokenStream {
+    let each_route =
+        || actions.iter().flat_map(|action| action.routes.iter().map(move |route| (action, route)));
+    let claims =
+        each_route().map(|(action, route)| claim(route, options.group.as_ref(), &action.cfgs));
+    let body_checks = each_route().map(|(action, route)| one_body(self_ty, action, route));
+    let declarations = each_route().map(|(action, route)| declare(self_ty, action, route));
+    let (group, policies) = (optional(options.group.as_ref()), policies.expand(self_ty));
+    let header =
+        quote_spanned!(self_ty.span()=> impl __lily::OneRoutedImplPerController for #self_ty);
+    quote! {
+        #(#claims)*
+        #(#body_checks)*
+        #header {}
+        __lily::submit! {
+            __lily::Routes(|| {
+                #[allow(unused_mut)]
+                let mut actions = __lily::vec![];
+                #(#declarations)*
+                let component = <#self_ty as __lily::Injectable>::component();
+                __lily::Controller { component, group: #group, policies: #policies, actions }
+            })
+        }
+    }
+}
+
+fn extractors<'a>(
+    self_ty: &'a Type,
+    route: &'a Route,
+) -> impl Iterator<Item = (&'a Argument, TokenStream)> {
+    let extractors =
+        route.arguments.iter().filter(|argument| matches!(argument.source, Source::Extractor));
+    extractors.map(|argument| (argument, without_self(&argument.ty, self_ty)))
+}
+
+fn declare(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
+    let (cfgs, name) = (&action.cfgs, action.name.unraw().to_string());
+    let (method, path, here) = (&route.method, route.path.to_string(), location(route.span));
+    let (policies, call) = (action.policies.expand(self_ty), call(self_ty, action, route));
+    let needs = extractors(self_ty, route).map(|(Argument { cfgs, ty: written, .. }, ty)| {
+        let here = location(written.span());
+        quote!(#cfgs action.extracts(#here, <#ty as __lily::FromRequest>::declare);)
+    });
+    quote! {
+        #cfgs
+        {
+            #[allow(unused_mut)]
+            let mut action = __lily::Action::new(#name, #method, #path, #here, #policies, #call);
+            #(#needs)*
+            actions.push(action);
+        }
+    }
+}
+
+fn call(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
+    let local = |name: &str| Ident::new(name, Span::mixed_site());
+    let (controller, request) = (local("controller"), local("request"));
+    let names: Vec<_> = (0..route.arguments.len())
+        .map(|n| format_ident!("argument{n}", span = Span::mixed_site()))
+        .collect();
+    let mut steps: Vec<_> = route.arguments.iter().zip(&names).collect();
+    steps.sort_by_key(|(argument, _)| match argument.source {
+        Source::Path(_) => 0,
+        Source::Extractor => 1,
+        Source::Borrowed => 2,
+    });
+    let steps = steps.into_iter().map(|(Argument { cfgs, ty, source }, name)| {
+        let ty = without_self(ty, self_ty);
+        let value = match source {
+            Source::Path(index) => {
+                let segment = &route.path.0[*index];
+                let (parameter, is_rest, index) = (segment.parameter(), matches!(segment, Segment::Rest(_)), index + 1);
+                quote!(<#ty as __lily::PathParameter>::from_path(#request, #parameter, #index, #is_rest)?)
+            }
+            Source::Extractor => quote!(<#ty as __lily::FromRequest>::from_request(#request).await?),
+            Source::Borrowed => quote!(<#ty as __lily::Borrowed<'_>>::borrow(#request)),
+        };
+        quote!(#cfgs let #name = #value;)
+    });
+    let (method, cfgs) = (&action.name, route.arguments.iter().map(|argument| &argument.cfgs));
+    let (output, span) = match &action.output {
+        ReturnType::Type(_, ty) if !mentions(ty, "impl") => (without_self(ty, self_ty), ty.span()),
+        other => (quote!(_), other.span()),
+    };
+    let returned = Ident::new("returned", Span::mixed_site().located_at(span));
+    let body = quote! {
+        #(#steps)*
+        let #returned = __lily::controller::<#self_ty>(#controller).#method(#(#cfgs #names),*).await;
+        <#output as __lily::IntoResponse>::into_response(#returned)
+    };
+    // A future that is not `Send` is reported here, so this stands on the action's name.
+    let future = quote_spanned!(Span::call_site().located_at(method.span())=> __lily::Box::pin(async move { #body }));
+    quote!(|#controller, #request| #future)
+}
+
+/// Whether a type takes the body is known only to the compiler, so a constant asks it.
+fn one_body(self_ty: &Type, action: &Action, route: &Route) -> Option<TokenStream> {
+    extractors(self_ty, route).nth(1)?;
+    let checks = extractors(self_ty, route).map(|(Argument { cfgs, ty: written, .. }, ty)| {
+        let refusal = quote_spanned! {written.span()=>
+            ::core::panic!("a request has one body, and an earlier argument takes it; keep one of the two")
+        };
+        quote! {
+            #cfgs
+            if __lily::Probe::<#ty>::TAKES_BODY {
+                if is_taken { #refusal }
+                is_taken = true;
+            }
+        }
+    });
+    let cfgs = &action.cfgs;
+    Some(quote! {
+        #cfgs
+        const _: bool = {
+            #[allow(unused_imports)]
+            use __lily::NotAnExtractor as _;
+            let mut is_taken = false;
+            #(#checks)*
+            is_taken
+        };
+    })
+}

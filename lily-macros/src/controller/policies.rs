@@ -1,0 +1,161 @@
+//! The policies on an impl or an action.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use proc_macro2::TokenStream;
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::parse::{Parse, ParseStream};
+use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
+use syn::{Attribute, Expr, Ident, LitStr, Token, Type};
+
+use super::attributes::Mark;
+use crate::errors::{Errors, suggest};
+use crate::tokens::{location, without_self};
+
+#[derive(Default)]
+pub(super) struct Policies {
+    guards: Vec<Expr>,
+    middleware: Vec<Expr>,
+    timeout: Option<Duration>,
+    body_limit: Option<u64>,
+    on_disconnect: Option<Ident>,
+}
+
+impl Policies {
+    pub(super) fn parse(marks: Vec<Mark>, errors: &mut Errors) -> Self {
+        let mut policies = Self::default();
+        let mut seen = Vec::new();
+        for (name, attribute) in marks {
+            match name {
+                "guard" => add_listed(name, &attribute, &mut policies.guards, errors),
+                "middleware" => add_listed(name, &attribute, &mut policies.middleware, errors),
+                _ if seen.contains(&name) => {
+                    errors.add(
+                        &attribute,
+                        format!("`#[{name}]` stands twice here, and only one can hold; remove one"),
+                    );
+                }
+                "timeout" => policies.timeout = errors.keep(timeout(&attribute)),
+                "body_limit" => policies.body_limit = errors.keep(body_limit(&attribute)),
+                _ => policies.on_disconnect = errors.keep(on_disconnect(&attribute)),
+            }
+            seen.push(name);
+        }
+        policies
+    }
+
+    pub(super) fn expand(&self, self_ty: &Type) -> TokenStream {
+        let guards = self.guards.iter().map(|guard| use_of("guard", guard, self_ty));
+        let middleware =
+            self.middleware.iter().map(|middleware| use_of("middleware", middleware, self_ty));
+        let timeout = optional(self.timeout.map(|timeout| {
+            let (seconds, nanos) = (timeout.as_secs(), timeout.subsec_nanos());
+            quote!(__lily::Duration::new(#seconds, #nanos))
+        }));
+        let body_limit = optional(self.body_limit);
+        let on_disconnect = optional(
+            self.on_disconnect.as_ref().map(|choice| quote!(__lily::OnDisconnect::#choice)),
+        );
+        quote! {
+            __lily::Policies {
+                guards: __lily::vec![#(#guards),*],
+                middleware: __lily::vec![#(#middleware),*],
+                timeout: #timeout,
+                body_limit: #body_limit,
+                on_disconnect: #on_disconnect,
+            }
+        }
+    }
+}
+
+pub(super) fn optional(value: Option<impl ToTokens>) -> TokenStream {
+    value.map_or_else(|| quote!(__lily::None), |value| quote!(__lily::Some(#value)))
+}
+
+/// A path names a type to inject, and any other expression gives a value.
+fn use_of(kind: &str, policy: &Expr, self_ty: &Type) -> TokenStream {
+    let (here, tokens) = (location(policy.span()), without_self(policy, self_ty));
+    let injectable =
+        format_ident!("Injected{}", if kind == "guard" { "Guard" } else { "Middleware" });
+    let by_value = format_ident!("{kind}_value");
+    match policy {
+        Expr::Group(group) => use_of(kind, &group.expr, self_ty),
+        Expr::Path(_) => quote!(<#tokens as __lily::#injectable>::policy(#here)),
+        _ => quote_spanned!(policy.span()=> __lily::Policy::#by_value(#here, || #tokens)),
+    }
+}
+
+fn arguments<T: Parse>(attribute: &Attribute, usage: &str) -> syn::Result<T> {
+    attribute
+        .parse_args()
+        .map_err(|_| syn::Error::new_spanned(attribute, format!("write this as `{usage}`")))
+}
+
+struct List(Punctuated<Expr, Token![,]>);
+
+impl Parse for List {
+    fn parse(input: ParseStream<'_>) -> syn::Result<Self> {
+        let list = Punctuated::parse_terminated(input)?;
+        let is_wrong = list.is_empty()
+            || list.iter().any(|item| matches!(item, Expr::Assign(_) | Expr::Lit(_)));
+        if is_wrong { Err(input.error("not a list of policies")) } else { Ok(Self(list)) }
+    }
+}
+
+fn add_listed(name: &str, attribute: &Attribute, list: &mut Vec<Expr>, errors: &mut Errors) {
+    let usage = format!("#[{name}(Type)]` or `#[{name}(Type::new(..))]");
+    let Some(List(items)) = errors.keep(arguments(attribute, &usage)) else { return };
+    let text = |expr: &Expr| expr.to_token_stream().to_string();
+    for item in items {
+        if list.iter().any(|earlier| text(earlier) == text(&item)) {
+            errors.add(
+                item,
+                format!("this {name} is listed twice, so it would run twice; remove one"),
+            );
+        } else {
+            list.push(item);
+        }
+    }
+}
+
+fn timeout(attribute: &Attribute) -> syn::Result<Duration> {
+    let text: LitStr = arguments(attribute, "#[timeout(\"30s\")]")?;
+    let message = match humantime::parse_duration(text.value().trim()) {
+        Ok(timeout) if !timeout.is_zero() => return Ok(timeout),
+        Ok(_) => {
+            "a timeout of zero would cancel every request; for a long stream write a long time, such as \"24h\""
+        }
+        Err(_) => {
+            "this is not a duration; write a number and a unit, such as \"500ms\", \"30s\" or \"5min\""
+        }
+    };
+    Err(syn::Error::new(text.span(), message))
+}
+
+fn body_limit(attribute: &Attribute) -> syn::Result<u64> {
+    let text: LitStr = arguments(attribute, "#[body_limit(\"8MiB\")]")?;
+    let message = "this is not a size; write a number and a unit, such as \"512KiB\" or \"8MiB\"";
+    text.value()
+        .trim()
+        .parse()
+        .map(|ByteSize(bytes)| bytes)
+        .map_err(|_| syn::Error::new(text.span(), message))
+}
+
+fn on_disconnect(attribute: &Attribute) -> syn::Result<Ident> {
+    let choice: Ident =
+        arguments(attribute, "#[on_disconnect(cancel)]` or `#[on_disconnect(finish)]")?;
+    match choice.to_string().as_str() {
+        "cancel" => Ok(format_ident!("Cancel")),
+        "finish" => Ok(format_ident!("Finish")),
+        other => {
+            let message = format!(
+                "`#[on_disconnect]` has no choice `{other}`; {}",
+                suggest(other, &["cancel", "finish"])
+            );
+            Err(syn::Error::new(choice.span(), message))
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Makes the compiler refuse two routes of one crate that have the same group, method and shape.
+//!
+//! A macro sees one impl at a time and keeps no state. But exported `macro_rules!` all land in the
+//! crate's root, so each route exports one that is named after it, and a clash shows both places.
+
+use proc_macro2::TokenStream;
+use quote::quote_spanned;
+use syn::{Ident, LitStr};
+
+use super::action::Route;
+use super::path::Segment;
+
+pub(super) fn claim(route: &Route, group: Option<&LitStr>, cfgs: &TokenStream) -> TokenStream {
+    let name =
+        Ident::new(&claim_name(&route.method, &route.path.0, group.map(LitStr::value)), route.span);
+    quote_spanned! {route.span=>
+        #cfgs
+        #[doc(hidden)]
+        #[allow(non_local_definitions)]
+        #[macro_export]
+        macro_rules! #name { () => {}; }
+    }
+}
+
+/// Reads as the rule that a clash breaks: `only_one_route_may_be_GET__orders__PARAM`.
+pub(crate) fn claim_name(method: &str, segments: &[Segment], group: Option<String>) -> String {
+    let group = group.map(|group| format!("_in_group_{}", spell(&group))).unwrap_or_default();
+    let method = method.replace('-', "dash").replace('_', "lowline");
+    let mut name = format!("only_one_route{group}_may_be_{method}");
+    for segment in segments {
+        name += "__";
+        name += &match segment {
+            Segment::Literal(text) => spell(text),
+            Segment::Parameter(_) => "PARAM".to_owned(),
+            Segment::Rest(_) => "REST".to_owned(),
+        };
+    }
+    name
+}
+
+/// Keeps small letters and digits, and gives every other character a word in capitals. No word starts
+/// another, so different texts keep different spellings.
+fn spell(text: &str) -> String {
+    let word = |c: char| match c {
+        'a'..='z' | '0'..='9' => c.to_string(),
+        'A'..='Z' => format!("CAPITAL{}", c.to_ascii_lowercase()),
+        '-' => "DASH".to_owned(),
+        '.' => "DOT".to_owned(),
+        '_' => "LOWLINE".to_owned(),
+        _ => format!("U{:06x}", u32::from(c)),
+    };
+    text.chars().map(word).collect()
+}

@@ -1,0 +1,242 @@
+//! The macros of Lily. Use them through the `lily` crate.
+//!
+//! Each parses its item, reports every mistake that it can see, and expands to a description that the
+//! runtime reads. On a mistake the item is emitted again, so one mistake stays one message.
+
+mod component;
+mod config;
+mod constructor;
+mod controller;
+mod entry;
+mod errors;
+mod misplaced;
+mod options;
+#[cfg(test)]
+mod properties;
+mod tokens;
+
+use proc_macro::TokenStream;
+
+use crate::options::Macro;
+
+/// Marks a controller: its constructor, and the impl that holds its actions.
+///
+/// On a **struct** it injects the fields. On an **impl** it takes the path prefix, turns each method with
+/// a route attribute into an action, and injects the arguments of `new` if there is one. Policies for all
+/// of its actions stand below it.
+///
+/// Options: `group = "name"`, `crate = path`.
+///
+/// ```standalone_crate
+/// use lily::prelude::*;
+/// # #[service] struct Catalog;
+/// # impl Catalog { fn title(&self, _: u64) -> Option<String> { None } }
+///
+/// #[controller]
+/// struct Books {
+///     catalog: Arc<Catalog>,
+/// }
+///
+/// #[controller("/books")]
+/// #[timeout("5s")]
+/// impl Books {
+///     #[get("/{id}")]
+///     async fn title(&self, id: u64) -> Option<String> {
+///         self.catalog.title(id)
+///     }
+/// }
+/// ```
+#[proc_macro_attribute]
+pub fn controller(options: TokenStream, item: TokenStream) -> TokenStream {
+    controller::expand(options.into(), item.into()).into()
+}
+
+/// Marks a service, which others then ask for as `Arc<T>`.
+///
+/// On a **struct** it injects the fields, but for those marked `#[init]` (the default value) or
+/// `#[init(value)]`. On an **impl** it injects the arguments of `new`, which may be async and fallible.
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | none | a singleton |
+/// | `scoped` | one for each request or job |
+/// | `transient` | one for each use |
+/// | `background` | a singleton whose `BackgroundService::run` runs beside the server |
+/// | `provides = dyn Trait` | also injectable as `Arc<dyn Trait>`; takes a `[list]` too |
+/// | `on_demand` | built only if something needs it, as suits a library's service |
+/// | `group = "name"` | built only by `.group("name")` |
+/// | `crate = path` | where `lily` is, if the dependency was renamed |
+///
+/// ```
+/// use std::sync::Mutex;
+/// use lily::prelude::*;
+///
+/// #[service]
+/// struct Prices;
+///
+/// #[service(scoped)]
+/// struct Basket {
+///     prices: Arc<Prices>,
+///     #[init]
+///     lines: Mutex<Vec<String>>,
+/// }
+/// ```
+#[proc_macro_attribute]
+pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
+    component::expand(Macro::Service, options.into(), item.into()).into()
+}
+
+/// Defines a middleware, or puts middleware on routes.
+///
+/// On a struct or an impl with a `new`, it injects as [`macro@service`] does. `sets = T` declares a
+/// `Local<T>` that it inserts; `group` and `crate` are as there.
+///
+/// Below `#[controller]` or on an action it takes a list, outermost first. A path names a type to
+/// inject, and any other expression gives a value.
+///
+/// ```standalone_crate
+/// use lily::prelude::*;
+///
+/// #[middleware]
+/// struct Timing;
+///
+/// impl Middleware for Timing {
+///     async fn handle(&self, exchange: &mut Exchange, next: Next<'_>, _: ExecutionCancellation) -> Result<Response> {
+///         let start = std::time::Instant::now();
+///         let response = next.run(exchange).await;
+///         println!("{} in {:?}", response.status(), start.elapsed());
+///         Ok(response)
+///     }
+/// }
+///
+/// # #[controller] struct Reports;
+/// #[controller("/reports")]
+/// #[middleware(Timing)]
+/// impl Reports {
+///     #[get("/")]
+///     async fn list(&self) {}
+/// }
+/// ```
+#[proc_macro_attribute]
+pub fn middleware(options: TokenStream, item: TokenStream) -> TokenStream {
+    component::expand(Macro::Middleware, options.into(), item.into()).into()
+}
+
+/// Defines a guard, or puts guards on routes, in the same two ways as [`macro@middleware`].
+///
+/// ```standalone_crate
+/// use lily::prelude::*;
+///
+/// struct RequireHeader(&'static str);
+///
+/// impl Guard for RequireHeader {
+///     async fn can_activate(&self, request: &mut Request, _: ExecutionCancellation) -> Result<()> {
+///         match request.headers().contains_key(self.0) {
+///             true => Ok(()),
+///             false => Err(Error::bad_request("A header is missing.").with_field(self.0, "is required")),
+///         }
+///     }
+/// }
+///
+/// # #[controller] struct Payments;
+/// #[controller("/payments")]
+/// impl Payments {
+///     #[post("/")]
+///     #[guard(RequireHeader("idempotency-key"))]
+///     async fn pay(&self) {}
+/// }
+/// ```
+#[proc_macro_attribute]
+pub fn guard(options: TokenStream, item: TokenStream) -> TokenStream {
+    component::expand(Macro::Guard, options.into(), item.into()).into()
+}
+
+/// Reads a table of the configuration into a type, which is then injected as `Arc<T>`.
+///
+/// It is read only if something needs it, and before any constructor runs.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// /// The `[mail]` table of `lily.toml`, or `LILY__MAIL__RELAY`.
+/// #[config("mail")]
+/// #[derive(serde::Deserialize)]
+/// struct MailConfig {
+///     relay: String,
+/// }
+/// ```
+#[proc_macro_attribute]
+pub fn config(options: TokenStream, item: TokenStream) -> TokenStream {
+    config::expand(options.into(), item.into()).into()
+}
+
+/// Runs an async `main` on tokio's multi-thread runtime.
+///
+/// An error is printed as text and gives status 1, as does a shutdown that was not clean. After a signal
+/// the process ends within `shutdown.timeout`, even if every worker is stuck. Apps that are still open
+/// when `main` returns are shut down.
+///
+/// ```standalone_crate
+/// #[lily::main]
+/// async fn main() -> lily::Result<()> {
+///     Ok(())
+/// }
+/// ```
+#[proc_macro_attribute]
+pub fn main(options: TokenStream, item: TokenStream) -> TokenStream {
+    entry::expand(Macro::Main, options.into(), item.into()).into()
+}
+
+/// Runs an async test on a runtime of its own with a paused clock, for `lily::testing`.
+///
+/// ```
+/// #[lily::test]
+/// async fn a_day_passes_at_once() {
+///     lily::tokio::time::sleep(std::time::Duration::from_secs(86_400)).await;
+/// }
+/// ```
+#[allow(clippy::test_attr_in_doctest)]
+#[proc_macro_attribute]
+pub fn test(options: TokenStream, item: TokenStream) -> TokenStream {
+    entry::expand(Macro::Test, options.into(), item.into()).into()
+}
+
+/// `#[controller]` consumes these, so one that runs by itself stands in the wrong place.
+macro_rules! inside_controllers {
+    ($($(#[$doc:meta])* $name:ident)*) => {$(
+        $(#[$doc])*
+        #[proc_macro_attribute]
+        pub fn $name(_: TokenStream, item: TokenStream) -> TokenStream {
+            misplaced::expand(stringify!($name), item.into()).into()
+        }
+    )*};
+}
+
+inside_controllers! {
+    /// Routes GET, and HEAD unless it has its own route: `#[get("/{id}")]`.
+    ///
+    /// A path has literal segments, parameters written `{name}`, and perhaps a final `{*rest}`. Each
+    /// parameter goes to the argument of the same name.
+    get
+    /// Routes POST: `#[post("/")]`. See [`macro@get`] for paths.
+    post
+    /// Routes PUT: `#[put("/{id}")]`. See [`macro@get`] for paths.
+    put
+    /// Routes PATCH: `#[patch("/{id}")]`. See [`macro@get`] for paths.
+    patch
+    /// Routes DELETE: `#[delete("/{id}")]`. See [`macro@get`] for paths.
+    delete
+    /// Routes HEAD, in place of the GET action: `#[head("/{id}")]`.
+    head
+    /// Routes OPTIONS, in place of Lily's own answer: `#[options("/")]`.
+    options
+    /// Routes any method: `#[route("PURGE", "/{id}")]`.
+    route
+    /// Gives a controller's or an action's requests their own deadline: `#[timeout("5min")]`.
+    timeout
+    /// Gives a controller's or an action's bodies their own limit: `#[body_limit("64MiB")]`.
+    body_limit
+    /// Says whether a client that goes away cancels the request: `#[on_disconnect(cancel)]` or
+    /// `#[on_disconnect(finish)]`. By default it cancels only GET, HEAD and OPTIONS.
+    on_disconnect
+}

@@ -1,0 +1,146 @@
+//! The options in a macro's parentheses.
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::parse::{ParseStream, Parser};
+use syn::punctuated::Punctuated;
+use syn::{Ident, LitStr, Path, Token, Type, bracketed, token};
+
+use crate::errors::{Errors, suggest};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Macro {
+    Controller,
+    Service,
+    Middleware,
+    Guard,
+    Config,
+    Main,
+    Test,
+}
+
+impl Macro {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Controller => "controller",
+            Self::Service => "service",
+            Self::Middleware => "middleware",
+            Self::Guard => "guard",
+            Self::Config => "config",
+            Self::Main => "lily::main",
+            Self::Test => "lily::test",
+        }
+    }
+
+    fn options(self) -> &'static [&'static str] {
+        match self {
+            Self::Controller => &["group", "crate"],
+            Self::Service => {
+                &["scoped", "transient", "background", "provides", "on_demand", "group", "crate"]
+            }
+            Self::Middleware | Self::Guard => &["sets", "group", "crate"],
+            Self::Config | Self::Main | Self::Test => &["crate"],
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Options {
+    /// A controller's prefix, or a configuration's table.
+    pub(crate) text: Option<LitStr>,
+    pub(crate) group: Option<LitStr>,
+    /// `scoped`, `transient` or `background`.
+    pub(crate) kind: Option<Ident>,
+    pub(crate) on_demand: Option<Ident>,
+    pub(crate) provides: Vec<Type>,
+    pub(crate) sets: Vec<Type>,
+    pub(crate) krate: Option<Path>,
+}
+
+impl Options {
+    pub(crate) fn parse(owner: Macro, tokens: TokenStream, errors: &mut Errors) -> Self {
+        let mut options = Self::default();
+        let parser = |input: ParseStream<'_>| {
+            if matches!(owner, Macro::Controller | Macro::Config) && input.peek(LitStr) {
+                options.text = Some(input.parse()?);
+                comma(input)?;
+            }
+            while !input.is_empty() {
+                if errors
+                    .keep(options.parse_one(owner, input).and_then(|()| comma(input)))
+                    .is_none()
+                {
+                    while !input.is_empty() && input.parse::<Token![,]>().is_err() {
+                        input.parse::<TokenTree>()?;
+                    }
+                }
+            }
+            Ok(())
+        };
+        let parsed = parser.parse2(tokens);
+        errors.keep(parsed);
+        options
+    }
+
+    fn parse_one(&mut self, owner: Macro, input: ParseStream<'_>) -> syn::Result<()> {
+        let (attribute, known) = (owner.name(), owner.options());
+        let name = input.call(Ident::parse_any).map_err(|error| {
+            let message =
+                format!("expected an option of `#[{attribute}]`: `{}`", known.join("`, `"));
+            syn::Error::new(error.span(), message)
+        })?;
+        let word = name.to_string();
+        let fail = |message: String| Err(syn::Error::new(name.span(), message));
+        let equals = |example: &str| match input.parse::<Token![=]>() {
+            Ok(_) => Ok(()),
+            Err(_) => fail(format!("`{word}` needs a value: write `{word} = {example}`")),
+        };
+        let was_set = match word.as_str() {
+            _ if !known.contains(&word.as_str()) => {
+                return fail(format!(
+                    "`#[{attribute}]` has no option `{word}`; {}",
+                    suggest(&word, known)
+                ));
+            }
+            "group" => equals("\"name\"")
+                .and_then(|()| Ok(self.group.replace(input.parse()?).is_some()))?,
+            "crate" => {
+                equals("path").and_then(|()| Ok(self.krate.replace(input.parse()?).is_some()))?
+            }
+            "provides" => equals("dyn Trait").and_then(|()| types(input, &mut self.provides))?,
+            "sets" => equals("Type").and_then(|()| types(input, &mut self.sets))?,
+            "on_demand" => self.on_demand.replace(name.clone()).is_some(),
+            _ => match self.kind.get_or_insert_with(|| name.clone()) {
+                first if *first == name => false,
+                first => {
+                    return fail(format!(
+                        "a service cannot be both `{first}` and `{word}`; keep one"
+                    ));
+                }
+            },
+        };
+        if was_set { fail(format!("`{word}` is given twice; keep one")) } else { Ok(()) }
+    }
+
+    /// The path of the runtime crate.
+    pub(crate) fn lily(&self) -> TokenStream {
+        self.krate.as_ref().map_or_else(|| quote!(::lily), ToTokens::to_token_stream)
+    }
+}
+
+fn comma(input: ParseStream<'_>) -> syn::Result<()> {
+    if input.is_empty() { Ok(()) } else { input.parse::<Token![,]>().map(drop) }
+}
+
+/// Adds one type or a bracketed list. These options add up, so none counts as given twice.
+fn types(input: ParseStream<'_>, list: &mut Vec<Type>) -> syn::Result<bool> {
+    if input.peek(token::Bracket) {
+        let content;
+        bracketed!(content in input);
+        list.extend(Punctuated::<Type, Token![,]>::parse_terminated(&content)?);
+    } else {
+        list.push(input.parse()?);
+    }
+    Ok(false)
+}

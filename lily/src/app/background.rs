@@ -1,0 +1,76 @@
+use std::sync::Arc;
+
+use super::StartError;
+use super::control::Control;
+use crate::cancellation::{Countdown, ExecutionCancellation};
+use crate::container::{Activity, Instance, Run};
+use crate::error::Error;
+use crate::lifecycle::{Outcome, supervise};
+use crate::sync::lock;
+use crate::time::{Alarm, FOREVER, Stage};
+
+/// A background service that is constructed and not yet running.
+pub(super) struct Background {
+    pub(super) activity: Arc<Activity>,
+    name: String,
+    service: Instance,
+    run: Run,
+}
+
+impl Background {
+    /// The background services of this group.
+    pub(super) fn all(store: &crate::container::Store, group: Option<&str>) -> Vec<Self> {
+        let background = |node| {
+            let component = store.graph.component(node);
+            let run = component.run.filter(|_| component.group == group)?;
+            let (name, service) = (component.key.to_string(), store.singleton(node).ok()?);
+            let activity = store.track(format!("the background service {name}"), vec![node]);
+            Some(Self { activity, name, service, run })
+        };
+        store.graph.roots().filter_map(background).collect()
+    }
+
+    pub(super) fn spawn(&self, control: &Arc<Control>) {
+        let (name, service, run) = (self.name.clone(), Arc::clone(&self.service), self.run);
+        let (control, running) = (Arc::clone(control), self.activity.running.entry());
+        control.container.store().workers.clone().spawn(async move {
+            let timeline = &control.server.pipeline.timeline;
+            let cancellation =
+                ExecutionCancellation::new(None, Arc::clone(timeline), Stage::StoppingBackground);
+            // It may have a queue to empty, so its window is as long as its step allows.
+            let mut countdown = Countdown::new(cancellation.clone(), FOREVER);
+            let mut alarm = Alarm::new(Arc::clone(timeline));
+            let outcome = supervise(run(service, cancellation.clone()), |cx| {
+                countdown.poll_over(cx, &mut alarm)
+            })
+            .await;
+            record(&control, name, outcome, cancellation.is_cancelled());
+            drop(running);
+        });
+    }
+}
+
+fn record(
+    control: &Control,
+    service: String,
+    outcome: Outcome<Result<(), Error>>,
+    was_signalled: bool,
+) {
+    let cause = match outcome {
+        Outcome::Returned(Ok(())) if !was_signalled => {
+            return tracing::debug!(service, "background service finished");
+        }
+        Outcome::Returned(Err(error)) if !(was_signalled && error.is_cancelled()) => error,
+        Outcome::Panicked(panic) => Error::internal(panic),
+        Outcome::Returned(_) => return lock(&control.draft).background_stopped.push(service),
+        Outcome::Dropped => {
+            tracing::warn!(service, "background service ignored its signal, and was dropped");
+            return lock(&control.draft).background_dropped.push(service);
+        }
+    };
+    let failure = StartError::Background { service, cause: Arc::new(cause) };
+    if control.closing.is_cancelled() {
+        lock(&control.draft).failures.push(failure.to_string());
+    }
+    control.fail(failure);
+}

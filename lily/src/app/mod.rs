@@ -1,0 +1,178 @@
+//! The application: building it, starting it, and shutting it down.
+
+mod background;
+mod builder;
+mod console;
+mod control;
+mod error;
+mod process;
+mod signals;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use futures_core::Stream;
+use http::{Method, Uri};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+pub use builder::AppBuilder;
+use control::{Control, Start};
+pub use error::StartError;
+pub use process::run_main;
+
+use crate::container::Container;
+use crate::lifecycle::{ShutdownError, ShutdownReport};
+use crate::pipeline::RouteInfo;
+use crate::server::Listener;
+use crate::sync::lock;
+
+/// A built application. Clones share it.
+///
+/// Every app must be closed, started or not: by a signal, by its token, or by [`close`](Self::close).
+/// Dropping the last clone of one that is not logs a warning and begins its shutdown.
+///
+/// ```no_run
+/// use lily::prelude::*;
+///
+/// #[lily::main]
+/// async fn main() -> lily::Result<()> {
+///     let app = AppBuilder::new("127.0.0.1:8080").tls_disabled().build().await?;
+///     app.start().await?;
+///     Ok(())
+/// }
+/// ```
+#[derive(Clone)]
+pub struct App(Arc<Handle>);
+
+struct Handle {
+    control: Arc<Control>,
+    /// Taken by the first start.
+    start: Mutex<Option<oneshot::Sender<Start>>>,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if !self.control.closing.is_cancelled() {
+            tracing::warn!("the app was dropped without `close()`; shutting it down");
+            self.control.closing.cancel();
+        }
+    }
+}
+
+impl App {
+    fn new(control: Control) -> Self {
+        let (control, (start, started)) = (Arc::new(control), oneshot::channel());
+        control.container.store().workers.oversee(Arc::clone(&control).run(started));
+        Self(Arc::new(Handle { control, start: Mutex::new(Some(start)) }))
+    }
+
+    /// Opens the listener, starts the background services, and serves until SIGTERM or SIGINT
+    /// (Ctrl-C or Ctrl-Close on Windows) or until [`close`](Self::close). It returns when shutdown
+    /// has ended. A second signal skips the delay and the drain.
+    ///
+    /// An app starts once. Dropping the running future begins shutdown.
+    pub fn start(&self) -> impl Future<Output = Result<(), StartError>> + Send + use<> {
+        self.clone().run(Start { token: None, listener: None })
+    }
+
+    /// Like [`start`](Self::start), but shuts down when `token` is cancelled, and installs no signal
+    /// handler. Lily never cancels the token.
+    pub fn start_with_cancellation(
+        &self,
+        token: CancellationToken,
+    ) -> impl Future<Output = Result<(), StartError>> + Send + use<> {
+        self.clone().run(Start { token: Some(token), listener: None })
+    }
+
+    /// Like [`start_with_cancellation`](Self::start_with_cancellation), but opens no port: it serves
+    /// the connections that the caller accepts, from a Unix socket or in memory.
+    pub fn start_with_connections<S>(
+        &self,
+        connections: S,
+        token: CancellationToken,
+    ) -> impl Future<Output = Result<(), StartError>> + Send + use<S>
+    where
+        S: Stream<Item: AsyncRead + AsyncWrite + Send + 'static> + Send + 'static,
+    {
+        let listener = Some(Listener::Supplied(Box::pin(connections)));
+        self.clone().run(Start { token: Some(token), listener })
+    }
+
+    async fn run(self, start: Start) -> Result<(), StartError> {
+        let control = &self.0.control;
+        let sender = lock(&self.0.start).take();
+        if control.closing.is_cancelled() {
+            return Err(StartError::Closed);
+        }
+        sender.ok_or(StartError::AlreadyStarted)?.send(start).map_err(|_| StartError::Closed)?;
+        let _close_if_dropped = control.closing.drop_guard_ref();
+        let report = ShutdownReport::published(control.report.subscribe()).await;
+        match control.failure.get() {
+            Some(cause) => Err(cause.clone()),
+            None => report.map(drop).map_err(StartError::Shutdown),
+        }
+    }
+
+    /// Shuts the app down, and waits for the result: an error if work did not end or cleanup went
+    /// wrong. It returns within `shutdown.timeout`.
+    ///
+    /// Shutdown begins with the call. Every call shares the first one's deadline and result, and
+    /// dropping the future stops nothing. A request that calls it must not wait for it, since
+    /// shutdown waits for that request.
+    pub fn close(
+        &self,
+    ) -> impl Future<Output = Result<ShutdownReport, ShutdownError>> + Send + use<> {
+        self.0.control.closing.cancel();
+        ShutdownReport::published(self.0.control.report.subscribe())
+    }
+
+    /// Waits until the app listens, and gives the bound address. Fails if it never will.
+    pub async fn listening(&self) -> Result<SocketAddr, StartError> {
+        let mut address = self.0.control.address.subscribe();
+        let address =
+            address.wait_for(Option::is_some).await.ok().and_then(|address| address.clone());
+        address.unwrap_or(Err(StartError::Closed))
+    }
+
+    /// Whether the app has started and its shutdown has not begun. This is what a readiness probe
+    /// should report: it turns false at once, before `shutdown.delay`.
+    pub fn is_ready(&self) -> bool {
+        let control = &self.0.control;
+        control.address.borrow().is_some() && !control.closing.is_cancelled()
+    }
+
+    /// How many requests are in flight. One counts until its cleanup has ended.
+    pub fn in_flight(&self) -> usize {
+        self.0.control.server.pipeline.load.in_flight.count()
+    }
+
+    /// Waits for a moment at which no request is in flight.
+    pub async fn idle(&self) {
+        self.0.control.server.pipeline.load.in_flight.empty().await;
+    }
+
+    /// The app's services.
+    pub fn container(&self) -> &Container {
+        &self.0.control.container
+    }
+
+    /// Every route, in the order of the source.
+    pub fn routes(&self) -> &[RouteInfo] {
+        &self.0.control.server.pipeline.infos
+    }
+
+    /// The route that a request with this method and target would take.
+    pub fn route_for(&self, method: &Method, target: &Uri) -> Option<&RouteInfo> {
+        self.0.control.server.pipeline.find(method, target)
+    }
+}
+
+impl fmt::Debug for App {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let address = &self.0.control.server.settings.server.address;
+        f.debug_struct("App").field("address", address).finish_non_exhaustive()
+    }
+}

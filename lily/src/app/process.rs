@@ -1,0 +1,93 @@
+//! What `#[lily::main]` adds to a runtime: a process that ends on time, and says how it went.
+
+use std::io::Write;
+use std::process::{self, ExitCode, Termination};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
+use std::thread;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::lifecycle::Workers;
+use crate::sync::lock;
+
+/// How long blocking work that is no request's, such as a file write, may delay a clean exit.
+const BLOCKING_GRACE: Duration = Duration::from_secs(1);
+
+/// Set only under `#[lily::main]`: any other process is its own to end.
+static PROCESS: OnceLock<Process> = OnceLock::new();
+
+#[derive(Default)]
+pub(super) struct Process {
+    main_returned: CancellationToken,
+    had_unclean_shutdown: AtomicBool,
+    /// The longest `shutdown.timeout` among the apps that watch signals.
+    budget: Mutex<Duration>,
+}
+
+impl Process {
+    pub(super) fn current() -> Option<&'static Self> {
+        PROCESS.get()
+    }
+
+    /// Resolves when `main` has returned, which closes the apps that it left open.
+    pub(super) async fn main_returned() {
+        match Self::current() {
+            Some(process) => process.main_returned.cancelled().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub(super) fn note_unclean_shutdown(&self) {
+        self.had_unclean_shutdown.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn extend_budget(&self, budget: Duration) {
+        let mut longest = lock(&self.budget);
+        *longest = budget.max(*longest);
+    }
+
+    /// Ends the process when the budget does, for a `main` that is itself held up by stuck work.
+    pub(super) fn exit_on_time(&self) {
+        let budget = *lock(&self.budget);
+        let _ = thread::Builder::new().name("lily-exit".to_owned()).spawn(move || {
+            thread::sleep(budget - budget / 100);
+            // From another thread, since a full pipe or a held lock must not delay the exit.
+            let _ = thread::Builder::new().spawn(|| {
+                writeln!(
+                    std::io::stderr(),
+                    "Error: `main` did not return within `shutdown.timeout` of the signal"
+                )
+            });
+            thread::sleep(budget / 200);
+            process::exit(1);
+        });
+    }
+}
+
+/// Runs `main` on a multi-thread runtime. An error is printed as text and gives status 1.
+pub fn run_main<T: Termination>(main: impl Future<Output = T>) -> ExitCode {
+    let process = PROCESS.get_or_init(Process::default);
+    let runtime = match tokio::runtime::Builder::new_multi_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => {
+            return Err::<(), _>(format_args!("cannot start the runtime: {error}")).report();
+        }
+    };
+    let status = runtime.block_on(main).report();
+    process.main_returned.cancel();
+    runtime.block_on(Workers::all_overseen());
+    // Dropping the runtime would wait for stuck work without limit.
+    if process.had_unclean_shutdown.load(Ordering::Relaxed) {
+        runtime.shutdown_background();
+        return ExitCode::FAILURE;
+    }
+    let budget = *lock(&process.budget);
+    runtime.shutdown_timeout(if budget.is_zero() {
+        BLOCKING_GRACE
+    } else {
+        BLOCKING_GRACE.min(budget / 50)
+    });
+    status
+}

@@ -1,0 +1,30 @@
+use std::io;
+
+/// The platform's two ways of asking a process to end.
+pub(super) struct Signals {
+    #[cfg(unix)]
+    both: (tokio::signal::unix::Signal, tokio::signal::unix::Signal),
+    #[cfg(windows)]
+    both: (tokio::signal::windows::CtrlC, tokio::signal::windows::CtrlClose),
+}
+
+impl Signals {
+    #[cfg(unix)]
+    pub(super) fn install() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self { both: (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?) })
+    }
+
+    #[cfg(windows)]
+    pub(super) fn install() -> io::Result<Self> {
+        use tokio::signal::windows::{ctrl_c, ctrl_close};
+        Ok(Self { both: (ctrl_c()?, ctrl_close()?) })
+    }
+
+    pub(super) async fn next(&mut self) {
+        tokio::select! {
+            _ = self.both.0.recv() => {}
+            _ = self.both.1.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,117 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::graph::Graph;
+use super::replacement::Replacement;
+use super::{Container, Owner, Role, Store, check_group, registered};
+use crate::error::{BuildError, Mistakes};
+use crate::settings::{self, OWN_TABLES, Settings, Sources};
+
+/// Builds a [`Container`] that the caller owns. Its methods match those of
+/// [`AppBuilder`](crate::AppBuilder).
+#[derive(Default)]
+#[must_use]
+pub struct ContainerBuilder {
+    pub(crate) group: Option<String>,
+    pub(crate) config_file: Option<PathBuf>,
+    replacements: Vec<Replacement>,
+}
+
+impl ContainerBuilder {
+    /// Builds this group's services, and the ungrouped ones that they reach.
+    pub fn group(mut self, group: impl Into<String>) -> Self {
+        self.group = Some(group.into());
+        self
+    }
+
+    /// Reads this file, which must exist, in place of `lily.toml`.
+    pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.config_file = Some(path.into());
+        self
+    }
+
+    /// Supplies a singleton that stays the caller's: Lily neither initializes nor disposes it.
+    #[track_caller]
+    pub fn instance<T: ?Sized + Send + Sync + 'static>(mut self, instance: Arc<T>) -> Self {
+        self.replacements.push(Replacement::new(true, move || Arc::clone(&instance)));
+        self
+    }
+
+    /// Calls `make` wherever the service `T` would be constructed, whatever its lifetime. What it
+    /// makes stays the caller's.
+    #[track_caller]
+    pub fn replace<T: ?Sized + Send + Sync + 'static>(
+        mut self,
+        make: impl Fn() -> Arc<T> + Send + Sync + 'static,
+    ) -> Self {
+        self.replacements.push(Replacement::new(false, make));
+        self
+    }
+
+    /// Checks the services, then constructs and initializes the singletons.
+    ///
+    /// If that fails, or this future is dropped, what was constructed is disposed, last first.
+    pub async fn build(self) -> Result<Container, BuildError> {
+        let mut mistakes = Mistakes::default();
+        let sources = Sources::read(self.config_file.as_deref(), &mut mistakes);
+        let settings = settings::load(&sources, |_| {}, &mut mistakes);
+        check_group(self.group.as_deref(), &mut mistakes);
+        let container = self.assemble(sources, &settings, &mut mistakes);
+        let plan = container.store().plan(None, &mut mistakes);
+        mistakes.check()?;
+        match container.store().start(&plan).await {
+            Ok(()) => Ok(container),
+            Err(error) => Err(container.roll_back(error).await),
+        }
+    }
+
+    pub(crate) fn has_replacements(&self) -> bool {
+        !self.replacements.is_empty()
+    }
+
+    /// Links the group's services into a container in which nothing is constructed yet.
+    pub(crate) fn assemble(
+        self,
+        sources: Sources,
+        settings: &Settings,
+        mistakes: &mut Mistakes,
+    ) -> Container {
+        let components = registered();
+        let tables: Vec<_> = components.iter().filter_map(|c| Some(c.table?.name)).collect();
+        for (name, _) in sources.tables() {
+            let is_read = |table: &&str| table.split('.').next() == Some(&name);
+            if !OWN_TABLES.iter().chain(&tables).any(is_read) {
+                tracing::warn!("nothing reads {}", sources.describe(&name));
+            }
+        }
+        let group = self.group.as_deref();
+        let (mut services, others): (Vec<_>, Vec<_>) = components
+            .into_iter()
+            .filter(|component| matches!(component.role, Role::Service(_)))
+            .partition(|service| service.group.is_none() || service.group == group);
+        for replacement in &self.replacements {
+            replacement.apply(&mut services, mistakes);
+        }
+        let instances = self.replacements.iter().filter(|replacement| replacement.is_instance);
+        let instances = instances.map(|instance| (instance.offer.key, instance.location)).collect();
+        let graph = Graph::new(self.group, services, &others);
+        Container(Arc::new(Owner(Store::new(graph, instances, sources, settings))))
+    }
+}
+
+impl Container {
+    /// Closes a container whose build failed with `error`.
+    pub(crate) async fn roll_back(self, error: BuildError) -> BuildError {
+        match self.close().await {
+            Ok(_) => error,
+            Err(unclean) => error.and(format!("in rolling back, {unclean}")),
+        }
+    }
+}
+
+impl fmt::Debug for ContainerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ContainerBuilder").field("group", &self.group).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,224 @@
+//! Finds what is wrong with the wiring, before any constructor runs.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use super::graph::{Graph, eager, reachable};
+use super::order::dependencies_first;
+use super::{Key, Lifetime, Link, Want};
+use crate::error::Mistakes;
+
+/// Something outside the container that needs services: a controller, a policy or an action.
+pub(crate) struct Consumer<'a> {
+    pub(crate) name: String,
+    pub(crate) links: &'a [Link],
+    /// An action runs in a scope; controllers and policies outlive every scope.
+    pub(crate) has_scope: bool,
+}
+
+/// Who first led the search to a service.
+#[derive(Clone, Copy)]
+enum Asker {
+    Consumer(usize),
+    Service(usize),
+}
+
+struct Checker<'a> {
+    graph: &'a Graph,
+    consumers: &'a [Consumer<'a>],
+    askers: HashMap<usize, Option<Asker>>,
+    /// The interfaces that may have several providers, or that were reported for it.
+    settled: HashSet<Key>,
+    mistakes: &'a mut Mistakes,
+}
+
+impl Graph {
+    /// Checks the group's services and all that `consumers` need. Returns what is to be built,
+    /// each service after its dependencies.
+    pub(super) fn check(
+        &self,
+        consumers: Option<&[Consumer<'_>]>,
+        mistakes: &mut Mistakes,
+    ) -> Vec<usize> {
+        let mut checker = Checker {
+            graph: self,
+            consumers: consumers.unwrap_or_default(),
+            askers: HashMap::new(),
+            settled: HashSet::new(),
+            mistakes,
+        };
+        let included = checker.search();
+        if consumers.is_some() {
+            checker.check_unasked_interfaces(&included);
+        }
+        // A `Scoped<T>` may close a ring. Where it does not, what it reaches still comes first.
+        let preferred = self.reach(included);
+        dependencies_first(
+            self.nodes.len(),
+            preferred,
+            |node| eager(self.links(node)),
+            |mut ring| {
+                let first = ring
+                    .iter()
+                    .enumerate()
+                    .min_by_key(|(_, node)| **node)
+                    .map_or(0, |(index, _)| index);
+                ring.rotate_left(first);
+                let names: Vec<_> =
+                    ring.iter().chain(&ring[..1]).map(|&node| self.name(node)).collect();
+                let message =
+                    format!("these services depend on each other: {}", names.join(" -> "));
+                mistakes.add_at(self.component(ring[0]).location, message);
+            },
+        )
+    }
+
+    pub(super) fn name(&self, node: usize) -> String {
+        self.component(node).key.to_string()
+    }
+}
+
+impl Checker<'_> {
+    /// Checks each link on the way, from the consumers first so that a chain starts at a route.
+    fn search(&mut self) -> Vec<usize> {
+        let mut pending: VecDeque<_> = (0..self.consumers.len()).map(Asker::Consumer).collect();
+        let mut roots = self.graph.roots();
+        loop {
+            let asker = match pending.pop_front() {
+                Some(asker) => asker,
+                None => {
+                    let Some(root) = roots.find(|root| !self.askers.contains_key(root)) else {
+                        break;
+                    };
+                    self.askers.insert(root, None);
+                    Asker::Service(root)
+                }
+            };
+            let (links, has_scope) = match asker {
+                Asker::Consumer(index) => {
+                    (self.consumers[index].links, self.consumers[index].has_scope)
+                }
+                Asker::Service(node) => (
+                    self.graph.links(node),
+                    self.graph.component(node).lifetime() != Lifetime::Singleton,
+                ),
+            };
+            for link in links {
+                self.check_providers(asker, link);
+                if !has_scope && self.graph.needs_scope(link) {
+                    self.report_captive(asker, link);
+                }
+            }
+            for node in reachable(links) {
+                self.askers.entry(node).or_insert_with(|| {
+                    pending.push_back(Asker::Service(node));
+                    Some(asker)
+                });
+            }
+        }
+        let mut included: Vec<_> = self.askers.keys().copied().collect();
+        included.sort_unstable();
+        included
+    }
+
+    fn check_providers(&mut self, asker: Asker, link: &Link) {
+        let key = link.dependency.key;
+        let message = match (link.dependency.want, link.bindings.len()) {
+            (Want::One | Want::Scoped, 0) => {
+                let fix = match self.graph.elsewhere.get(&key) {
+                    Some(group) => {
+                        format!("it is in the group \"{group}\", which is not being built")
+                    }
+                    None => "mark it `#[service]`, name it in a service's `provides`, or give it \
+                             to the builder with `.instance(..)`"
+                        .to_owned(),
+                };
+                format!(
+                    "no service provides `{key}`, needed by {} -> {key}\n{fix}",
+                    self.chain(asker)
+                )
+            }
+            (Want::One | Want::Scoped | Want::Optional, 2..) => {
+                self.settled.insert(key);
+                format!("`{}` asks for one `{key}`, but {}", self.name(asker), self.several(key))
+            }
+            (Want::All, _) => {
+                self.settled.insert(key);
+                return;
+            }
+            _ => return,
+        };
+        self.mistakes.add_at(link.dependency.location, message);
+    }
+
+    fn check_unasked_interfaces(&mut self, included: &[usize]) {
+        let mut offered = HashSet::new();
+        for component in included.iter().map(|&node| self.graph.component(node)) {
+            for key in component.offers.iter().map(|offer| offer.key) {
+                if !offered.insert(key) && self.settled.insert(key) {
+                    let message =
+                        format!("nothing asks for every `{key}`, but {}", self.several(key));
+                    self.mistakes.add_at(component.location, message);
+                }
+            }
+        }
+    }
+
+    fn several(&self, key: Key) -> String {
+        let providers = self.graph.providers(key).iter().map(|binding| {
+            let component = self.graph.component(binding.node);
+            format!("`{}` ({})", component.key, component.location)
+        });
+        let providers = providers.collect::<Vec<_>>().join(", ");
+        format!("several services provide it: {providers}\nkeep one, or ask for `Vec<Arc<{key}>>`")
+    }
+
+    fn report_captive(&mut self, asker: Asker, link: &Link) {
+        let holder = self.name(asker);
+        let (mut chain, mut step) = (vec![holder.clone()], Some(link));
+        // Through transients, to the thing that belongs to a scope. The bound is for rings.
+        while let Some(link) = step.take().filter(|_| chain.len() <= self.graph.nodes.len() + 1) {
+            let mut nodes = link.bindings.iter().map(|binding| binding.node);
+            let Some(node) = nodes.find(|&node| self.graph.nodes[node].needs_scope) else {
+                chain.push(match link.dependency.want {
+                    Want::Local => format!("Local<{}>", link.dependency.key),
+                    _ => link.dependency.key.to_string(),
+                });
+                break;
+            };
+            chain.push(self.graph.name(node));
+            if self.graph.component(node).lifetime() == Lifetime::Transient {
+                step = self.graph.links(node).iter().find(|link| self.graph.needs_scope(link));
+            }
+        }
+        let fix = if link.dependency.want.is_contextual() {
+            "take it as an argument of an action, or in a scoped service".to_owned()
+        } else {
+            format!(
+                "ask for `Scoped<{0}>`, or take `Service<{0}>` in an action",
+                link.dependency.key
+            )
+        };
+        let message = format!(
+            "`{holder}` lives as long as the app, so it cannot hold what belongs to one request: {}\n{fix}",
+            chain.join(" -> ")
+        );
+        self.mistakes.add_at(link.dependency.location, message);
+    }
+
+    fn name(&self, asker: Asker) -> String {
+        match asker {
+            Asker::Consumer(index) => self.consumers[index].name.clone(),
+            Asker::Service(node) => self.graph.name(node),
+        }
+    }
+
+    fn chain(&self, asker: Asker) -> String {
+        let askers = std::iter::successors(Some(asker), |asker| match asker {
+            Asker::Service(node) => self.askers[node],
+            Asker::Consumer(_) => None,
+        });
+        let mut names: Vec<_> = askers.map(|asker| self.name(asker)).collect();
+        names.reverse();
+        names.join(" -> ")
+    }
+}

@@ -1,0 +1,259 @@
+use std::any::Any;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use super::service::{Hooks, run};
+use super::{Arguments, BackgroundService, Dependency, Key, Run};
+use crate::error::{Error, Location, Result};
+use crate::settings::Sources;
+use crate::sync::BoxFuture;
+
+/// A constructed component, without its type.
+pub type Instance = Arc<dyn Any + Send + Sync>;
+
+/// Gives an instance its type back. One that the caller supplied is an `Arc` inside the `Arc`,
+/// because it may be unsized.
+pub fn concrete<T: Send + Sync + 'static>(instance: Instance) -> Arc<T> {
+    instance.downcast().unwrap_or_else(supplied)
+}
+
+pub(super) fn supplied<T: ?Sized + 'static>(instance: Instance) -> Arc<T> {
+    Arc::clone(instance.downcast_ref().expect("an instance is cast only to its component's type"))
+}
+
+/// How long a service lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifetime {
+    /// One for the container.
+    Singleton,
+    /// One for each request or job.
+    Scoped,
+    /// One for each use.
+    Transient,
+}
+
+/// Which macro made a component.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// `#[service]` or `#[config]`.
+    Service(Lifetime),
+    /// `#[controller]`.
+    Controller,
+    /// `#[guard]` or `#[middleware]`.
+    Policy,
+}
+
+/// What a constructor returns: the component, or the future of an async `new`.
+pub enum Built {
+    /// From fields or a plain `new`.
+    Now(Instance),
+    /// From an async `new`, whose arguments are already taken.
+    Later(BoxFuture<'static, Result<Instance>>),
+}
+
+/// What `new` may return.
+#[diagnostic::on_unimplemented(
+    message = "`new` must return `Self` or a `Result` of it",
+    label = "Lily calls this to construct `{T}`"
+)]
+pub trait Constructed<T> {
+    /// The component, or why there is none.
+    fn into_instance(self) -> Result<Instance>;
+}
+
+impl<T: Send + Sync + 'static> Constructed<T> for T {
+    fn into_instance(self) -> Result<Instance> {
+        Ok(Arc::new(self))
+    }
+}
+
+impl<T: Send + Sync + 'static, E: Into<Error>> Constructed<T> for Result<T, E> {
+    fn into_instance(self) -> Result<Instance> {
+        Ok(Arc::new(self.map_err(Into::into)?))
+    }
+}
+
+/// A type that has a constructor, from one of Lily's macros.
+#[diagnostic::on_unimplemented(
+    message = "Lily has no constructor for `{Self}`",
+    label = "Lily must construct this",
+    note = "put `#[controller]`, `#[guard]` or `#[middleware]` on the struct `{Self}` to inject its fields, or on an impl with a `new` to inject its arguments"
+)]
+pub trait Injectable: Send + Sync + 'static {
+    /// Describes the type to the container.
+    fn component() -> Component;
+}
+
+/// What the macros implement. Its name is the compiler's message when a type gets two constructors.
+pub trait OneConstructorPerType: Send + Sync + 'static {
+    /// See [`Injectable::component`].
+    fn describe() -> Component;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: OneConstructorPerType> Injectable for T {
+    fn component() -> Component {
+        T::describe()
+    }
+}
+
+/// One annotated type, as linked into the program.
+pub struct Registration(pub fn() -> Component);
+
+inventory::collect!(Registration);
+
+/// Every component in the program, in the order of their places in the source.
+pub(crate) fn registered() -> Vec<Component> {
+    let mut components: Vec<_> = inventory::iter::<Registration>().map(|entry| entry.0()).collect();
+    components.sort_by_key(|component| (component.location, component.key.path));
+    components
+}
+
+pub(super) type Constructor = Arc<dyn Fn(&mut Arguments<'_>) -> Result<Built> + Send + Sync>;
+
+/// Turns an instance into an `Arc<T>`.
+pub(super) struct Cast<T: ?Sized>(pub(super) fn(Instance) -> Arc<T>);
+
+/// A type by which a service can be asked for, with its `Cast`.
+#[derive(Clone)]
+pub(super) struct Offer {
+    pub(super) key: Key,
+    pub(super) cast: Arc<dyn Any + Send + Sync>,
+}
+
+impl Offer {
+    pub(super) fn new<T: ?Sized + 'static>(cast: fn(Instance) -> Arc<T>) -> Self {
+        Self { key: Key::of::<T>(), cast: Arc::new(Cast(cast)) }
+    }
+}
+
+/// The table behind a `#[config]` type, and how to read it.
+#[derive(Clone, Copy)]
+pub(crate) struct Table {
+    pub(crate) name: &'static str,
+    pub(super) read: fn(&Sources, &str) -> Result<Instance, String>,
+}
+
+/// All that the container knows of one annotated type.
+pub struct Component {
+    pub(crate) key: Key,
+    pub(crate) role: Role,
+    pub(crate) location: Location,
+    pub(crate) group: Option<&'static str>,
+    pub(crate) sets: Vec<Key>,
+    pub(crate) run: Option<Run>,
+    pub(crate) table: Option<Table>,
+    /// Built only if something that is built needs it.
+    pub(super) on_demand: bool,
+    pub(super) is_async: bool,
+    pub(super) dependencies: Vec<Dependency>,
+    pub(super) constructor: Constructor,
+    pub(super) offers: Vec<Offer>,
+    pub(super) hooks: Option<Hooks>,
+}
+
+impl Component {
+    /// A component with no dependencies, which offers nothing yet.
+    pub fn new(
+        key: Key,
+        role: Role,
+        location: Location,
+        constructor: fn(&mut Arguments<'_>) -> Result<Built>,
+    ) -> Self {
+        Self::with_constructor(key, role, location, Arc::new(constructor))
+    }
+
+    pub(super) fn with_constructor(
+        key: Key,
+        role: Role,
+        location: Location,
+        constructor: Constructor,
+    ) -> Self {
+        Self {
+            key,
+            role,
+            location,
+            group: None,
+            sets: Vec::new(),
+            run: None,
+            table: None,
+            on_demand: false,
+            is_async: false,
+            dependencies: Vec::new(),
+            constructor,
+            offers: Vec::new(),
+            hooks: None,
+        }
+    }
+
+    /// A singleton that is read from a table, during the checks and before any constructor.
+    pub fn config<T>(name: &'static str, location: Location) -> Self
+    where
+        T: DeserializeOwned + Send + Sync + 'static,
+    {
+        let role = Role::Service(Lifetime::Singleton);
+        let unread = |_: &mut Arguments<'_>| Err(Error::internal("its table was not read"));
+        let read = |sources: &Sources, name: &str| Ok(Arc::new(sources.table::<T>(name)?) as _);
+        let mut component = Self::new(Key::of::<T>(), role, location, unread);
+        component.table = Some(Table { name, read });
+        component.on_demand().provides(concrete::<T>);
+        component
+    }
+
+    /// Adds the constructor's next argument.
+    pub fn needs(&mut self, dependency: Dependency) -> &mut Self {
+        self.dependencies.push(dependency);
+        self
+    }
+
+    /// Lets the service be asked for as `Arc<T>`.
+    pub fn provides<T: ?Sized + 'static>(&mut self, cast: fn(Instance) -> Arc<T>) -> &mut Self {
+        self.offers.push(Offer::new(cast));
+        self
+    }
+
+    /// Declares that the policy inserts a `Local<T>`.
+    pub fn sets<T: Send + Sync + 'static>(&mut self) -> &mut Self {
+        self.sets.push(Key::of::<T>());
+        self
+    }
+
+    /// Puts the component in a group.
+    pub fn group(&mut self, group: &'static str) -> &mut Self {
+        self.group = Some(group);
+        self
+    }
+
+    /// Marks a constructor that returns [`Built::Later`].
+    pub fn is_async(&mut self) -> &mut Self {
+        self.is_async = true;
+        self
+    }
+
+    /// Builds the service only if something needs it.
+    pub fn on_demand(&mut self) -> &mut Self {
+        self.on_demand = true;
+        self
+    }
+
+    /// Gives the service what a [`Probe`](super::Probe) found.
+    pub fn hooks(&mut self, hooks: Option<Hooks>) -> &mut Self {
+        self.hooks = hooks;
+        self
+    }
+
+    /// Makes it a background service.
+    pub fn background<T: BackgroundService>(&mut self) -> &mut Self {
+        self.run = Some(run::<T>);
+        self
+    }
+
+    /// Controllers and policies live as long as singletons do.
+    pub(super) fn lifetime(&self) -> Lifetime {
+        match self.role {
+            Role::Service(lifetime) => lifetime,
+            Role::Controller | Role::Policy => Lifetime::Singleton,
+        }
+    }
+}

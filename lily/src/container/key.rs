@@ -1,0 +1,40 @@
+use std::any::{TypeId, type_name};
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+/// A type, with a name for messages.
+#[derive(Clone, Copy, Debug)]
+pub struct Key {
+    id: TypeId,
+    pub(super) path: &'static str,
+}
+
+impl Key {
+    /// The key of `T`.
+    pub fn of<T: ?Sized + 'static>() -> Self {
+        Self { id: TypeId::of::<T>(), path: type_name::<T>() }
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for Key {}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}
+
+/// The name as its user writes it: without module paths.
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = self.path.replace("{{closure}}::", "");
+        path.split_inclusive([' ', '<', '(', '[', '&'])
+            .try_for_each(|part| f.write_str(part.rsplit("::").next().unwrap_or(part)))
+    }
+}

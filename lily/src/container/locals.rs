@@ -1,0 +1,72 @@
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::Instance;
+
+/// A value that a guard or middleware attached to the request: a shared pointer to it.
+///
+/// An action or a scoped service asks for it by type. The build fails unless a policy on the route
+/// declares it with `sets = T`; ask for `Option<Local<T>>` in an action where it may be absent.
+#[derive(Debug)]
+pub struct Local<T>(Arc<T>);
+
+impl<T> Local<T> {
+    /// Wraps a value, for calling an action or a constructor from a unit test.
+    pub fn new(value: T) -> Self {
+        Self(Arc::new(value))
+    }
+}
+
+impl<T> Clone for Local<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T> Deref for Local<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// The values attached to one request, at most one of each type. They need not be `Clone`.
+#[derive(Default)]
+pub struct Locals(Vec<Instance>);
+
+impl Locals {
+    /// Attaches a value, in place of any other of its type.
+    pub fn insert<T: Send + Sync + 'static>(&mut self, value: T) {
+        self.0.retain(|held| !held.is::<T>());
+        self.0.push(Arc::new(value));
+    }
+
+    /// The value of this type.
+    pub fn get<T: 'static>(&self) -> Option<&T> {
+        self.0.iter().find_map(|held| held.downcast_ref())
+    }
+
+    /// Detaches the value of this type. Those who already hold it keep it.
+    pub fn remove<T: Send + Sync + 'static>(&mut self) -> Option<Local<T>> {
+        let index = self.0.iter().position(|held| held.is::<T>())?;
+        self.0.swap_remove(index).downcast().ok().map(Local)
+    }
+
+    pub(crate) fn share<T: Send + Sync + 'static>(&self) -> Option<Local<T>> {
+        let held = self.0.iter().find(|held| held.is::<T>())?;
+        Arc::clone(held).downcast().ok().map(Local)
+    }
+
+    /// Hands the values over one by one, so that each destructor can be contained by itself.
+    pub(crate) fn pop(&mut self) -> Option<Instance> {
+        self.0.pop()
+    }
+}
+
+impl fmt::Debug for Locals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Locals").field("len", &self.0.len()).finish()
+    }
+}

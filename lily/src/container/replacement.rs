@@ -1,0 +1,71 @@
+use std::sync::Arc;
+
+use super::component::{Constructor, Offer, supplied};
+use super::{Built, Component, Lifetime, Role};
+use crate::error::{Location, Mistakes};
+
+/// What the caller supplies in place of a service, or as a service of a foreign type.
+#[derive(Clone)]
+pub(super) struct Replacement {
+    pub(super) offer: Offer,
+    pub(super) location: Location,
+    constructor: Constructor,
+    /// One value for good, as opposed to a function that makes one for each scope or use.
+    pub(super) is_instance: bool,
+}
+
+impl Replacement {
+    #[track_caller]
+    pub(super) fn new<T: ?Sized + Send + Sync + 'static>(
+        is_instance: bool,
+        make: impl Fn() -> Arc<T> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            offer: Offer::new(supplied::<T>),
+            location: Location::here(),
+            constructor: Arc::new(move |_| Ok(Built::Now(Arc::new(make())))),
+            is_instance,
+        }
+    }
+
+    pub(super) fn apply(&self, services: &mut Vec<Component>, mistakes: &mut Mistakes) {
+        let key = self.offer.key;
+        let provides = |service: &Component| service.offers.iter().any(|offer| offer.key == key);
+        let replaced = services.iter().find(|service| provides(service)).map(Component::lifetime);
+        match replaced {
+            Some(Lifetime::Scoped) if self.is_instance => mistakes.add_at(
+                self.location,
+                format!(
+                    "`{key}` is scoped, so one instance cannot stand for it\n\
+                     use `.replace(|| ..)`, which makes one for each scope"
+                ),
+            ),
+            None if !self.is_instance => {
+                mistakes.add_at(
+                    self.location,
+                    format!("no service provides `{key}`, so none can be replaced"),
+                );
+            }
+            _ => {}
+        }
+        let role =
+            Role::Service(replaced.filter(|_| !self.is_instance).unwrap_or(Lifetime::Singleton));
+        let mut stand_in =
+            Component::with_constructor(key, role, self.location, Arc::clone(&self.constructor));
+
+        if let Some(service) = services.iter_mut().find(|service| service.key == key) {
+            // The type itself is replaced, so its interfaces lead to the stand-in too.
+            stand_in.offers = std::mem::take(&mut service.offers);
+            (stand_in.group, stand_in.on_demand) = (service.group, true);
+            *service = stand_in;
+            return;
+        }
+        for service in services.iter_mut().filter(|service| provides(service)) {
+            service.offers.retain(|offer| offer.key != key);
+            service.on_demand = true;
+        }
+        stand_in.offers.push(self.offer.clone());
+        stand_in.on_demand = true;
+        services.push(stand_in);
+    }
+}

@@ -1,0 +1,199 @@
+//! Makes services in a scope, and disposes them.
+//!
+//! Lock order: `Scope::making` (async), then `Scope::made`, which is never held across an await.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::graph::eager;
+use super::{Arguments, Built, Instance, Lifetime, Locals, Recipe, Store};
+use crate::cancellation::ExecutionCancellation;
+use crate::error::Result;
+use crate::lifecycle::contain;
+use crate::sync::{BoxFuture, lock};
+use crate::time::{Alarm, Timeline};
+
+/// What a request or a job lends to the scoped services that are made for it.
+#[derive(Clone, Copy)]
+pub(crate) struct ScopeContext<'a> {
+    pub(crate) locals: &'a Locals,
+    pub(crate) cancellation: &'a ExecutionCancellation,
+}
+
+/// A service that was constructed, and must be disposed.
+pub(super) struct Made {
+    pub(super) node: usize,
+    pub(super) instance: Instance,
+    /// Initialized, and so fit to be handed out again.
+    is_ready: bool,
+}
+
+/// The services made for one request, one job or the container itself, in order of creation.
+#[derive(Default)]
+pub(crate) struct Scope {
+    pub(super) made: Mutex<Vec<Made>>,
+    /// Held over async construction, so that concurrent askers share one scoped instance.
+    making: tokio::sync::Mutex<()>,
+}
+
+impl Scope {
+    fn made_mut(&mut self) -> &mut Vec<Made> {
+        self.made.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether any of its services has a `dispose`.
+    pub(crate) fn needs_disposal(&mut self, store: &Store) -> bool {
+        self.made_mut().iter().any(|made| store.graph.component(made.node).hooks.is_some())
+    }
+
+    /// Disposes and drops each service, last created first.
+    pub(crate) async fn dispose(&mut self, store: &Store, alarm: &mut Alarm) {
+        while let Some(made) = self.made_mut().pop() {
+            let component = store.graph.component(made.node);
+            if let Some(hooks) = component.hooks {
+                store.slots[made.node].undisposed.fetch_sub(1, Ordering::Relaxed);
+                let what = std::fmt::from_fn(|f| write!(f, "the dispose of {}", component.key));
+                let dispose = |cleanup| (hooks.dispose)(Arc::clone(&made.instance), cleanup);
+                store.ledger.run(what, alarm, dispose).await;
+            }
+            store.release(made, alarm.timeline());
+        }
+    }
+
+    /// Drops each service of a scope that needs no disposal, last created first.
+    pub(crate) fn release(&mut self, store: &Store, timeline: &Timeline) {
+        while let Some(made) = self.made_mut().pop() {
+            store.release(made, timeline);
+        }
+    }
+}
+
+impl Store {
+    /// The instance of a service for this scope, made now if need be.
+    pub(crate) async fn resolve(
+        self: &Arc<Self>,
+        node: usize,
+        scope: &Scope,
+        context: ScopeContext<'_>,
+    ) -> Result<Instance> {
+        if !self.graph.nodes[node].is_awaited {
+            return self.make_now(node, &mut lock(&scope.made), Some(context));
+        }
+        // Boxed, so that the future of every action that takes a service stays small.
+        Box::pin(async move {
+            let _making = scope.making.lock().await;
+            self.make_awaited(node, scope, Some(context)).await
+        })
+        .await
+    }
+
+    /// Makes a service that needs no waiting, as most do.
+    pub(super) fn make_now(
+        self: &Arc<Self>,
+        node: usize,
+        scope: &mut Vec<Made>,
+        context: Option<ScopeContext<'_>>,
+    ) -> Result<Instance> {
+        let recipe = &self.graph.nodes[node].recipe;
+        if recipe.component.lifetime() == Lifetime::Singleton {
+            return self.singleton(node);
+        }
+        if let Some(instance) = self.shared(node, scope) {
+            return Ok(instance);
+        }
+        let Built::Now(instance) = self.call(recipe, Vec::new(), scope, context)? else {
+            unreachable!("a service with an async constructor is awaited");
+        };
+        scope.push(Made { node, instance: Arc::clone(&instance), is_ready: true });
+        Ok(instance)
+    }
+
+    fn make_awaited<'a>(
+        self: &'a Arc<Self>,
+        node: usize,
+        scope: &'a Scope,
+        context: Option<ScopeContext<'a>>,
+    ) -> BoxFuture<'a, Result<Instance>> {
+        Box::pin(async move {
+            let shared = self.shared(node, &lock(&scope.made));
+            match shared {
+                Some(instance) => Ok(instance),
+                None => self.create(node, scope, context).await,
+            }
+        })
+    }
+
+    fn shared(&self, node: usize, scope: &[Made]) -> Option<Instance> {
+        if self.graph.component(node).lifetime() != Lifetime::Scoped {
+            return None;
+        }
+        let made = scope.iter().find(|made| made.node == node && made.is_ready)?;
+        Some(Arc::clone(&made.instance))
+    }
+
+    /// Constructs and initializes a service. The scope has it before `initialize` runs, so it is
+    /// disposed even if that fails or is dropped.
+    pub(super) async fn create(
+        self: &Arc<Self>,
+        node: usize,
+        scope: &Scope,
+        context: Option<ScopeContext<'_>>,
+    ) -> Result<Instance> {
+        let recipe = &self.graph.nodes[node].recipe;
+        let instance = self.construct(recipe, scope, context).await?;
+        let index = {
+            let mut made = lock(&scope.made);
+            made.push(Made { node, instance: Arc::clone(&instance), is_ready: false });
+            made.len() - 1
+        };
+        if let Some(hooks) = recipe.component.hooks {
+            self.slots[node].undisposed.fetch_add(1, Ordering::Relaxed);
+            (hooks.initialize)(Arc::clone(&instance)).await?;
+        }
+        if let Some(made) = lock(&scope.made).get_mut(index) {
+            made.is_ready = true;
+        }
+        Ok(instance)
+    }
+
+    pub(super) async fn construct(
+        self: &Arc<Self>,
+        recipe: &Recipe,
+        scope: &Scope,
+        context: Option<ScopeContext<'_>>,
+    ) -> Result<Instance> {
+        let mut awaited = Vec::new();
+        let is_awaited = |node: &usize| self.graph.nodes[*node].is_awaited;
+        for node in eager(&recipe.links).filter(is_awaited).collect::<Vec<_>>() {
+            awaited.push(self.make_awaited(node, scope, context).await?);
+        }
+        let built = self.call(recipe, awaited, &mut lock(&scope.made), context)?;
+        match built {
+            Built::Now(instance) => Ok(instance),
+            Built::Later(construction) => construction.await,
+        }
+    }
+
+    fn call(
+        self: &Arc<Self>,
+        recipe: &Recipe,
+        awaited: Vec<Instance>,
+        scope: &mut Vec<Made>,
+        context: Option<ScopeContext<'_>>,
+    ) -> Result<Built> {
+        let (links, awaited) = (recipe.links.iter(), awaited.into_iter());
+        (recipe.component.constructor)(&mut Arguments {
+            store: self,
+            links,
+            scope,
+            context,
+            awaited,
+        })
+    }
+
+    fn release(&self, made: Made, timeline: &Timeline) {
+        if let Err(panic) = contain(|| drop(made.instance)) {
+            self.ledger.record_destructor(&self.graph.name(made.node), panic, timeline);
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! The error of application code, and the error of `build()`.
+
+mod build;
+
+use std::borrow::Cow;
+use std::error::Error as StdError;
+use std::{fmt, iter};
+
+use http::header::RETRY_AFTER;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+
+pub(crate) use build::Mistakes;
+pub use build::{BuildError, Location};
+
+use crate::cancellation::CancelReason;
+
+/// Any standard error, boxed.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// A result whose error is a [`lily::Error`](Error) unless another is named.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A status, a message for the client, and a private cause.
+///
+/// The client gets it as `application/problem+json`. `?` turns any standard error into a 500 whose
+/// cause is logged and never sent.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// fn stock(sku: &str) -> Result<u32> {
+///     if sku.is_empty() {
+///         return Err(Error::bad_request("Name an article.").with_field("sku", "is empty"));
+///     }
+///     Ok(std::fs::read_to_string("stock.txt")?.trim().parse()?)
+/// }
+/// # assert_eq!(stock("").unwrap_err().status(), 400);
+/// ```
+pub struct Error(pub(crate) Box<Details>);
+
+pub(crate) struct Details {
+    pub(crate) status: StatusCode,
+    pub(crate) message: Option<Cow<'static, str>>,
+    pub(crate) fields: Vec<(String, String)>,
+    pub(crate) headers: HeaderMap,
+    cause: Option<BoxError>,
+}
+
+macro_rules! constructors {
+    ($($(#[$doc:meta])* $name:ident => $status:ident,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(message: impl Into<Cow<'static, str>>) -> Self {
+            Self::new(StatusCode::$status, message)
+        }
+    )*};
+}
+
+impl Error {
+    /// An error with this status, whose message the client will read.
+    pub fn new(status: StatusCode, message: impl Into<Cow<'static, str>>) -> Self {
+        let mut error = Self::from_status(status);
+        error.0.message = Some(message.into());
+        error
+    }
+
+    constructors! {
+        /// 400: the request is malformed.
+        bad_request => BAD_REQUEST,
+        /// 401: the client has not shown who it is.
+        unauthorized => UNAUTHORIZED,
+        /// 403: the client may not do this.
+        forbidden => FORBIDDEN,
+        /// 404: there is no such thing.
+        not_found => NOT_FOUND,
+        /// 409: the request conflicts with the current state.
+        conflict => CONFLICT,
+        /// 422: the request is well formed, but its content is wrong.
+        unprocessable => UNPROCESSABLE_ENTITY,
+        /// 503: the service cannot do this now.
+        unavailable => SERVICE_UNAVAILABLE,
+    }
+
+    /// 500, with a cause that is logged and never sent.
+    pub fn internal(cause: impl Into<BoxError>) -> Self {
+        Self::from_status(StatusCode::INTERNAL_SERVER_ERROR).with_cause(cause)
+    }
+
+    /// Adds the private cause.
+    #[must_use]
+    pub fn with_cause(mut self, cause: impl Into<BoxError>) -> Self {
+        self.0.cause = Some(cause.into());
+        self
+    }
+
+    /// Names a field at fault, and what is wrong with it. The client reads both.
+    #[must_use]
+    pub fn with_field(mut self, field: impl Into<String>, detail: impl Into<String>) -> Self {
+        self.0.fields.push((field.into(), detail.into()));
+        self
+    }
+
+    /// Adds a header to the response, such as `WWW-Authenticate`.
+    #[must_use]
+    pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.0.headers.append(name, value);
+        self
+    }
+
+    /// The status that the client gets.
+    pub fn status(&self) -> StatusCode {
+        self.0.status
+    }
+
+    /// The message that the client gets.
+    pub fn message(&self) -> Option<&str> {
+        self.0.message.as_deref()
+    }
+
+    /// The private cause.
+    pub fn cause(&self) -> Option<&(dyn StdError + Send + Sync + 'static)> {
+        self.0.cause.as_deref()
+    }
+
+    /// Whether the error comes from a [`Cancelled`](crate::Cancelled).
+    pub fn is_cancelled(&self) -> bool {
+        self.cause().is_some_and(|cause| cancel_reason(cause).is_some())
+    }
+
+    /// Makes a standard error of it. `?` turns that back, with its status and message.
+    pub fn into_std(self) -> BoxError {
+        Box::new(Standard(self))
+    }
+
+    pub(crate) fn from_status(status: StatusCode) -> Self {
+        Self(Box::new(Details {
+            status,
+            message: None,
+            fields: Vec::new(),
+            headers: HeaderMap::new(),
+            cause: None,
+        }))
+    }
+
+    /// The refusal of a server that is at one of its limits.
+    pub(crate) fn overloaded(message: &'static str) -> Self {
+        Self::unavailable(message).with_header(RETRY_AFTER, HeaderValue::from_static("1"))
+    }
+
+    fn cancelled(reason: CancelReason) -> Self {
+        match reason {
+            CancelReason::DeadlineExceeded => {
+                Self::new(StatusCode::GATEWAY_TIMEOUT, "The request ran past its deadline.")
+            }
+            CancelReason::Shutdown => Self::unavailable("The server is shutting down."),
+            CancelReason::ClientDisconnected => {
+                Self::unavailable("The client closed the connection.")
+            }
+            CancelReason::RequestFailed => Self::from_status(StatusCode::INTERNAL_SERVER_ERROR),
+        }
+    }
+}
+
+fn chain<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    iter::successors(Some(error), |&error| error.source())
+}
+
+fn cancel_reason(error: &(dyn StdError + 'static)) -> Option<CancelReason> {
+    chain(error).find_map(|error| error.downcast_ref().copied())
+}
+
+impl<E: Into<BoxError>> From<E> for Error {
+    fn from(error: E) -> Self {
+        from_boxed(error.into())
+    }
+}
+
+fn from_boxed(error: BoxError) -> Error {
+    match error.downcast::<Standard>() {
+        Ok(standard) => standard.0,
+        Err(cause) => match cancel_reason(&*cause) {
+            Some(reason) => Error::cancelled(reason).with_cause(cause),
+            None => Error::internal(cause),
+        },
+    }
+}
+
+/// The message and the whole chain of causes: for logs, not for clients.
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let causes = self.cause().into_iter().flat_map(|cause| chain(cause));
+        let message = self.message().map(str::to_owned);
+        let parts: Vec<_> = message.into_iter().chain(causes.map(ToString::to_string)).collect();
+        if parts.is_empty() { self.status().fmt(f) } else { f.write_str(&parts.join(": ")) }
+    }
+}
+
+/// The same text as `Display`, because `main` prints its error this way.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// `Error` cannot be a standard error itself: its `From` would then overlap the identity.
+struct Standard(Error);
+
+impl fmt::Display for Standard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.message() {
+            Some(message) => f.write_str(message),
+            None => self.0.status().fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Standard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl StdError for Standard {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.cause().map(|cause| cause as _)
+    }
+}

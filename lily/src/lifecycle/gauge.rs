@@ -1,0 +1,59 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use tokio::sync::Notify;
+
+/// Counts running work without a lock.
+///
+/// Work enters and then checks whether it may run; shutdown forbids and then reads the count. All
+/// of it is `SeqCst`, so one of the two always sees the other.
+#[derive(Debug, Default)]
+pub(crate) struct Gauge {
+    count: AtomicUsize,
+    watched: AtomicBool,
+    emptied: Notify,
+}
+
+impl Gauge {
+    /// Counts one more, and tells how many there were before.
+    pub(crate) fn enter(&self) -> usize {
+        self.count.fetch_add(1, SeqCst)
+    }
+
+    pub(crate) fn leave(&self) {
+        if self.count.fetch_sub(1, SeqCst) == 1 && self.watched.load(SeqCst) {
+            self.emptied.notify_waiters();
+        }
+    }
+
+    /// Counts one more until the entry is dropped.
+    pub(crate) fn entry(self: &Arc<Self>) -> Entry {
+        self.enter();
+        Entry(Arc::clone(self))
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.count.load(SeqCst)
+    }
+
+    /// Waits until the count is zero.
+    pub(crate) async fn empty(&self) {
+        self.watched.store(true, SeqCst);
+        loop {
+            let emptied = self.emptied.notified();
+            if self.count() == 0 {
+                return;
+            }
+            emptied.await;
+        }
+    }
+}
+
+/// One piece of work on a [`Gauge`].
+pub(crate) struct Entry(Arc<Gauge>);
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        self.0.leave();
+    }
+}

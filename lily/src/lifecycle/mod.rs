@@ -1,0 +1,13 @@
+//! The tools for running application code to a known end, and for saying how it ended.
+
+mod cleanup;
+mod gauge;
+mod report;
+mod supervise;
+mod workers;
+
+pub(crate) use cleanup::Ledger;
+pub(crate) use gauge::{Entry, Gauge};
+pub use report::{CleanupCounts, ShutdownError, ShutdownReport};
+pub(crate) use supervise::{Outcome, Panic, contain, supervise};
+pub(crate) use workers::Workers;

@@ -1,0 +1,52 @@
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::task::{Context, Poll};
+use std::{error, fmt};
+
+/// A panic that was caught, with its message.
+#[derive(Debug)]
+pub(crate) struct Panic(String);
+
+impl fmt::Display for Panic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "panicked: {}", self.0)
+    }
+}
+
+impl error::Error for Panic {}
+
+/// Runs application code, and keeps its panic from going further.
+pub(crate) fn contain<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(|payload| {
+        let literal = payload.downcast_ref::<&str>().copied();
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        Panic(literal.or(formatted).unwrap_or("no message").to_owned())
+    })
+}
+
+/// How supervised work ended. In each case its future is gone, and its destructors have run.
+pub(crate) enum Outcome<T> {
+    Returned(T),
+    Panicked(Panic),
+    Dropped,
+}
+
+/// Runs `work` until it ends or `time_is_up`, which is polled only while the work is waiting.
+pub(crate) async fn supervise<F: Future>(
+    work: F,
+    mut time_is_up: impl FnMut(&mut Context<'_>) -> Poll<()>,
+) -> Outcome<F::Output> {
+    let mut work = pin!(Some(work));
+    poll_fn(|cx| {
+        let poll = || work.as_mut().as_pin_mut().map_or(Poll::Pending, |work| work.poll(cx));
+        let outcome = match contain(poll) {
+            Ok(Poll::Ready(output)) => return Poll::Ready(Outcome::Returned(output)),
+            Ok(Poll::Pending) if time_is_up(cx).is_pending() => return Poll::Pending,
+            Ok(Poll::Pending) => Outcome::Dropped,
+            Err(panic) => Outcome::Panicked(panic),
+        };
+        Poll::Ready(contain(|| work.set(None)).map_or_else(Outcome::Panicked, |()| outcome))
+    })
+    .await
+}

@@ -1,0 +1,95 @@
+use std::sync::{Arc, LazyLock};
+use std::thread;
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Handle, RuntimeFlavor};
+use tokio::task::JoinHandle;
+
+use super::Gauge;
+
+/// How long a blocked worker can keep the sleeping ones from noticing I/O and timers.
+const NUDGE_INTERVAL: Duration = Duration::from_millis(100);
+
+static CONTROL_THREADS: LazyLock<Arc<Gauge>> = LazyLock::new(Arc::default);
+
+/// The runtime that application code runs on, and ways to stay clear of it when it is blocked.
+///
+/// On a current-thread runtime everything stays on that runtime, so that a paused clock rules it.
+#[derive(Clone)]
+pub(crate) struct Workers(Handle);
+
+impl Workers {
+    pub(crate) fn current() -> Self {
+        Self(Handle::current())
+    }
+
+    pub(crate) fn spawn<F>(&self, work: F) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        self.0.spawn(work)
+    }
+
+    pub(crate) fn spawn_blocking<R: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> R + Send + 'static,
+    ) -> JoinHandle<R> {
+        self.0.spawn_blocking(work)
+    }
+
+    /// Runs application code on a thread of its own, so that it starts though every worker is stuck.
+    pub(crate) fn spawn_apart<F>(&self, work: F) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        if self.is_single_threaded() {
+            return self.spawn(work);
+        }
+        let handle = self.0.clone();
+        self.spawn_blocking(move || handle.block_on(work))
+    }
+
+    /// Runs Lily's own control logic with a thread, a clock and signals that no application code
+    /// can block.
+    pub(crate) fn oversee(&self, control: impl Future<Output = ()> + Send + 'static) {
+        if self.is_single_threaded() {
+            self.spawn(control);
+            return;
+        }
+        let (workers, entry) = (self.clone(), CONTROL_THREADS.entry());
+        let run = move || {
+            let _entry = entry;
+            let runtime = Builder::new_current_thread().enable_all().build();
+            let Ok(runtime) = runtime else {
+                // Out of descriptors: shutdown must still happen, if less well guarded.
+                workers.spawn(control);
+                return;
+            };
+            runtime.spawn(workers.keep_awake());
+            runtime.block_on(control);
+        };
+        let thread = thread::Builder::new().name("lily-control".to_owned());
+        thread.spawn(run).expect("the system refused Lily's control thread");
+    }
+
+    /// Waits until every shutdown that a control thread oversees has ended.
+    pub(crate) async fn all_overseen() {
+        CONTROL_THREADS.empty().await;
+    }
+
+    /// When a task blocks the worker that was polling for I/O, the others sleep on and nobody
+    /// polls. Any new task wakes one of them, which then takes over.
+    async fn keep_awake(self) {
+        loop {
+            tokio::time::sleep(NUDGE_INTERVAL).await;
+            // Waiting for it keeps nudges from piling up behind workers that are all stuck.
+            if self.spawn(async {}).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    fn is_single_threaded(&self) -> bool {
+        self.0.runtime_flavor() == RuntimeFlavor::CurrentThread
+    }
+}

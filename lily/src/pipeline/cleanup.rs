@@ -1,0 +1,92 @@
+//! What follows the response: the helpers end, then the hooks run, then the scope is disposed.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::route::Step;
+use super::{Exchange, Pipeline, TerminationContext, TerminationReason};
+use crate::cancellation::{CancelReason, Countdown};
+use crate::lifecycle::{Outcome, contain, supervise};
+use crate::request::Tasks;
+use crate::time::{Alarm, Stage};
+
+/// A request whose response has ended. It is in flight until this is dropped.
+pub(super) struct Remains {
+    pub(super) countdown: Countdown,
+    pub(super) route: usize,
+    pub(super) reason: TerminationReason,
+    pub(super) exchange: Exchange,
+}
+
+impl Remains {
+    /// Ends the request here and now if nothing needs waiting for, and otherwise in a task of its
+    /// own, so that the client's next request does not wait.
+    pub(super) fn clean_up(mut self, pipeline: &Arc<Pipeline>) {
+        let store = &pipeline.routes[self.route].endpoint.store;
+        let request = &mut self.exchange.request;
+        if request.tasks.as_ref().is_none_or(Tasks::try_close)
+            && !self.exchange.invocations.any_open()
+            && !request.scope.needs_disposal(store)
+        {
+            request.cancellation.seal();
+            request.scope.release(store, &pipeline.timeline);
+            return self.finish(pipeline);
+        }
+        let pipeline = Arc::clone(pipeline);
+        store.workers.spawn(async move {
+            let mut alarm = Alarm::new(Arc::clone(&pipeline.timeline));
+            self.await_helpers(&mut alarm).await;
+            self.countdown.cancellation.seal();
+            self.run_hooks(&pipeline, &mut alarm).await;
+            let store = &pipeline.routes[self.route].endpoint.store;
+            self.exchange.request.scope.dispose(store, &mut alarm).await;
+            self.finish(&pipeline);
+        });
+    }
+
+    async fn await_helpers(&mut self, alarm: &mut Alarm) {
+        let Some(tasks) = &self.exchange.request.tasks else { return };
+        if let Outcome::Dropped =
+            supervise(tasks.ended(), |cx| self.countdown.poll_over(cx, alarm)).await
+        {
+            tasks.abort();
+            // Without a limit: an abort only asks, and the scope must outlive whoever uses it.
+            tasks.ended().await;
+        }
+    }
+
+    async fn run_hooks(&mut self, pipeline: &Pipeline, alarm: &mut Alarm) {
+        let route = &pipeline.routes[self.route];
+        let (ledger, label) = (&route.endpoint.store.ledger, &route.endpoint.label);
+        while let Some((position, mut state)) = self.exchange.invocations.pop_open() {
+            let Step::Middleware(middleware) = &route.steps[position] else { continue };
+            let was_abandoned = self.exchange.invocations.was_abandoned(position);
+            let reason = if was_abandoned { TerminationReason::Abandoned } else { self.reason };
+            let context =
+                TerminationContext { request: &self.exchange.request, state: &mut state, reason };
+            let what = fmt::from_fn(|f| {
+                write!(f, "the termination hook of {} on {label}", middleware.key())
+            });
+            ledger.run(what, alarm, |cleanup| middleware.terminate(context, cleanup)).await;
+            if let Err(panic) = contain(|| drop(state)) {
+                ledger.record_destructor(label, panic, &pipeline.timeline);
+            }
+        }
+    }
+
+    fn finish(&mut self, pipeline: &Pipeline) {
+        let endpoint = &pipeline.routes[self.route].endpoint;
+        while let Some(local) = self.exchange.request.locals.pop() {
+            if let Err(panic) = contain(|| drop(local)) {
+                endpoint.store.ledger.record_destructor(&endpoint.label, panic, &pipeline.timeline);
+            }
+        }
+        if pipeline.timeline.stage() > Stage::Serving {
+            let was_cancelled =
+                self.countdown.cancellation.raised() == Some(CancelReason::Shutdown);
+            let count = if was_cancelled { &pipeline.cancelled } else { &pipeline.finished };
+            count.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}

@@ -1,0 +1,241 @@
+use std::time::Duration;
+
+use http::header::{
+    ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
+    ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE,
+    ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, VARY,
+};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+
+use crate::error::{Error, Location, Mistakes, Result};
+use crate::response::{IntoResponse, Response};
+
+const ANY: HeaderValue = HeaderValue::from_static("*");
+
+/// Which other sites' pages may call the app from a browser.
+///
+/// An allowed origin may use any method and any request header unless those are listed. Its CORS
+/// headers are on every response, Lily's own errors included. A preflight is answered before any
+/// middleware or guard. A policy that is unsafe or could never match fails the build.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// let cors = Cors::new().allow_origins(["https://shop.example"]).allow_credentials();
+/// let builder = AppBuilder::new("0.0.0.0:8443").cors(cors);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Cors {
+    origins: Vec<String>,
+    methods: Option<Vec<String>>,
+    headers: Option<Vec<String>>,
+    exposed: Vec<String>,
+    credentials: bool,
+    max_age: Duration,
+    location: Location,
+}
+
+fn strings(items: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
+    items.into_iter().map(|item| item.as_ref().trim().to_owned()).collect()
+}
+
+impl Cors {
+    /// A policy that allows no origin yet.
+    #[track_caller]
+    pub fn new() -> Self {
+        Self {
+            origins: Vec::new(),
+            methods: None,
+            headers: None,
+            exposed: Vec::new(),
+            credentials: false,
+            max_age: Duration::from_secs(600),
+            location: Location::here(),
+        }
+    }
+
+    /// Allows these origins, each a scheme, a host and perhaps a port. `"*"` allows every origin.
+    pub fn allow_origins(mut self, origins: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.origins.extend(strings(origins));
+        self
+    }
+
+    /// Allows every origin. It cannot go with credentials.
+    pub fn allow_any_origin(self) -> Self {
+        self.allow_origins(["*"])
+    }
+
+    /// Allows only these methods, beside those that a browser sends without asking.
+    pub fn allow_methods(mut self, methods: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.methods.get_or_insert_default().extend(strings(methods));
+        self
+    }
+
+    /// Allows only these request headers, beside those that a browser sends without asking.
+    pub fn allow_headers(mut self, headers: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.headers.get_or_insert_default().extend(strings(headers));
+        self
+    }
+
+    /// Lets pages read these response headers.
+    pub fn expose_headers(mut self, headers: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.exposed.extend(strings(headers));
+        self
+    }
+
+    /// Lets pages send cookies and read the answers.
+    pub fn allow_credentials(mut self) -> Self {
+        self.credentials = true;
+        self
+    }
+
+    /// Sets how long a browser may keep a preflight's answer. The default is ten minutes.
+    pub fn max_age(mut self, max_age: Duration) -> Self {
+        self.max_age = max_age;
+        self
+    }
+
+    pub(super) fn compile(self, mistakes: &mut Mistakes) -> CorsPolicy {
+        let mut wrong =
+            |why: String| mistakes.add_at(self.location, format!("the CORS policy {why}"));
+        let is_open = self.origins.iter().any(|origin| origin == "*");
+        if self.origins.is_empty() {
+            wrong(
+                "allows no origin\nadd `.allow_origins([..])`, or leave `.cors(..)` out".to_owned(),
+            );
+        }
+        if self.credentials && is_open {
+            wrong("lets every site act as a signed-in user\nlist the origins, or leave out `.allow_credentials()`".to_owned());
+        }
+        let listed = self.origins.iter().filter(|origin| *origin != "*");
+        let origins: Vec<_> =
+            listed.filter_map(|origin| parse_origin(origin).map_err(&mut wrong).ok()).collect();
+
+        let mut list = |names: &[String]| {
+            // Methods and header names share one grammar. Browsers ignore a `*` with credentials.
+            let is_wrong = |name: &&String| {
+                name.parse::<HeaderName>().is_err() || (self.credentials && *name == "*")
+            };
+            if let Some(name) = names.iter().find(is_wrong) {
+                wrong(format!("lists {name:?}, which is not the name of a method or a header"));
+            }
+            HeaderValue::try_from(names.join(", ")).unwrap_or(ANY)
+        };
+        let methods = self
+            .methods
+            .map(|methods| methods.iter().map(|m| m.to_uppercase()).collect::<Vec<_>>());
+        CorsPolicy {
+            origins: (!is_open).then_some(origins),
+            methods: methods.as_deref().map(&mut list),
+            headers: self.headers.as_deref().map(&mut list),
+            exposed: (!self.exposed.is_empty()).then(|| list(&self.exposed)),
+            credentials: self.credentials,
+            max_age: self.max_age.as_secs().into(),
+        }
+    }
+}
+
+impl Default for Cors {
+    #[track_caller]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// The origin as a browser writes it: in lower case, with no default port and no slash.
+fn parse_origin(origin: &str) -> Result<String, String> {
+    if origin == "null" {
+        return Err(
+            "allows the origin \"null\", which any site can take on through a sandboxed frame"
+                .to_owned(),
+        );
+    }
+    let written = |uri: Uri| {
+        let (scheme, authority) = (uri.scheme_str()?, uri.authority()?.as_str());
+        let default_port = match scheme {
+            "http" => ":80",
+            "https" => ":443",
+            _ => ":",
+        };
+        let is_bare = uri.path() == "/" && uri.query().is_none() && !authority.contains(['*', '@']);
+        is_bare.then(|| {
+            format!("{scheme}://{}", authority.strip_suffix(default_port).unwrap_or(authority))
+        })
+    };
+    origin.to_lowercase().parse().ok().and_then(written).ok_or_else(|| {
+        format!("allows {origin:?}, which no browser would send\nwrite an origin as \"https://shop.example\", with no path or wildcard")
+    })
+}
+
+/// A [`Cors`] with its header values made.
+pub(super) struct CorsPolicy {
+    /// `None` allows every origin.
+    origins: Option<Vec<String>>,
+    methods: Option<HeaderValue>,
+    headers: Option<HeaderValue>,
+    exposed: Option<HeaderValue>,
+    credentials: bool,
+    max_age: HeaderValue,
+}
+
+impl CorsPolicy {
+    /// The `Access-Control-Allow-Origin` for this request, if it gets one.
+    pub(super) fn grant(&self, request: &HeaderMap) -> Option<HeaderValue> {
+        let Some(origins) = &self.origins else { return Some(ANY) };
+        request
+            .get(ORIGIN)
+            .filter(|origin| origins.iter().any(|allowed| *origin == allowed))
+            .cloned()
+    }
+
+    /// The answer to a preflight, if this is one.
+    pub(super) fn preflight(
+        &self,
+        method: &Method,
+        request: &HeaderMap,
+    ) -> Option<Result<Response>> {
+        if method != Method::OPTIONS || !request.contains_key(ORIGIN) {
+            return None;
+        }
+        let asked_method = request.get(ACCESS_CONTROL_REQUEST_METHOD)?;
+        if self.grant(request).is_none() {
+            return Some(Err(Error::forbidden("This origin may not call the service.")
+                .with_field("Origin", "is not allowed")));
+        }
+        Some(().into_response().map(|mut response| {
+            let headers = response.headers_mut();
+            headers.insert(
+                ACCESS_CONTROL_ALLOW_METHODS,
+                self.methods.as_ref().unwrap_or(asked_method).clone(),
+            );
+            if let Some(allowed) =
+                self.headers.as_ref().or(request.get(ACCESS_CONTROL_REQUEST_HEADERS))
+            {
+                headers.insert(ACCESS_CONTROL_ALLOW_HEADERS, allowed.clone());
+            }
+            headers.insert(ACCESS_CONTROL_MAX_AGE, self.max_age.clone());
+            let varies = "access-control-request-method, access-control-request-headers";
+            headers.insert(VARY, HeaderValue::from_static(varies));
+            response
+        }))
+    }
+
+    pub(super) fn decorate(&self, grant: Option<HeaderValue>, response: &mut HeaderMap) {
+        if self.origins.is_some() {
+            // Also without a grant, or a cache could give this answer to an origin that has one.
+            response.append(VARY, const { HeaderValue::from_static("origin") });
+        }
+        let Some(origin) = grant else { return };
+        response.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        if self.credentials {
+            response.insert(
+                ACCESS_CONTROL_ALLOW_CREDENTIALS,
+                const { HeaderValue::from_static("true") },
+            );
+        }
+        if let Some(exposed) = &self.exposed {
+            response.insert(ACCESS_CONTROL_EXPOSE_HEADERS, exposed.clone());
+        }
+    }
+}

@@ -1,0 +1,166 @@
+use std::fmt;
+
+use super::route::{Route, Step};
+use super::{Exchange, TerminationContext};
+use crate::cancellation::{CleanupCancellation, ExecutionCancellation};
+use crate::error::Result;
+use crate::response::{Response, render};
+use crate::sync::BoxFuture;
+
+/// Code that runs around the rest of a request's pipeline.
+///
+/// ```
+/// use lily::http::HeaderValue;
+/// use lily::prelude::*;
+///
+/// #[middleware]
+/// struct NoStore;
+///
+/// impl Middleware for NoStore {
+///     async fn handle(&self, exchange: &mut Exchange, next: Next<'_>, _: ExecutionCancellation) -> Result<Response> {
+///         let mut response = next.run(exchange).await;
+///         response.headers_mut().insert("cache-control", HeaderValue::from_static("no-store"));
+///         Ok(response)
+///     }
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a middleware",
+    label = "this is used as a middleware",
+    note = "add `impl Middleware for {Self}` with a `handle` method; a guard goes in `#[guard(..)]`"
+)]
+pub trait Middleware: Send + Sync + 'static {
+    /// Handles one request, by calling `next` or by answering itself.
+    fn handle(
+        &self,
+        exchange: &mut Exchange,
+        next: Next<'_>,
+        cancellation: ExecutionCancellation,
+    ) -> impl Future<Output = Result<Response>> + Send;
+
+    /// Runs for each invocation of `handle` that was polled and never returned: it was dropped after
+    /// a cancellation or by an outer middleware, or a panic unwound it.
+    ///
+    /// It is no `finally`: an invocation that returned `Ok` or `Err` gets no call. Hooks run
+    /// innermost first, after the response and the request's helpers have ended, and before its
+    /// scope is disposed.
+    fn on_request_termination(
+        &self,
+        context: &mut TerminationContext<'_>,
+        cleanup: CleanupCancellation,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let _ = (context, cleanup);
+        async { Ok(()) }
+    }
+}
+
+pub(super) trait AnyMiddleware: Send + Sync {
+    fn invoke<'a>(
+        &'a self,
+        exchange: &'a mut Exchange,
+        next: Next<'a>,
+    ) -> BoxFuture<'a, Result<Response>>;
+
+    fn terminate<'a>(
+        &'a self,
+        context: TerminationContext<'a>,
+        cleanup: CleanupCancellation,
+    ) -> BoxFuture<'a, Result<()>>;
+
+    fn key(&self) -> crate::container::Key;
+}
+
+impl<M: Middleware> AnyMiddleware for M {
+    fn invoke<'a>(
+        &'a self,
+        exchange: &'a mut Exchange,
+        next: Next<'a>,
+    ) -> BoxFuture<'a, Result<Response>> {
+        let cancellation = exchange.request.cancellation.clone();
+        Box::pin(self.handle(exchange, next, cancellation))
+    }
+
+    fn terminate<'a>(
+        &'a self,
+        mut context: TerminationContext<'a>,
+        cleanup: CleanupCancellation,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move { self.on_request_termination(&mut context, cleanup).await })
+    }
+
+    fn key(&self) -> crate::container::Key {
+        crate::container::Key::of::<M>()
+    }
+}
+
+/// The rest of the pipeline, which can be run once.
+pub struct Next<'a> {
+    pub(super) route: &'a Route,
+    pub(super) position: usize,
+}
+
+impl Next<'_> {
+    /// Runs the guards, the middleware and the action that are still to come. Their errors come back
+    /// rendered as responses.
+    ///
+    /// The future may be dropped; the middleware that it had entered then get their termination hooks.
+    pub async fn run(self, exchange: &mut Exchange) -> Response {
+        let Self { route, mut position } = self;
+        let mut caller =
+            Caller { position: exchange.invocations.current, unfinished: Some(position), exchange };
+        let exchange = &mut *caller.exchange;
+        let result = loop {
+            match route.steps.get(position) {
+                Some(Step::Guard(guard)) => {
+                    if let Err(refusal) = guard.check(&mut exchange.request).await {
+                        break Err(refusal);
+                    }
+                    position += 1;
+                }
+                Some(Step::Middleware(middleware)) => {
+                    exchange.invocations.enter(position);
+                    let result =
+                        middleware.invoke(exchange, Next { route, position: position + 1 }).await;
+                    exchange.invocations.leave(position);
+                    break result;
+                }
+                None => match (exchange.answer.take(), &route.action) {
+                    (Some(answer), _) => break *answer,
+                    (None, Some((controller, call))) => {
+                        break call(controller, &mut exchange.request).await;
+                    }
+                    (None, None) => unreachable!("a request with no action is given its answer"),
+                },
+            }
+        };
+        caller.unfinished = None;
+        result.unwrap_or_else(|error| render(error, &route.endpoint.label))
+    }
+}
+
+/// Makes the calling middleware's invocation the current one again, however `run` ends.
+struct Caller<'a> {
+    position: usize,
+    /// Where `run` began, until it has returned.
+    unfinished: Option<usize>,
+    exchange: &'a mut Exchange,
+}
+
+impl Drop for Caller<'_> {
+    fn drop(&mut self) {
+        let Exchange { invocations, request, .. } = self.exchange;
+        invocations.current = self.position;
+        if let Some(position) = self.unfinished
+            && request.cancellation.raised().is_none()
+            && !std::thread::panicking()
+        {
+            invocations.abandon_from(position);
+        }
+    }
+}
+
+impl fmt::Debug for Next<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Next").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,121 @@
+use std::mem;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{Method, StatusCode};
+
+use crate::cancellation::ExecutionCancellation;
+use crate::error::{Error, Result};
+use crate::lifecycle::contain;
+use crate::request::Request;
+use crate::response::{Body, Response};
+
+/// A response's body as a transport gets it: it never panics, and its length never lies.
+pub(crate) enum Outgoing {
+    Whole(Bytes),
+    Stream(Box<GuardedStream>),
+}
+
+pub(crate) struct GuardedStream {
+    body: Body,
+    /// The bytes still due, if the application set `Content-Length`.
+    due: Option<u64>,
+    /// The signal that ends an event stream.
+    ends_at: Option<ExecutionCancellation>,
+}
+
+impl Outgoing {
+    pub(crate) const EMPTY: Self = Self::Whole(Bytes::new());
+
+    /// Makes the head agree with the body, and drops a body that may not be sent.
+    pub(super) fn frame(response: Response, request: &Request) -> http::Response<Self> {
+        let (mut head, body) = response.into_parts();
+        let is_framing = |name| matches!(name, &CONTENT_LENGTH | &TRANSFER_ENCODING);
+        let mut declared: Option<u64> = None;
+        if head.headers.keys().any(is_framing) {
+            head.headers.remove(TRANSFER_ENCODING);
+            declared = head
+                .headers
+                .remove(CONTENT_LENGTH)
+                .and_then(|length| length.to_str().ok()?.parse().ok());
+        }
+        if !head.extensions.is_empty() {
+            let _ = contain(|| head.extensions.clear());
+        }
+        let mut body = match body.into_bytes() {
+            Ok(whole) => Self::Whole(whole),
+            Err(body) => {
+                let ends_at = body.is_events().then(|| request.cancellation.clone());
+                Self::Stream(Box::new(GuardedStream { body, due: declared, ends_at }))
+            }
+        };
+        let length = if matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+            body = Self::EMPTY;
+            None
+        } else if request.method() == Method::HEAD {
+            // A HEAD action has no body to measure, so it may state the length itself.
+            match mem::replace(&mut body, Self::EMPTY).length() {
+                Some(0) | None => declared,
+                measured => measured,
+            }
+        } else {
+            declared.filter(|_| body.length().is_none())
+        };
+        if let Some(length) = length {
+            head.headers.insert(CONTENT_LENGTH, length.into());
+        }
+        http::Response::from_parts(head, body)
+    }
+
+    /// The bytes still to come, unless it is a stream.
+    pub(crate) fn length(&self) -> Option<u64> {
+        match self {
+            Self::Whole(bytes) => Some(bytes.len() as u64),
+            Self::Stream(_) => None,
+        }
+    }
+
+    pub(super) fn is_events(&self) -> bool {
+        matches!(self, Self::Stream(stream) if stream.ends_at.is_some())
+    }
+
+    pub(crate) fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
+        match self {
+            Self::Whole(bytes) => Poll::Ready(Ok((!bytes.is_empty()).then(|| mem::take(bytes)))),
+            Self::Stream(stream) => stream.poll_chunk(cx),
+        }
+    }
+}
+
+impl GuardedStream {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
+        if self.ends_at.as_ref().is_some_and(|signal| signal.raised().is_some()) {
+            return Poll::Ready(Ok(None));
+        }
+        // A stream that is always ready must still let its owner look at the clock.
+        let budget = ready!(tokio::task::coop::poll_proceed(cx));
+        let chunk = ready!(contain(|| self.body.poll_chunk(cx))?).transpose()?;
+        budget.made_progress();
+        if let Some(due) = &mut self.due {
+            let mismatch = || Error::internal("the stream's length is not its `Content-Length`");
+            *due = match &chunk {
+                Some(chunk) => due.checked_sub(chunk.len() as u64).ok_or_else(mismatch)?,
+                None if *due > 0 => return Poll::Ready(Err(mismatch())),
+                None => 0,
+            };
+        }
+        Poll::Ready(Ok(chunk))
+    }
+}
+
+impl Drop for GuardedStream {
+    fn drop(&mut self) {
+        if let Err(panic) = contain(|| self.body = Body::empty()) {
+            tracing::error!(
+                error = panic.to_string(),
+                "the destructor of a response stream failed"
+            );
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! The owner of a request: it runs the application, delivers the response and starts the cleanup,
+//! whatever the transport does meanwhile.
+//!
+//! It runs in the connection's or the stream's own task, and nothing ever drops it half-way.
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tokio::time::Instant;
+
+use super::cleanup::Remains;
+use super::route::Route;
+use super::{Exchange, Next, Outgoing, Pipeline, TerminationReason};
+use crate::cancellation::{CancelReason, Cancelled, Countdown};
+use crate::error::Error;
+use crate::lifecycle::{Outcome, supervise};
+use crate::request::{Incoming, Request};
+use crate::response::{Response, render};
+use crate::time::{Alarm, Allowance, Stage};
+
+/// One request's end of a connection.
+pub(crate) trait Transport {
+    /// Feeds the request's body and watches the client, while the application works.
+    fn attend(&mut self, cx: &mut Context<'_>);
+
+    /// Whether the client has closed its side or reset the request, as far as was last seen.
+    fn client_left(&self) -> bool;
+
+    /// Takes the response. From here on its status stands.
+    fn commit(&mut self, response: http::Response<Outgoing>, is_body_unread: bool);
+
+    /// Sends the response, and watches the client meanwhile.
+    fn poll_delivery(&mut self, cx: &mut Context<'_>) -> Poll<Delivery>;
+
+    /// Drops what is left of the response, and ends the transport so that the client can tell.
+    fn cut(&mut self);
+}
+
+/// How sending a response ended.
+pub(crate) enum Delivery {
+    Sent,
+    /// A write failed, or the client reset the request.
+    Broken,
+    /// The body failed. What it had produced has been sent.
+    Failed(Error),
+}
+
+struct Owner<'a, T> {
+    pipeline: &'a Pipeline,
+    route: &'a Route,
+    transport: &'a mut T,
+    alarm: &'a mut Alarm,
+    countdown: Countdown,
+    cancels_on_disconnect: bool,
+    has_panicked: bool,
+}
+
+impl Pipeline {
+    /// Sees one request through. It returns when the transport is free again; cleanup that has to
+    /// wait for something goes on in a task of its own.
+    pub(crate) async fn serve(
+        self: &Arc<Self>,
+        request: http::Request<Incoming>,
+        peer: Option<SocketAddr>,
+        transport: &mut impl Transport,
+        alarm: &mut Alarm,
+    ) {
+        let (index, mut exchange) = self.admit(request, peer);
+        let route = &self.routes[index];
+        let mut owner = Owner {
+            pipeline: self,
+            route,
+            transport,
+            alarm,
+            countdown: Countdown::new(exchange.request.cancellation.clone(), self.cooperation),
+            cancels_on_disconnect: route.cancels_on_disconnect(exchange.request.method()),
+            has_panicked: false,
+        };
+        let grant = self.cors.as_ref().map(|cors| (cors, cors.grant(exchange.request.headers())));
+
+        let mut response = owner.execute(&mut exchange).await;
+        let reason = match owner.reason() {
+            _ if owner.has_panicked => TerminationReason::Panicked,
+            reason => reason.map_or(TerminationReason::Abandoned, Into::into),
+        };
+        if let Some((cors, grant)) = grant {
+            cors.decorate(grant, response.headers_mut());
+        }
+        let sending = owner.commit(response, &mut exchange);
+        owner.deliver(sending, &exchange.request).await;
+        Remains { exchange, countdown: owner.countdown, route: index, reason }.clean_up(self);
+    }
+}
+
+/// What the owner remembers of a committed response.
+struct Sending {
+    is_events: bool,
+    /// A response that was complete only after the signal is not cut when the window ends.
+    is_late_and_whole: bool,
+}
+
+impl<T: Transport> Owner<'_, T> {
+    async fn execute(&mut self, exchange: &mut Exchange) -> Response {
+        let route = self.route;
+        let result = match self.pipeline.intercept(&exchange.request) {
+            Some(answer) => answer,
+            None => {
+                let chain = Next { route, position: 0 }.run(exchange);
+                match supervise(chain, |cx| self.poll_execution_over(cx)).await {
+                    Outcome::Returned(response) if !response.status().is_informational() => {
+                        return response;
+                    }
+                    Outcome::Returned(_) => {
+                        Err(Error::internal("a 1xx status is not a final response"))
+                    }
+                    Outcome::Panicked(panic) => {
+                        self.has_panicked = true;
+                        self.signal(CancelReason::RequestFailed);
+                        Err(Error::internal(panic))
+                    }
+                    Outcome::Dropped => {
+                        exchange.request.tasks.iter().for_each(|tasks| tasks.abort());
+                        Err(Cancelled(self.reason().unwrap_or(CancelReason::DeadlineExceeded))
+                            .into())
+                    }
+                }
+            }
+        };
+        result.unwrap_or_else(|error| render(error, &route.endpoint.label))
+    }
+
+    fn poll_execution_over(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.transport.attend(cx);
+        if self.transport.client_left() {
+            self.client_left();
+        }
+        self.countdown.poll_over(cx, self.alarm)
+    }
+
+    fn commit(&mut self, response: Response, exchange: &mut Exchange) -> Sending {
+        let response = Outgoing::frame(response, &exchange.request);
+        let reason = self.reason();
+        if reason == Some(CancelReason::DeadlineExceeded) {
+            let (route, status) = (&self.route.endpoint.label, response.status().as_u16());
+            let timeout = self.route.timeout;
+            tracing::warn!(
+                route,
+                status,
+                ?timeout,
+                "request ran past its deadline; `#[timeout]` gives a route more time"
+            );
+        }
+        let body = response.body();
+        let sending = Sending {
+            is_events: body.is_events(),
+            is_late_and_whole: reason.is_some() && body.length().is_some(),
+        };
+        let is_body_unread = exchange.request.discard_body();
+        if !exchange.invocations.any_open() {
+            exchange.request.release_head();
+        }
+        self.transport.commit(response, is_body_unread);
+        sending
+    }
+
+    async fn deliver(&mut self, sending: Sending, request: &Request) {
+        let mut extension = None;
+        let delivery = poll_fn(|cx| {
+            if let Poll::Ready(delivery) = self.transport.poll_delivery(cx) {
+                return Poll::Ready(Some(delivery));
+            }
+            if sending.is_events && self.watch_events(cx) {
+                return Poll::Ready(Some(Delivery::Broken));
+            }
+            if extension.is_none() && self.countdown.poll_over(cx, self.alarm).is_ready() {
+                request.tasks.iter().for_each(|tasks| tasks.abort());
+                if !sending.is_late_and_whole {
+                    return Poll::Ready(None);
+                }
+                extension = Some(self.extension());
+            }
+            extension
+                .as_mut()
+                .map_or(Poll::Pending, |more| self.alarm.poll_spent(cx, more).map(|()| None))
+        })
+        .await;
+
+        let (route, timeout) = (&self.route.endpoint.label, self.route.timeout);
+        match delivery {
+            Some(Delivery::Sent) => {
+                if sending.is_events && self.reason() == Some(CancelReason::DeadlineExceeded) {
+                    tracing::info!(
+                        route,
+                        ?timeout,
+                        "event stream ended at its deadline; `#[timeout]` gives a route more time"
+                    );
+                }
+                return;
+            }
+            Some(Delivery::Broken) => self.client_left(),
+            Some(Delivery::Failed(error)) if !error.is_cancelled() => {
+                tracing::error!(
+                    route,
+                    error = error.to_string(),
+                    "response cut: its stream failed"
+                );
+                self.signal(CancelReason::RequestFailed);
+            }
+            Some(Delivery::Failed(_)) | None => match self.reason() {
+                Some(CancelReason::DeadlineExceeded) => {
+                    tracing::warn!(
+                        route,
+                        ?timeout,
+                        "response cut at its deadline; `#[timeout]` gives a route more time"
+                    );
+                }
+                reason => tracing::info!(route, ?reason, "response cut"),
+            },
+        }
+        self.transport.cut();
+    }
+
+    /// An event stream has no end to wait for, so the drain and a half-close stop it too. Tells
+    /// whether it must be cut, because its client has left and its route takes no signal for that.
+    fn watch_events(&mut self, cx: &mut Context<'_>) -> bool {
+        if self.alarm.watch_stage(cx) > Stage::Serving {
+            self.signal(CancelReason::Shutdown);
+        }
+        if self.transport.client_left() {
+            self.client_left();
+            return !self.cancels_on_disconnect;
+        }
+        false
+    }
+
+    /// The time for sending a response that was completed after the signal: as long as the window
+    /// again. A client that only half-closed is still reading, and keeps its deadline.
+    fn extension(&self) -> Allowance {
+        let deadline = self.countdown.cancellation.deadline();
+        let kept = deadline.filter(|_| self.reason() == Some(CancelReason::ClientDisconnected));
+        let left = kept.map(|deadline| deadline - Instant::now()).unwrap_or_default();
+        self.pipeline.timeline.allow(left.max(self.pipeline.cooperation))
+    }
+
+    fn client_left(&self) {
+        if self.cancels_on_disconnect {
+            self.signal(CancelReason::ClientDisconnected);
+        }
+    }
+
+    fn signal(&self, reason: CancelReason) {
+        self.countdown.cancellation.raise(reason);
+    }
+
+    fn reason(&self) -> Option<CancelReason> {
+        self.countdown.cancellation.raised()
+    }
+}

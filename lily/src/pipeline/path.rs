@@ -1,0 +1,51 @@
+//! Brings a request's path into the one form in which it is matched.
+
+use std::borrow::Cow;
+
+use percent_encoding::{CONTROLS, percent_decode_str, percent_encode_byte, utf8_percent_encode};
+
+use crate::error::{Error, Result};
+
+/// The form in which a client sends a route's literal segments.
+pub(super) fn encode_template(template: &str) -> String {
+    utf8_percent_encode(template, CONTROLS).to_string()
+}
+
+/// Undoes the escapes of unreserved characters, and writes all others in upper case. Refuses a path
+/// that could mean one thing here and another to a file system or a proxy.
+pub(super) fn normalize(path: &str) -> Result<Cow<'_, str>> {
+    if !path.bytes().any(|byte| matches!(byte, b'%' | b'.' | 0x80..)) {
+        return Ok(Cow::Borrowed(path));
+    }
+    let Ok(decoded) = percent_decode_str(path).decode_utf8() else {
+        return Err(Error::bad_request("The path is not UTF-8 once its escapes are undone."));
+    };
+    // After decoding, so that `..%2F` cannot put a dot segment into a parameter.
+    if decoded.split(['/', '\\']).any(|segment| matches!(segment, "." | "..")) {
+        return Err(Error::bad_request("The path has a `.` or `..` segment."));
+    }
+    if path.is_ascii() && !path.contains('%') {
+        return Ok(Cow::Borrowed(path));
+    }
+    let mut normal = String::with_capacity(path.len());
+    let mut bytes = path.bytes();
+    while let Some(byte) = bytes.next() {
+        let mut digit = || char::from(bytes.next()?).to_digit(16);
+        let (byte, is_escaped) = match byte {
+            b'%' => match digit().zip(digit()) {
+                Some((high, low)) => ((high * 16 + low) as u8, true),
+                None => {
+                    return Err(Error::bad_request("The path has a `%` that starts no escape."));
+                }
+            },
+            plain => (plain, false),
+        };
+        let is_unreserved = byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
+        if is_unreserved || (byte.is_ascii() && !is_escaped) {
+            normal.push(char::from(byte));
+        } else {
+            normal.push_str(percent_encode_byte(byte));
+        }
+    }
+    Ok(Cow::Owned(normal))
+}

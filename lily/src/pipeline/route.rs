@@ -1,0 +1,70 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+
+use super::declare::{Call, OnDisconnect};
+use super::guard::AnyGuard;
+use super::middleware::AnyMiddleware;
+use crate::container::Instance;
+use crate::error::Location;
+use crate::request::Endpoint;
+
+/// One guard or middleware in a route's chain.
+#[derive(Clone)]
+pub(super) enum Step {
+    Guard(Arc<dyn AnyGuard>),
+    Middleware(Arc<dyn AnyMiddleware>),
+}
+
+/// Everything that runs for one route.
+pub(super) struct Route {
+    pub(super) endpoint: Arc<Endpoint>,
+    pub(super) steps: Box<[Step]>,
+    pub(super) action: Option<(Instance, Call)>,
+    pub(super) timeout: Duration,
+    on_disconnect: Option<OnDisconnect>,
+}
+
+impl Route {
+    pub(super) fn new(
+        endpoint: Endpoint,
+        steps: Box<[Step]>,
+        action: Option<(Instance, Call)>,
+        timeout: Duration,
+        on_disconnect: Option<OnDisconnect>,
+    ) -> Self {
+        Self { endpoint: Arc::new(endpoint), steps, action, timeout, on_disconnect }
+    }
+
+    /// By default a disconnect cancels only the methods that change nothing.
+    pub(super) fn cancels_on_disconnect(&self, method: &Method) -> bool {
+        match self.on_disconnect {
+            Some(choice) => choice == OnDisconnect::Cancel,
+            None => matches!(*method, Method::GET | Method::HEAD | Method::OPTIONS),
+        }
+    }
+}
+
+/// One route of an app, as [`App::routes`](crate::App::routes) lists it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RouteInfo {
+    /// The method.
+    pub method: Method,
+    /// The whole path template, such as `/orders/{id}`.
+    pub path: &'static str,
+    /// The controller and its method, such as `Orders::find`.
+    pub action: String,
+    /// Where the action is written.
+    pub location: Location,
+    /// The time that a request has.
+    pub timeout: Duration,
+}
+
+impl fmt::Display for RouteInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} -> {}", self.method, self.path, self.action)
+    }
+}

@@ -1,0 +1,119 @@
+use std::borrow::Cow;
+
+use http::header::ALLOW;
+use http::{HeaderValue, Method, StatusCode, Uri};
+
+use super::RouteInfo;
+use super::path::{encode_template, normalize};
+use crate::error::{Error, Mistakes, Result};
+use crate::response::{IntoResponse, Response};
+
+/// Finds a request's route. Each method has a tree of its own, so `POST /orders/new` does not hide
+/// `GET /orders/{id}`.
+pub(super) struct Router(Vec<(Method, matchit::Router<Target>)>);
+
+#[derive(Clone, Copy)]
+struct Target {
+    index: usize,
+    has_rest: bool,
+}
+
+impl Router {
+    pub(super) fn new(routes: &[RouteInfo], mistakes: &mut Mistakes) -> Self {
+        let mut trees: Vec<(Method, matchit::Router<Target>)> = Vec::new();
+        for (index, route) in routes.iter().enumerate() {
+            let tree =
+                trees.iter().position(|(method, _)| *method == route.method).unwrap_or_else(|| {
+                    trees.push((route.method.clone(), matchit::Router::new()));
+                    trees.len() - 1
+                });
+            let target = Target { index, has_rest: route.path.contains("{*") };
+            if let Err(error) = trees[tree].1.insert(encode_template(route.path), target) {
+                mistakes.add_at(route.location, clash(route, &routes[..index], &error));
+            }
+        }
+        Self(trees)
+    }
+
+    /// The index of the route, with `uri` rewritten to the path that matched it; or else what to
+    /// answer.
+    pub(super) fn find(
+        &self,
+        method: &Method,
+        uri: &mut Uri,
+    ) -> Result<usize, Box<Result<Response>>> {
+        let refuse = |error| Box::new(Err(error));
+        let path = normalize(uri.path()).map_err(refuse)?;
+        let trimmed = path.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(&path);
+        let found = self
+            .at(method, trimmed)
+            .or_else(|| (method == Method::HEAD).then(|| self.at(&Method::GET, trimmed))?)
+            .ok_or_else(|| Box::new(self.no_action(method, trimmed)));
+        let matched =
+            if found.as_ref().is_ok_and(|target| target.has_rest) { &path } else { trimmed };
+        if matches!(path, Cow::Owned(_)) || matched.len() < path.len() {
+            *uri = with_path(uri, matched).map_err(refuse)?;
+        }
+        found.map(|target| target.index)
+    }
+
+    fn at(&self, method: &Method, path: &str) -> Option<Target> {
+        let (_, tree) = self.0.iter().find(|(candidate, _)| candidate == method)?;
+        matching(tree, path)
+    }
+
+    #[cold]
+    fn no_action(&self, method: &Method, path: &str) -> Result<Response> {
+        let trees = self.0.iter().filter(|(_, tree)| path == "*" || matching(tree, path).is_some());
+        let mut allowed: Vec<_> = trees.map(|(method, _)| method.as_str()).collect();
+        if allowed.is_empty() {
+            return Err(Error::not_found("No route matches this path."));
+        }
+        allowed.extend(allowed.contains(&"GET").then_some("HEAD"));
+        allowed.push("OPTIONS");
+        allowed.sort_unstable();
+        allowed.dedup();
+        let allow = HeaderValue::try_from(allowed.join(", "))?;
+        if method == Method::OPTIONS {
+            let mut response = ().into_response()?;
+            response.headers_mut().insert(ALLOW, allow);
+            return Ok(response);
+        }
+        let refusal =
+            Error::new(StatusCode::METHOD_NOT_ALLOWED, "This path does not take this method.");
+        Err(refusal.with_header(ALLOW, allow))
+    }
+}
+
+fn matching(tree: &matchit::Router<Target>, path: &str) -> Option<Target> {
+    let found = tree.at(path).ok()?;
+    // The tree lets a parameter in the middle of a path be empty.
+    let is_blank = !found.params.is_empty()
+        && path.as_bytes().windows(2).any(|pair| pair == b"//")
+        && found.params.iter().any(|(_, value)| value.is_empty());
+    (!is_blank).then_some(*found.value)
+}
+
+fn with_path(uri: &Uri, path: &str) -> Result<Uri> {
+    let target = uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
+    let mut parts = uri.clone().into_parts();
+    let too_long = |_| Error::new(StatusCode::URI_TOO_LONG, "The path is too long.");
+    parts.path_and_query = Some(target.try_into().map_err(too_long)?);
+    Ok(Uri::from_parts(parts)?)
+}
+
+/// Explains why the tree refused `route`, naming the earlier route that is in its way.
+fn clash(route: &RouteInfo, earlier: &[RouteInfo], error: &matchit::InsertError) -> String {
+    let conflicts = |other: &&RouteInfo| {
+        let mut pair = matchit::Router::new();
+        other.method == route.method
+            && [other.path, route.path].iter().any(|path| pair.insert(*path, ()).is_err())
+    };
+    match earlier.iter().find(conflicts) {
+        Some(other) => format!(
+            "`{route}` cannot be told apart from `{other}` ({})\nchange the method or a literal segment of one",
+            other.location
+        ),
+        None => format!("`{route}` cannot be routed: {error}"),
+    }
+}

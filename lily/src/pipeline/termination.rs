@@ -1,0 +1,178 @@
+//! What a middleware leaves for its termination hook, and what the hook is told.
+
+use std::any::Any;
+use std::fmt;
+
+use crate::cancellation::CancelReason;
+use crate::request::Request;
+
+/// Why a middleware's invocation never returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TerminationReason {
+    /// The deadline passed.
+    DeadlineExceeded,
+    /// The app is shutting down.
+    Shutdown,
+    /// The client went away.
+    ClientDisconnected,
+    /// A panic unwound it.
+    Panicked,
+    /// An outer middleware dropped it, though the request was not cancelled.
+    Abandoned,
+}
+
+impl From<CancelReason> for TerminationReason {
+    fn from(reason: CancelReason) -> Self {
+        match reason {
+            CancelReason::DeadlineExceeded => Self::DeadlineExceeded,
+            CancelReason::Shutdown => Self::Shutdown,
+            CancelReason::ClientDisconnected => Self::ClientDisconnected,
+            CancelReason::RequestFailed => Self::Panicked,
+        }
+    }
+}
+
+impl fmt::Display for TerminationReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DeadlineExceeded => CancelReason::DeadlineExceeded.fmt(f),
+            Self::Shutdown => CancelReason::Shutdown.fmt(f),
+            Self::ClientDisconnected => CancelReason::ClientDisconnected.fmt(f),
+            Self::Panicked => f.write_str("the request panicked"),
+            Self::Abandoned => f.write_str("an outer middleware dropped it"),
+        }
+    }
+}
+
+/// The values that one invocation keeps for its hook, at most one of each type. They need not be
+/// `Clone`.
+#[derive(Default)]
+pub struct TerminationState(Vec<Box<dyn Any + Send + Sync>>);
+
+impl TerminationState {
+    /// Keeps a value, and returns the one of its type that it replaces.
+    pub fn insert<T: Send + Sync + 'static>(&mut self, value: T) -> Option<T> {
+        let replaced = self.remove();
+        self.0.push(Box::new(value));
+        replaced
+    }
+
+    /// The value of this type.
+    pub fn get<T: 'static>(&self) -> Option<&T> {
+        self.0.iter().find_map(|held| held.downcast_ref())
+    }
+
+    /// The value of this type, to change it.
+    pub fn get_mut<T: 'static>(&mut self) -> Option<&mut T> {
+        self.0.iter_mut().find_map(|held| held.downcast_mut())
+    }
+
+    /// Takes the value of this type out.
+    pub fn remove<T: 'static>(&mut self) -> Option<T> {
+        let index = self.0.iter().position(|held| held.is::<T>())?;
+        self.0.swap_remove(index).downcast().ok().map(|value| *value)
+    }
+}
+
+impl fmt::Debug for TerminationState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TerminationState").field("len", &self.0.len()).finish()
+    }
+}
+
+/// What a termination hook may see. The response is over, so it has no way to write one, to read the
+/// body, or to call `next`.
+#[derive(Debug)]
+pub struct TerminationContext<'a> {
+    pub(super) request: &'a Request,
+    pub(super) state: &'a mut TerminationState,
+    pub(super) reason: TerminationReason,
+}
+
+impl<'a> TerminationContext<'a> {
+    /// Why the invocation never returned.
+    pub fn reason(&self) -> TerminationReason {
+        self.reason
+    }
+
+    /// The request's head and locals. Its scope is still open, for [`Scoped::get`](crate::Scoped::get).
+    pub fn request(&self) -> &'a Request {
+        self.request
+    }
+
+    /// What this invocation stored through [`Exchange::termination_state_mut`](super::Exchange::termination_state_mut).
+    pub fn state(&self) -> &TerminationState {
+        self.state
+    }
+
+    /// The same, to take values out.
+    pub fn state_mut(&mut self) -> &mut TerminationState {
+        self.state
+    }
+}
+
+/// The most guards and middleware on one route: one bit of [`Invocations::open`] each.
+pub(super) const MOST_STEPS: usize = u128::BITS as usize;
+
+/// The middleware invocations of one request, by their position in the route.
+#[derive(Default)]
+pub(super) struct Invocations {
+    /// Those that were polled and have not returned.
+    open: u128,
+    /// Those of them that an outer middleware dropped before anything else had gone wrong.
+    abandoned: u128,
+    /// The one whose code is running.
+    pub(super) current: usize,
+    states: Vec<(usize, TerminationState)>,
+}
+
+impl Invocations {
+    pub(super) fn enter(&mut self, position: usize) {
+        self.open |= 1 << position;
+        self.current = position;
+    }
+
+    pub(super) fn leave(&mut self, position: usize) {
+        self.open &= !(1 << position);
+        if !self.states.is_empty() {
+            self.take_state(position);
+        }
+    }
+
+    /// Marks what is still open from `position` inwards as abandoned.
+    pub(super) fn abandon_from(&mut self, position: usize) {
+        self.abandoned |= self.open & u128::MAX.unbounded_shl(position as u32);
+    }
+
+    pub(super) fn was_abandoned(&self, position: usize) -> bool {
+        self.abandoned & (1 << position) != 0
+    }
+
+    pub(super) fn any_open(&self) -> bool {
+        self.open != 0
+    }
+
+    /// Closes the innermost open invocation, for its hook to run.
+    pub(super) fn pop_open(&mut self) -> Option<(usize, TerminationState)> {
+        let position = self.open.checked_ilog2()? as usize;
+        self.open &= !(1 << position);
+        Some((position, self.take_state(position).unwrap_or_default()))
+    }
+
+    pub(super) fn current_state(&mut self) -> &mut TerminationState {
+        let index = self.index_of(self.current).unwrap_or_else(|| {
+            self.states.push((self.current, TerminationState::default()));
+            self.states.len() - 1
+        });
+        &mut self.states[index].1
+    }
+
+    fn take_state(&mut self, position: usize) -> Option<TerminationState> {
+        self.index_of(position).map(|index| self.states.swap_remove(index).1)
+    }
+
+    fn index_of(&self, position: usize) -> Option<usize> {
+        self.states.iter().position(|(owner, _)| *owner == position)
+    }
+}

@@ -1,0 +1,174 @@
+//! Reads a request's body, whole or as a stream, within its limits and its deadline.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::{fmt, mem};
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use futures_core::Stream;
+use http::StatusCode;
+
+use super::{Incoming, Request};
+use crate::cancellation::Cancelled;
+use crate::error::{Error, Result};
+use crate::sync::BoxFuture;
+
+pub(super) enum RequestBody {
+    Unread(Incoming),
+    Whole(Bytes),
+    /// Handed to a stream, or given up half-way.
+    Taken,
+}
+
+impl RequestBody {
+    pub(super) fn new(incoming: Incoming) -> Self {
+        if incoming.has_ended() { Self::Whole(Bytes::new()) } else { Self::Unread(incoming) }
+    }
+}
+
+impl Request {
+    /// Reads the whole body, within `request.body_limit`. A middleware or guard may call it: the
+    /// action's extractor then gets the same bytes.
+    ///
+    /// It stops at the request's signal. If it fails or is dropped half-way, the body is lost.
+    pub async fn bytes(&mut self) -> Result<Bytes> {
+        let whole = match mem::replace(&mut self.body, RequestBody::Taken) {
+            RequestBody::Whole(whole) => whole,
+            RequestBody::Unread(incoming) => {
+                self.collect(incoming).await.inspect_err(|_| self.admission.release_buffer())?
+            }
+            RequestBody::Taken => return Err(already_taken()),
+        };
+        self.body = RequestBody::Whole(whole.clone());
+        Ok(whole)
+    }
+
+    async fn collect(&mut self, incoming: Incoming) -> Result<Bytes> {
+        let mut reader = Reader::new(incoming, self.endpoint().body_limit as u64)?;
+        let mut signal = pin!(self.cancellation.wait());
+        let mut whole = Vec::new();
+        while let Some(chunk) = poll_fn(|cx| reader.poll_chunk(cx, signal.as_mut())).await? {
+            self.admission.buffer(chunk.len())?;
+            if whole.is_empty() && reader.incoming.has_ended() {
+                return Ok(chunk);
+            }
+            whole.extend_from_slice(&chunk);
+        }
+        Ok(whole.into())
+    }
+
+    /// Takes the body as a stream, within `request.upload_limit`.
+    pub fn body_stream(&mut self) -> Result<BodyStream> {
+        let source = match mem::replace(&mut self.body, RequestBody::Taken) {
+            RequestBody::Unread(incoming) => {
+                let cancellation = self.cancellation.clone();
+                let signal = Box::pin(async move { cancellation.wait().await });
+                Source::Arriving(Reader::new(incoming, self.endpoint().upload_limit)?, signal)
+            }
+            RequestBody::Whole(whole) => {
+                self.body = RequestBody::Whole(Bytes::new());
+                Source::Rest(whole)
+            }
+            RequestBody::Taken => return Err(already_taken()),
+        };
+        Ok(BodyStream(source))
+    }
+
+    /// Drops what is left of the body, and tells whether the client may still be sending it.
+    pub(crate) fn discard_body(&mut self) -> bool {
+        !matches!(mem::replace(&mut self.body, RequestBody::Taken), RequestBody::Whole(_))
+    }
+}
+
+fn already_taken() -> Error {
+    Error::internal("the request's body was already taken, or an earlier read of it failed")
+}
+
+struct Reader {
+    incoming: Incoming,
+    limit: u64,
+    received: u64,
+}
+
+impl Reader {
+    /// Refuses a body that announces too much before any of it is asked for.
+    fn new(incoming: Incoming, limit: u64) -> Result<Self> {
+        check_length(incoming.declared_length().unwrap_or(0), limit)?;
+        Ok(Self { incoming, limit, received: 0 })
+    }
+
+    fn poll_chunk(
+        &mut self,
+        cx: &mut Context<'_>,
+        signal: Pin<&mut (impl Future<Output = Cancelled> + ?Sized)>,
+    ) -> Poll<Result<Option<Bytes>>> {
+        let Poll::Ready(chunk) = self.incoming.poll_chunk(cx)? else {
+            return signal.poll(cx).map(|cancelled| Err(cancelled.into()));
+        };
+        self.received += chunk.as_ref().map_or(0, Bytes::len) as u64;
+        Poll::Ready(check_length(self.received, self.limit).map(|()| chunk))
+    }
+}
+
+fn check_length(length: u64, limit: u64) -> Result<()> {
+    if length <= limit {
+        return Ok(());
+    }
+    let message = format!("The request's body is larger than the limit of {}.", ByteSize(limit));
+    Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, message))
+}
+
+/// The request's body, chunk by chunk, in constant memory.
+///
+/// It fails with 413 past `request.upload_limit`, with 400 if the body is cut short, and with
+/// [`Cancelled`] if the signal fires while it waits. After an error it yields nothing more.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// async fn measure(mut body: BodyStream) -> Result<String> {
+///     let mut length = 0;
+///     while let Some(chunk) = body.chunk().await? {
+///         length += chunk.len();
+///     }
+///     Ok(format!("{length} bytes"))
+/// }
+/// ```
+pub struct BodyStream(Source);
+
+enum Source {
+    Arriving(Reader, BoxFuture<'static, Cancelled>),
+    Rest(Bytes),
+}
+
+impl BodyStream {
+    /// The next chunk, or `None` at the end of the body. Cancel safe.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
+        poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await.transpose()
+    }
+}
+
+impl Stream for BodyStream {
+    type Item = Result<Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let item = match &mut self.0 {
+            Source::Arriving(reader, signal) => {
+                ready!(reader.poll_chunk(cx, signal.as_mut())).transpose()
+            }
+            Source::Rest(rest) => (!rest.is_empty()).then(|| Ok(mem::take(rest))),
+        };
+        if !matches!(item, Some(Ok(_))) {
+            self.0 = Source::Rest(Bytes::new());
+        }
+        Poll::Ready(item)
+    }
+}
+
+impl fmt::Debug for BodyStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BodyStream").finish_non_exhaustive()
+    }
+}

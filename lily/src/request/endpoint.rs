@@ -1,0 +1,82 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::container::{Activity, Link, Store};
+use crate::error::{Error, Result};
+use crate::lifecycle::Gauge;
+
+/// What a request knows of its route, all resolved at `build()`.
+pub(crate) struct Endpoint {
+    /// For logs and reports: `GET /orders/{id}`.
+    pub(crate) label: String,
+    pub(crate) template: Option<&'static str>,
+    pub(crate) body_limit: usize,
+    pub(crate) upload_limit: u64,
+    /// What the action's extractors declared.
+    pub(crate) needs: Vec<Link>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) activity: Arc<Activity>,
+    pub(crate) load: Arc<Load>,
+}
+
+/// What all requests of an app use together.
+pub(crate) struct Load {
+    pub(crate) in_flight: Gauge,
+    max_in_flight: usize,
+    buffered: AtomicUsize,
+    max_buffered: usize,
+}
+
+impl Load {
+    pub(crate) fn new(max_in_flight: usize, max_buffered: usize) -> Self {
+        Self {
+            in_flight: Gauge::default(),
+            max_in_flight,
+            buffered: AtomicUsize::new(0),
+            max_buffered,
+        }
+    }
+}
+
+/// One request's share of the [`Load`], given back when it is dropped.
+pub(crate) struct Admission {
+    pub(crate) endpoint: Arc<Endpoint>,
+    pub(crate) is_over_capacity: bool,
+    buffered: usize,
+}
+
+impl Admission {
+    pub(crate) fn new(endpoint: &Arc<Endpoint>) -> Self {
+        let is_over_capacity = endpoint.load.in_flight.enter() >= endpoint.load.max_in_flight;
+        endpoint.activity.running.enter();
+        Self { endpoint: Arc::clone(endpoint), is_over_capacity, buffered: 0 }
+    }
+
+    /// Counts `bytes` more of this request's body against the limit over all requests.
+    pub(super) fn buffer(&mut self, bytes: usize) -> Result<()> {
+        let load = &self.endpoint.load;
+        self.buffered += bytes;
+        if load.buffered.fetch_add(bytes, Ordering::Relaxed) + bytes <= load.max_buffered {
+            return Ok(());
+        }
+        Err(Error::overloaded("The server holds too many request bodies. Try again shortly."))
+    }
+
+    pub(super) fn release_buffer(&mut self) {
+        if self.buffered > 0 {
+            self.endpoint
+                .load
+                .buffered
+                .fetch_sub(std::mem::take(&mut self.buffered), Ordering::Relaxed);
+        }
+    }
+}
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        self.release_buffer();
+        // In this order, so that no route still counts once the app is seen to be idle.
+        self.endpoint.activity.running.leave();
+        self.endpoint.load.in_flight.leave();
+    }
+}

@@ -1,0 +1,71 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::Serialize;
+
+use crate::error::Result;
+
+/// One server-sent event.
+///
+/// Line breaks in its data arrive as `\n`. A name or an id cannot hold one, so there it becomes a
+/// space.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// let event = Event::data("first line\nsecond line").event("note").id("17");
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Event {
+    data: String,
+    name: Option<String>,
+    id: Option<String>,
+    retry: Option<Duration>,
+}
+
+impl Event {
+    /// An event with this text.
+    pub fn data(text: impl Into<String>) -> Self {
+        Self { data: text.into(), name: None, id: None, retry: None }
+    }
+
+    /// An event with this value as JSON.
+    pub fn json(value: &impl Serialize) -> Result<Self> {
+        Ok(Self::data(serde_json::to_string(value)?))
+    }
+
+    /// Sets the name that a browser's `addEventListener` listens for.
+    pub fn event(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Sets the id that the client sends back as [`LastEventId`](crate::LastEventId).
+    pub fn id(mut self, id: impl Into<String>) -> Self {
+        self.id = Some(id.into());
+        self
+    }
+
+    /// Sets how long the client waits before it reconnects.
+    pub fn retry(mut self, delay: Duration) -> Self {
+        self.retry = Some(delay);
+        self
+    }
+
+    pub(super) fn encode(&self) -> Bytes {
+        let mut text = String::with_capacity(self.data.len() + 16);
+        let mut line = |field, value: &str| text.extend([field, ": ", value, "\n"]);
+        let retry = self.retry.map(|delay| delay.as_millis().to_string());
+        for (field, value) in [("event", &self.name), ("id", &self.id), ("retry", &retry)] {
+            if let Some(value) = value {
+                line(field, &value.replace(['\r', '\n', '\0'], " "));
+            }
+        }
+        for data in self.data.split("\r\n").flat_map(|part| part.split(['\r', '\n'])) {
+            line("data", data);
+        }
+        text.push('\n');
+        text.into()
+    }
+}

@@ -1,0 +1,98 @@
+//! One connection, from its handshake to its close.
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::patience::{LAST_CALL, Patience};
+use super::wire::{Socket, Wire};
+use super::{Server, http1, http2};
+use crate::time::Alarm;
+
+/// How HTTP/2's preface starts, and no HTTP/1 request does.
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
+
+/// After this much silence, a client is taken to have nothing more on its way.
+const LINGER_SILENCE: Duration = Duration::from_secs(2);
+
+/// How a connection is to be closed.
+pub(super) enum Parting {
+    Close,
+    /// The client may still be sending. Closing now would answer that with a reset, which can
+    /// destroy a response that it has not read yet.
+    Linger,
+    Reset,
+}
+
+/// What a protocol needs of its connection.
+pub(super) struct Connection<'a> {
+    pub(super) server: &'a Server,
+    pub(super) wire: &'a Wire,
+    pub(super) peer: Option<SocketAddr>,
+}
+
+pub(super) async fn serve(server: &Server, socket: Box<dyn Socket>, peer: Option<SocketAddr>) {
+    let mut alarm = Alarm::new(server.pipeline.timeline.clone());
+    let Some((socket, agreed_http2)) = Box::pin(secure(server, socket, &mut alarm)).await else {
+        return;
+    };
+    let (wire, opened) = (Wire::new(socket), Instant::now());
+    let sniff = poll_fn(|cx| wire.state().poll_starts_with(cx, HTTP2_PREFACE));
+    let head_timeout = server.settings.server.head_timeout;
+    let Some(Some(has_preface)) =
+        Patience::new(LAST_CALL).wait(&mut alarm, head_timeout, sniff).await
+    else {
+        return;
+    };
+    let connection = Connection { server, wire: &wire, peer };
+    let parting = if agreed_http2.unwrap_or(has_preface) {
+        Box::pin(http2::serve(connection, &mut alarm)).await
+    } else {
+        Box::pin(http1::serve(connection, &mut alarm, opened + head_timeout)).await
+    };
+    match parting {
+        Parting::Close => {}
+        Parting::Linger => linger(server, &wire, &mut alarm).await,
+        Parting::Reset => wire.state().reset_on_close(),
+    }
+}
+
+/// Does the TLS handshake, if there is to be one, and tells whether it agreed on HTTP/2.
+async fn secure(
+    server: &Server,
+    socket: Box<dyn Socket>,
+    alarm: &mut Alarm,
+) -> Option<(Box<dyn Socket>, Option<bool>)> {
+    let Some(tls) = &server.tls else { return Some((socket, None)) };
+    let handshake = Patience::new(LAST_CALL).wait(
+        alarm,
+        server.settings.server.head_timeout,
+        tls.accept(socket),
+    );
+    let stream = handshake
+        .await?
+        .inspect_err(|error| tracing::debug!(%error, "TLS handshake failed"))
+        .ok()?;
+    let agreed_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+    Some((Box::new(stream), Some(agreed_http2)))
+}
+
+async fn linger(server: &Server, wire: &Wire, alarm: &mut Alarm) {
+    let mut patience = Patience::new(server.settings.request.cooperation);
+    let mut last_heard = Instant::now();
+    let end = last_heard + server.settings.server.head_timeout;
+    poll_fn(|cx| {
+        let mut wire = wire.state();
+        if wire.poll_discard(cx).is_ready() {
+            return Poll::Ready(());
+        }
+        if std::mem::take(&mut wire.has_news) {
+            last_heard = Instant::now();
+        }
+        patience.poll_over(cx, alarm, end.min(last_heard + LINGER_SILENCE))
+    })
+    .await;
+}

@@ -1,0 +1,139 @@
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_core::Stream;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::wire::Socket;
+use super::{Server, connection};
+use crate::time::{Alarm, Stage};
+
+/// The kernel caps it at its own maximum.
+const BACKLOG: u32 = 4096;
+const FIRST_BACKOFF: Duration = Duration::from_millis(10);
+const LAST_BACKOFF: Duration = Duration::from_secs(1);
+
+type Accepted = (Box<dyn Socket>, Option<SocketAddr>);
+
+/// Where connections come from.
+pub(crate) enum Listener {
+    Tcp(TcpListener),
+    Supplied(Pin<Box<dyn Connections>>),
+}
+
+/// A stream of connections that the caller accepts itself.
+pub(crate) trait Connections: Send {
+    fn poll_socket(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Box<dyn Socket>>>;
+}
+
+impl<S: Stream<Item: AsyncRead + AsyncWrite + Send + 'static> + Send> Connections for S {
+    fn poll_socket(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Box<dyn Socket>>> {
+        self.poll_next(cx).map(|socket| Some(Box::new(Box::pin(socket?)) as _))
+    }
+}
+
+impl<T: AsyncRead + AsyncWrite + Send> Socket for Pin<Box<T>> {}
+
+impl Listener {
+    /// Listens on the first address that `address` resolves to and that can be bound.
+    pub(crate) async fn bind(address: &str) -> io::Result<(Self, SocketAddr)> {
+        let mut bound = Err(io::Error::new(ErrorKind::NotFound, "the name has no address"));
+        for address in tokio::net::lookup_host(address).await? {
+            bound = bound.or_else(|_| listen(address));
+        }
+        let listener = bound?;
+        let address = listener.local_addr()?;
+        Ok((Self::Tcp(listener), address))
+    }
+
+    /// Serves connections until shutdown begins, and then closes.
+    pub(crate) async fn run(mut self, server: Arc<Server>) {
+        let most = server.settings.server.max_connections.min(Semaphore::MAX_PERMITS);
+        let places = Arc::new(Semaphore::new(most));
+        let mut alarm = Alarm::new(Arc::clone(&server.pipeline.timeline));
+        let drain_began = poll_fn(|cx| match alarm.watch_stage(cx) {
+            Stage::Serving => Poll::Pending,
+            _ => Poll::Ready(()),
+        });
+        let accept_all = async {
+            while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+                spawn(&server, self.accept().await, place);
+            }
+        };
+        tokio::select! {
+            biased;
+            () = drain_began => {}
+            () = accept_all => {}
+        }
+        // Closing resets what is queued, and those clients may have sent their requests already.
+        let Self::Tcp(listener) = self else { return };
+        let Ok(listener) = listener.into_std() else { return };
+        for _ in 0..BACKLOG {
+            let Ok(place) = Arc::clone(&places).try_acquire_owned() else { break };
+            let Ok((stream, peer)) = listener.accept() else { break };
+            if let Ok(stream) =
+                stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream))
+            {
+                spawn(&server, tuned(stream, peer), place);
+            }
+        }
+    }
+
+    async fn accept(&mut self) -> Accepted {
+        let listener = match self {
+            Self::Tcp(listener) => listener,
+            Self::Supplied(connections) => {
+                match poll_fn(|cx| connections.as_mut().poll_socket(cx)).await {
+                    Some(socket) => return (socket, None),
+                    None => return std::future::pending().await,
+                }
+            }
+        };
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            match listener.accept().await {
+                Ok((stream, peer)) => return tuned(stream, peer),
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset
+                    ) => {}
+                // Out of descriptors, most likely. The listener stays ready, so retrying at once would spin.
+                Err(error) => {
+                    tracing::warn!(%error, retry_in = ?backoff, "cannot accept a connection");
+                    tokio::time::sleep(backoff).await;
+                    backoff = LAST_BACKOFF.min(backoff * 2);
+                }
+            }
+        }
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // It lets a restart bind at once. On Windows it would let another process take the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+fn tuned(stream: TcpStream, peer: SocketAddr) -> Accepted {
+    // It fails only on a connection that is already dead, which its first read reports.
+    let _ = stream.set_nodelay(true);
+    (Box::new(stream), Some(peer))
+}
+
+fn spawn(server: &Arc<Server>, (socket, peer): Accepted, place: OwnedSemaphorePermit) {
+    let (server, open) = (Arc::clone(server), server.connections.entry());
+    tokio::spawn(async move {
+        connection::serve(&server, socket, peer).await;
+        drop((place, open));
+    });
+}

@@ -1,0 +1,37 @@
+//! Sockets, TLS and the two protocols: everything between the network and the pipeline.
+
+mod connection;
+mod http1;
+mod http2;
+mod listener;
+mod patience;
+mod tls;
+mod wire;
+
+use std::sync::Arc;
+
+use tokio_rustls::TlsAcceptor;
+
+pub(crate) use listener::Listener;
+pub(crate) use tls::acceptor;
+
+use crate::lifecycle::Gauge;
+use crate::pipeline::Pipeline;
+use crate::settings::Settings;
+
+/// What all connections of an app share.
+pub(crate) struct Server {
+    pub(crate) pipeline: Arc<Pipeline>,
+    pub(crate) settings: Settings,
+    /// The open connections, and the listener while it may still add one.
+    pub(crate) connections: Arc<Gauge>,
+    pub(crate) tls: Option<TlsAcceptor>,
+}
+
+impl Server {
+    /// Waits until no connection is open and no request is in flight.
+    pub(crate) async fn quiet(&self) {
+        self.connections.empty().await;
+        self.pipeline.load.in_flight.empty().await;
+    }
+}

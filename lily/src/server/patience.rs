@@ -1,0 +1,51 @@
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::time::{Alarm, Stage};
+
+/// Long enough for the runtime to notice a request that is already in the kernel's buffer.
+pub(super) const LAST_CALL: Duration = Duration::from_millis(5);
+
+/// How long a connection waits for its client while it has no request: until a limit, but once
+/// shutdown has begun only for a short grace.
+pub(super) struct Patience {
+    grace: Duration,
+    grace_end: Option<Instant>,
+}
+
+impl Patience {
+    pub(super) fn new(grace: Duration) -> Self {
+        Self { grace, grace_end: None }
+    }
+
+    pub(super) fn poll_over(
+        &mut self,
+        cx: &mut Context<'_>,
+        alarm: &mut Alarm,
+        mut limit: Instant,
+    ) -> Poll<()> {
+        if alarm.watch_stage(cx) > Stage::Serving {
+            limit = limit.min(
+                *self.grace_end.get_or_insert_with(|| alarm.timeline().allow(self.grace).until),
+            );
+        }
+        alarm.poll_at(cx, limit)
+    }
+
+    /// The output of `work`, unless patience ends first.
+    pub(super) async fn wait<F: Future>(
+        mut self,
+        alarm: &mut Alarm,
+        limit: Duration,
+        work: F,
+    ) -> Option<F::Output> {
+        let limit = Instant::now() + limit;
+        tokio::select! {
+            biased;
+            output = work => Some(output),
+            () = std::future::poll_fn(|cx| self.poll_over(cx, alarm, limit)) => None,
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Reads and checks each key of Lily's own tables.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use config::Value;
+use tracing_subscriber::filter::Targets;
+
+use super::sources::sorted;
+use super::{KIB, MIB, Settings, Sources, Tls, TlsChoice};
+use crate::error::Mistakes;
+use crate::time::FOREVER;
+
+pub(crate) const OWN_TABLES: [&str; 5] = ["request", "server", "shutdown", "log", "tls"];
+
+/// A setting's place in [`Settings`], by the kind of value that it takes.
+enum Slot<'a> {
+    Timeout(&'a mut Duration),
+    Pause(&'a mut Duration),
+    Size(&'a mut usize),
+    HeadSize(&'a mut usize),
+    LargeSize(&'a mut u64),
+    Count(&'a mut usize),
+    Text(&'a mut String),
+    Filter(&'a mut String),
+}
+
+fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 15] {
+    let Settings { request, server, shutdown, log, tls: _ } = settings;
+    [
+        ("request.timeout", Slot::Timeout(&mut request.timeout)),
+        ("request.cooperation", Slot::Pause(&mut request.cooperation)),
+        ("request.cleanup", Slot::Timeout(&mut request.cleanup)),
+        ("request.body_limit", Slot::Size(&mut request.body_limit)),
+        ("request.upload_limit", Slot::LargeSize(&mut request.upload_limit)),
+        ("server.address", Slot::Text(&mut server.address)),
+        ("server.buffered_bodies", Slot::Size(&mut server.buffered_bodies)),
+        ("server.max_in_flight", Slot::Count(&mut server.max_in_flight)),
+        ("server.max_connections", Slot::Count(&mut server.max_connections)),
+        ("server.head_limit", Slot::HeadSize(&mut server.head_limit)),
+        ("server.head_timeout", Slot::Timeout(&mut server.head_timeout)),
+        ("server.idle_timeout", Slot::Timeout(&mut server.idle_timeout)),
+        ("shutdown.timeout", Slot::Timeout(&mut shutdown.timeout)),
+        ("shutdown.delay", Slot::Pause(&mut shutdown.delay)),
+        ("log.filter", Slot::Filter(&mut log.filter)),
+    ]
+}
+
+impl Slot<'_> {
+    fn set(&mut self, text: &str) -> Result<(), String> {
+        let expected = |what: &str| format!("expected {what}, found {text:?}");
+        let size = || {
+            let size = text.parse::<ByteSize>();
+            size.map(|size| size.as_u64()).map_err(|_| expected("a size such as \"8MiB\""))
+        };
+        match self {
+            Self::Timeout(slot) | Self::Pause(slot) => {
+                **slot = humantime::parse_duration(text)
+                    .map_err(|_| expected("a duration such as \"30s\" or \"500ms\""))?;
+            }
+            Self::Size(slot) | Self::HeadSize(slot) => {
+                **slot = size()?.try_into().unwrap_or(usize::MAX);
+            }
+            Self::LargeSize(slot) => **slot = size()?,
+            Self::Count(slot) => **slot = text.parse().map_err(|_| expected("a whole number"))?,
+            Self::Text(slot) | Self::Filter(slot) => text.clone_into(slot),
+        }
+        Ok(())
+    }
+
+    /// Refuses a value that no app could run with, and caps one that only means "no limit".
+    fn check(&mut self) -> Result<(), String> {
+        match self {
+            Self::Timeout(slot) if slot.is_zero() => Err("it must be longer than zero".into()),
+            Self::Timeout(slot) | Self::Pause(slot) => {
+                **slot = FOREVER.min(**slot);
+                Ok(())
+            }
+            Self::Count(0) => Err("it must be at least 1".into()),
+            Self::HeadSize(slot) if !(KIB..=16 * MIB).contains(*slot) => {
+                Err("it must be between 1KiB and 16MiB".into())
+            }
+            Self::Filter(slot) => match slot.parse::<Targets>() {
+                Ok(_) => Ok(()),
+                Err(error) => Err(error.to_string()),
+            },
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The defaults, overridden by `sources` and then by `code`.
+pub(crate) fn load(
+    sources: &Sources,
+    code: impl FnOnce(&mut Settings),
+    mistakes: &mut Mistakes,
+) -> Settings {
+    let mut settings = Settings::default();
+    for (name, value) in sources.tables() {
+        if name == "tls" {
+            settings.tls = read_tls(value, sources, mistakes);
+        } else if OWN_TABLES.contains(&name.as_str()) {
+            read_table(&name, value, &mut settings, sources, mistakes);
+        }
+    }
+    code(&mut settings);
+    for (key, mut slot) in slots(&mut settings) {
+        if let Err(why) = slot.check() {
+            mistakes.add(format!("`{key}` (from code) is wrong: {why}"));
+        }
+    }
+    let shutdown = &settings.shutdown;
+    if shutdown.delay >= shutdown.timeout {
+        mistakes.add(format!(
+            "`shutdown.delay` ({:?}) must be shorter than `shutdown.timeout` ({:?}), which includes it",
+            shutdown.delay, shutdown.timeout
+        ));
+    }
+    settings
+}
+
+fn read_table(
+    name: &str,
+    table: Value,
+    settings: &mut Settings,
+    sources: &Sources,
+    mistakes: &mut Mistakes,
+) {
+    let Ok(table) = table.into_table() else {
+        return mistakes.add(format!("{} is wrong: expected a table", sources.describe(name)));
+    };
+    for (key, value) in sorted(table) {
+        let key = format!("{name}.{key}");
+        // A wrong value stays out of the settings, so that it is reported once.
+        let mut changed = settings.clone();
+        match read_key(&key, value, &mut changed) {
+            Ok(()) => *settings = changed,
+            Err(why) => mistakes.add(format!("{} {why}", sources.describe(&key))),
+        }
+    }
+}
+
+fn read_key(key: &str, value: Value, settings: &mut Settings) -> Result<(), String> {
+    let mut slots = slots(settings);
+    let Some((_, slot)) = slots.iter_mut().find(|(name, _)| *name == key) else {
+        let table = &key[..=key.find('.').unwrap_or_default()];
+        let known: Vec<_> = slots.iter().filter_map(|(name, _)| name.strip_prefix(table)).collect();
+        return Err(format!("is not a setting; its table has {}", known.join(", ")));
+    };
+    let text = value.into_string().map_err(|_| "is wrong: expected a single value")?;
+    slot.set(text.trim()).and_then(|()| slot.check()).map_err(|why| format!("is wrong: {why}"))
+}
+
+fn read_tls(value: Value, sources: &Sources, mistakes: &mut Mistakes) -> TlsChoice {
+    match value.clone().into_bool() {
+        Ok(true) => return TlsChoice::Undecided,
+        Ok(false) => return TlsChoice::Disabled,
+        Err(_) => {}
+    }
+    let mut table = value.into_table().unwrap_or_default();
+    let mut path = |key| table.remove(key).and_then(|value| value.into_string().ok());
+    let paths = path("certificate").zip(path("key"));
+    for (key, _) in sorted(table) {
+        let key = sources.describe(&format!("tls.{key}"));
+        mistakes.add(format!("{key} is not a setting; its table has certificate, key"));
+    }
+    let Some((certificate, key)) = paths else {
+        let key = sources.describe("tls");
+        mistakes.add(format!("{key} is wrong: expected `false`, or both `certificate` and `key`"));
+        // The build fails already; `Undecided` would report the same mistake again.
+        return TlsChoice::Disabled;
+    };
+    TlsChoice::Enabled(Tls::from_pem_files(certificate, key))
+}

@@ -1,0 +1,113 @@
+//! Lily's own settings: the defaults, then `lily.toml`, then the environment, then code.
+
+mod keys;
+mod sources;
+mod tls;
+
+use std::time::Duration;
+
+pub(crate) use keys::{OWN_TABLES, load};
+pub(crate) use sources::Sources;
+pub use tls::Tls;
+pub(crate) use tls::{Pem, TlsChoice};
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// Every setting of an app, as [`AppBuilder::settings`](crate::AppBuilder::settings) shows them.
+///
+/// `settings.request.timeout` is `timeout` in the `[request]` table of `lily.toml`, and
+/// `LILY__REQUEST__TIMEOUT` in the environment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The limits of one request.
+    pub request: RequestSettings,
+    /// The listener, and the limits over all requests.
+    pub server: ServerSettings,
+    /// The time that shutdown has.
+    pub shutdown: ShutdownSettings,
+    /// The console log.
+    pub log: LogSettings,
+    pub(crate) tls: TlsChoice,
+}
+
+/// The `[request]` table.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RequestSettings {
+    /// From the parsed head to the last byte written. `#[timeout]` overrides it.
+    pub timeout: Duration,
+    /// How long cancelled work may go on before it is dropped.
+    pub cooperation: Duration,
+    /// For each termination hook and each scoped `dispose`.
+    pub cleanup: Duration,
+    /// The most bytes in a body that is read whole. `#[body_limit]` overrides it.
+    pub body_limit: usize,
+    /// The most bytes in a streamed body. `#[body_limit]` overrides it.
+    pub upload_limit: u64,
+}
+
+/// The `[server]` table.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ServerSettings {
+    /// Where to listen: a host or an IP address, and a port.
+    pub address: String,
+    /// The most bytes of bodies read whole, over all requests in flight.
+    pub buffered_bodies: usize,
+    /// The most requests in flight, counting those that are cleaning up.
+    pub max_in_flight: usize,
+    /// The most open connections.
+    pub max_connections: usize,
+    /// The most bytes in a request's head.
+    pub head_limit: usize,
+    /// For a request's head to arrive, and for a TLS handshake.
+    pub head_timeout: Duration,
+    /// How long a connection may stay open with no request.
+    pub idle_timeout: Duration,
+}
+
+/// The `[shutdown]` table.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ShutdownSettings {
+    /// For all of shutdown, the delay included.
+    pub timeout: Duration,
+    /// How long to serve on before the drain, for a load balancer to notice.
+    pub delay: Duration,
+}
+
+/// The `[log]` table. It applies only where Lily installs the console log.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LogSettings {
+    /// A level, with exceptions by module: `info`, or `warn,my_app=debug`.
+    pub filter: String,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            request: RequestSettings {
+                timeout: Duration::from_secs(30),
+                cooperation: Duration::from_millis(500),
+                cleanup: Duration::from_secs(5),
+                body_limit: 8 * MIB,
+                upload_limit: 256 * MIB as u64,
+            },
+            server: ServerSettings {
+                address: "127.0.0.1:8080".to_owned(),
+                buffered_bodies: 512 * MIB,
+                max_in_flight: 20_000,
+                max_connections: 100_000,
+                head_limit: 64 * KIB,
+                head_timeout: Duration::from_secs(10),
+                idle_timeout: Duration::from_secs(75),
+            },
+            shutdown: ShutdownSettings { timeout: Duration::from_secs(25), delay: Duration::ZERO },
+            log: LogSettings { filter: "info".to_owned() },
+            tls: TlsChoice::Undecided,
+        }
+    }
+}

@@ -1,0 +1,96 @@
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use config::{Config, Environment, File, FileFormat, Map, Value};
+use serde::de::DeserializeOwned;
+
+use crate::error::{BoxError, Mistakes};
+
+const DEFAULT_FILE: &str = "lily.toml";
+
+/// The configuration file with the environment laid over it.
+pub(crate) struct Sources {
+    merged: Config,
+    environment: Config,
+    file: PathBuf,
+}
+
+impl Sources {
+    /// Reads `file`, which must exist, or else `lily.toml` if there is one.
+    pub(crate) fn read(file: Option<&Path>, mistakes: &mut Mistakes) -> Self {
+        let path = file.unwrap_or(Path::new(DEFAULT_FILE));
+        let variables = Environment::with_prefix("LILY").separator("__");
+        let environment = Config::builder().add_source(variables).build().unwrap_or_else(|error| {
+            mistakes.add(format!("cannot read the environment: {error}"));
+            Config::default()
+        });
+        let merge = || -> Result<Config, BoxError> {
+            let text = match fs::read_to_string(path) {
+                Err(error) if error.kind() == ErrorKind::NotFound && file.is_none() => {
+                    String::new()
+                }
+                text => text?,
+            };
+            let toml = File::from_str(&text, FileFormat::Toml);
+            Ok(Config::builder().add_source(toml).add_source(environment.clone()).build()?)
+        };
+        let merged = merge().unwrap_or_else(|error| {
+            mistakes.add(format!("cannot read {}: {}", path.display(), error.to_string().trim()));
+            Config::default()
+        });
+        Self { merged, environment, file: path.to_owned() }
+    }
+
+    /// The entries at the top of the configuration, by name.
+    pub(crate) fn tables(&self) -> Vec<(String, Value)> {
+        sorted(self.merged.cache.clone().into_table().unwrap_or_default())
+    }
+
+    /// Names `key` and where its value came from.
+    pub(crate) fn describe(&self, key: &str) -> String {
+        if self.environment.get::<Value>(key).is_ok() {
+            format!("`{key}` (from {})", variable(key))
+        } else {
+            format!("`{key}` (from {})", self.file.display())
+        }
+    }
+
+    /// Reads an application's own table. One that is absent is empty, so that defaults apply.
+    pub(crate) fn table<T: DeserializeOwned>(&self, name: &str) -> Result<T, String> {
+        let table = self.merged.get(name).unwrap_or_else(|_| Value::from(Map::<_, Value>::new()));
+        serde_path_to_error::deserialize(table).map_err(|error| match error.inner() {
+            config::ConfigError::NotFound(field) => {
+                let key = format!("{name}.{field}");
+                let (file, variable) = (self.file.display(), variable(&key));
+                format!("`{key}` is missing: set it in {file}, or as {variable}")
+            }
+            cause => {
+                let key = match error.path().iter().next() {
+                    Some(_) => format!("{name}.{}", error.path()),
+                    None => name.to_owned(),
+                };
+                format!("{} is wrong: {}", self.describe(&key), plain(cause))
+            }
+        })
+    }
+}
+
+pub(super) fn sorted(table: Map<String, Value>) -> Vec<(String, Value)> {
+    let mut entries: Vec<_> = table.into_iter().collect();
+    entries.sort_by(|(a, _), (b, _)| a.cmp(b));
+    entries
+}
+
+fn variable(key: &str) -> String {
+    format!("LILY__{}", key.replace('.', "__").to_uppercase())
+}
+
+/// The error without its key and origin, and without the value, which may be a secret.
+fn plain(error: &config::ConfigError) -> String {
+    match error {
+        config::ConfigError::Type { expected, .. } => format!("expected {expected}"),
+        config::ConfigError::At { error, .. } => plain(error),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,59 @@
+use std::borrow::Cow;
+use std::path::PathBuf;
+use std::{fmt, fs, io};
+
+/// The certificate chain and private key that the server presents, as PEM.
+///
+/// ```no_run
+/// # use lily::prelude::*;
+/// let builder = AppBuilder::new("0.0.0.0:8443").tls(Tls::from_pem_files("cert.pem", "key.pem"));
+/// ```
+#[derive(Clone, Debug)]
+pub struct Tls {
+    pub(crate) certificate: Pem,
+    pub(crate) key: Pem,
+}
+
+impl Tls {
+    /// Names two files, which `build()` reads. The chain starts with the server's own certificate.
+    pub fn from_pem_files(certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        Self { certificate: Pem::File(certificate.into()), key: Pem::File(key.into()) }
+    }
+
+    /// Takes the text of both, for a certificate that comes from a secret store.
+    pub fn from_pem(certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        Self { certificate: Pem::Text(certificate.into()), key: Pem::Text(key.into()) }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Pem {
+    File(PathBuf),
+    Text(Vec<u8>),
+}
+
+impl Pem {
+    pub(crate) fn read(&self) -> io::Result<Cow<'_, [u8]>> {
+        match self {
+            Self::File(path) => fs::read(path).map(Cow::Owned),
+            Self::Text(text) => Ok(Cow::Borrowed(text)),
+        }
+    }
+}
+
+/// Says where the PEM is, and never what it holds.
+impl fmt::Debug for Pem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "`{}`", path.display()),
+            Self::Text(_) => f.write_str("given in code"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum TlsChoice {
+    Undecided,
+    Disabled,
+    Enabled(Tls),
+}

@@ -1,0 +1,145 @@
+//! Tests an app through its real server and pipeline, with no port. Needs the `testing` feature.
+//!
+//! Under [`#[lily::test]`](crate::test) the clock is paused: it jumps whenever every task is waiting,
+//! so a 30-second deadline passes at once. Each test has its own runtime and its own app, so tests run
+//! in parallel.
+//!
+//! ```standalone_crate
+//! use lily::prelude::*;
+//! use lily::testing::TestApp;
+//!
+//! #[controller]
+//! struct Reports;
+//!
+//! #[controller("/reports")]
+//! impl Reports {
+//!     #[get("/")]
+//!     async fn never_ready(&self) {
+//!         std::future::pending().await
+//!     }
+//! }
+//!
+//! # lily::__private::run_test(async {
+//! let app = TestApp::start(AppBuilder::from_config()).await?;
+//! let call = app.get("/reports").send().await;
+//! call.pass_deadline().await;
+//! assert_eq!(call.response().await.status(), 504);
+//! assert!(app.close().await?.is_clean());
+//! # Ok::<(), Error>(()) }).unwrap();
+//! ```
+
+mod request;
+mod response;
+
+use std::ops::Deref;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::Method;
+use tokio::io::DuplexStream;
+use tokio::sync::mpsc;
+
+pub use request::{Call, TestRequest};
+pub use response::TestResponse;
+
+use crate::{App, AppBuilder, BuildError, CancellationToken, Stream};
+
+/// How many bytes each direction of a connection holds before a writer has to wait.
+const CONNECTION_BUFFER: usize = 64 * 1024;
+
+/// A running [`App`] whose connections are in memory. It dereferences to the app, so `close` begins
+/// shutdown and `idle` waits for the requests' cleanup.
+#[derive(Clone, Debug)]
+pub struct TestApp {
+    app: App,
+    connections: mpsc::UnboundedSender<DuplexStream>,
+}
+
+impl TestApp {
+    /// Builds the app without TLS, and starts it and its background services.
+    ///
+    /// Put fakes in with [`AppBuilder::instance`] or [`AppBuilder::replace`].
+    pub async fn start(builder: AppBuilder) -> Result<Self, BuildError> {
+        let app = builder.tls_disabled().build().await?;
+        let (connections, accepted) = mpsc::unbounded_channel();
+        tokio::spawn(app.start_with_connections(Accepted(accepted), CancellationToken::new()));
+        // It has no address to give, but it answers once it has started.
+        let _ = app.listening().await;
+        Ok(Self { app, connections })
+    }
+
+    /// Prepares a request, which gets a connection of its own.
+    pub fn request(&self, method: Method, target: &str) -> TestRequest {
+        TestRequest::new(self.clone(), method, target)
+    }
+
+    /// Prepares a GET.
+    pub fn get(&self, target: &str) -> TestRequest {
+        self.request(Method::GET, target)
+    }
+
+    /// Prepares a POST.
+    pub fn post(&self, target: &str) -> TestRequest {
+        self.request(Method::POST, target)
+    }
+
+    /// Prepares a PUT.
+    pub fn put(&self, target: &str) -> TestRequest {
+        self.request(Method::PUT, target)
+    }
+
+    /// Prepares a PATCH.
+    pub fn patch(&self, target: &str) -> TestRequest {
+        self.request(Method::PATCH, target)
+    }
+
+    /// Prepares a DELETE.
+    pub fn delete(&self, target: &str) -> TestRequest {
+        self.request(Method::DELETE, target)
+    }
+
+    /// Begins shutdown and returns once the app has noticed. `close` then waits for the result.
+    pub async fn begin_shutdown(&self) {
+        drop(self.app.close());
+        settle().await;
+    }
+
+    fn connect(&self) -> DuplexStream {
+        let (client, server) = tokio::io::duplex(CONNECTION_BUFFER);
+        // If the app has stopped listening, the client finds its connection closed.
+        let _ = self.connections.send(server);
+        client
+    }
+}
+
+impl Deref for TestApp {
+    type Target = App;
+
+    fn deref(&self) -> &App {
+        &self.app
+    }
+}
+
+struct Accepted(mpsc::UnboundedReceiver<DuplexStream>);
+
+impl Stream for Accepted {
+    type Item = DuplexStream;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<DuplexStream>> {
+        self.0.poll_recv(cx)
+    }
+}
+
+/// Lets every task run until it waits. A paused clock moves only then, here by its smallest step.
+async fn settle() {
+    tokio::time::sleep(Duration::from_millis(1)).await;
+}
+
+/// The runtime of `#[lily::test]`.
+#[doc(hidden)]
+pub fn run_test<T>(test: impl Future<Output = T>) -> T {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build();
+    runtime.expect("cannot start the test's runtime").block_on(test)
+}

@@ -1,0 +1,74 @@
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tokio::sync::futures::OwnedNotified;
+use tokio::task::coop::unconstrained;
+use tokio::time::{Instant, Sleep};
+
+use super::{Allowance, FOREVER, Stage, Timeline};
+
+/// Wakes one task at a time limit, or when shutdown moves on.
+///
+/// It registers the task's waker once and then only compares, so it must stay in the task that
+/// first polled it. A limit that moves later costs nothing until the timer fires.
+pub(crate) struct Alarm {
+    timeline: Arc<Timeline>,
+    timer: Option<Pin<Box<Sleep>>>,
+    bell: Option<Pin<Box<OwnedNotified>>>,
+}
+
+impl Alarm {
+    pub(crate) fn new(timeline: Arc<Timeline>) -> Self {
+        Self { timeline, timer: None, bell: None }
+    }
+
+    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
+        &self.timeline
+    }
+
+    /// The current stage. The task is woken when it changes.
+    pub(crate) fn watch_stage(&mut self, cx: &mut Context<'_>) -> Stage {
+        if self.bell.is_some() && self.timeline.stage() == Stage::Serving {
+            return Stage::Serving;
+        }
+        loop {
+            let bell = self.bell.get_or_insert_with(|| Box::pin(self.timeline.changed()));
+            if bell.as_mut().poll(cx).is_pending() {
+                return self.timeline.stage();
+            }
+            self.bell = None;
+        }
+    }
+
+    /// Ready once `limit` has passed.
+    pub(crate) fn poll_at(&mut self, cx: &mut Context<'_>, limit: Instant) -> Poll<()> {
+        let timer = match &mut self.timer {
+            Some(timer) if timer.deadline() <= limit && !timer.is_elapsed() => {
+                return Poll::Pending;
+            }
+            Some(timer) => {
+                if timer.deadline() != limit {
+                    timer.as_mut().reset(limit);
+                }
+                timer
+            }
+            None => self.timer.insert(Box::pin(tokio::time::sleep_until(limit))),
+        };
+        // Work that uses up tokio's budget on every poll must not hide its own deadline.
+        pin!(unconstrained(timer.as_mut())).poll(cx)
+    }
+
+    /// Ready once `allowance` is used up. Each new stage of shutdown may shorten it.
+    pub(crate) fn poll_spent(
+        &mut self,
+        cx: &mut Context<'_>,
+        allowance: &mut Allowance,
+    ) -> Poll<()> {
+        if self.watch_stage(cx) != allowance.granted_in {
+            let most = self.timeline.allow(FOREVER);
+            *allowance = Allowance { until: allowance.until.min(most.until), ..most };
+        }
+        self.poll_at(cx, allowance.until)
+    }
+}
