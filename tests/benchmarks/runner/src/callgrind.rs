@@ -33,10 +33,7 @@ impl Callgrind {
             .env("GLIBC_TUNABLES", NO_REP_INSTRUCTIONS)
             .args(["valgrind", "--tool=callgrind", "--quiet"])
             .args(["--instr-atstart=no", "--compress-strings=no"])
-            .arg(format!(
-                "--callgrind-out-file={}/dump",
-                self.scratch.display()
-            ))
+            .arg(format!("--callgrind-out-file={}/dump", self.scratch.display()))
             .arg(self.pipes_flag());
         launcher
     }

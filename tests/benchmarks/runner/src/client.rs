@@ -22,10 +22,7 @@ pub struct Request {
 
 impl Request {
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut head = format!(
-            "{} {} HTTP/1.1\r\nhost: localhost\r\n",
-            self.method, self.target
-        );
+        let mut head = format!("{} {} HTTP/1.1\r\nhost: localhost\r\n", self.method, self.target);
         for (name, value) in self.headers {
             head += &format!("{name}: {value}\r\n");
         }
@@ -76,17 +73,11 @@ impl Connection {
             ensure!(self.0.read_line(&mut head)? > 0, "the server hung up");
         }
         let status = head.split(' ').nth(1).context("no status line")?.parse()?;
-        let mut response = Response {
-            status,
-            head,
-            body: Vec::new(),
-        };
+        let mut response = Response { status, head, body: Vec::new() };
 
         let chunked = response.header("transfer-encoding").is_some();
         ensure!(!chunked, "this client cannot read a chunked response");
-        let length = response
-            .header("content-length")
-            .map_or(Ok(0), str::parse)?;
+        let length = response.header("content-length").map_or(Ok(0), str::parse)?;
         response.body.resize(length, 0);
         self.0.read_exact(&mut response.body)?;
         Ok(response)

@@ -28,10 +28,7 @@ pub struct Instructions {
 }
 
 pub fn measure(side: &Side, workload: &Workload, options: &Options) -> Result<Instructions> {
-    eprintln!(
-        "{}: counting the instructions of {}",
-        workload.name, side.name
-    );
+    eprintln!("{}: counting the instructions of {}", workload.name, side.name);
     let callgrind = Callgrind::new(&format!("{}-{}", workload.name, side.name))?;
     let server = Server::start(callgrind.launcher(options.server_core), side, workload)?;
     let request = workload.measured.request.to_bytes();
@@ -57,16 +54,11 @@ pub fn measure(side: &Side, workload: &Workload, options: &Options) -> Result<In
 /// Sends one request on every connection, and waits for all the answers.
 fn send_wave(server: &Server, connections: &mut [Connection], request: &[u8]) -> Result<()> {
     server.while_paused(|| {
-        connections
-            .iter_mut()
-            .try_for_each(|connection| connection.send(request))
+        connections.iter_mut().try_for_each(|connection| connection.send(request))
     })?;
     for connection in connections {
         let response = connection.receive()?;
-        ensure!(
-            matches!(response.status, 200..300),
-            "a request failed:\n{response}"
-        );
+        ensure!(matches!(response.status, 200..300), "a request failed:\n{response}");
     }
     Ok(())
 }

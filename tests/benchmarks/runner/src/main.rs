@@ -64,9 +64,7 @@ fn measure(sides: &[&Side], workload: &Workload, options: &Options) -> Result<Re
 
     if !options.instructions_only {
         let rounds = throughput::measure(sides, workload, options)?;
-        report.add_sampled("CPU µs/request", 2, &rounds, |round| {
-            round.cpu_micros_per_request
-        });
+        report.add_sampled("CPU µs/request", 2, &rounds, |round| round.cpu_micros_per_request);
         report.add_sampled("Requests/s", 0, &rounds, |round| round.requests_per_second);
     }
     Ok(report)

@@ -36,22 +36,12 @@ impl Probe {
 
 impl Expected {
     fn compare(&self, response: &Response) -> Result<()> {
-        ensure!(
-            self.status.contains(&response.status),
-            "expected a status in {:?}",
-            self.status
-        );
+        ensure!(self.status.contains(&response.status), "expected a status in {:?}", self.status);
         for &(name, value) in self.headers {
-            ensure!(
-                response.header(name) == Some(value),
-                "expected `{name}: {value}`"
-            );
+            ensure!(response.header(name) == Some(value), "expected `{name}: {value}`");
         }
         for name in self.absent {
-            ensure!(
-                response.header(name).is_none(),
-                "expected no `{name}` header"
-            );
+            ensure!(response.header(name).is_none(), "expected no `{name}` header");
         }
         if let Some(json) = self.json {
             let expected: Value = serde_json::from_str(json)?;

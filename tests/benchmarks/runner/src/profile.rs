@@ -44,10 +44,7 @@ mod tests {
     fn counts_each_instruction_once() {
         let text = "pid: 7\nfn=main\n10 1\ncfn=_mi_free\ncalls=1 5\n+1 60\n* 2\n\
                     fn=_mi_free\n5 20\n-2 40\ntotals: 63\n";
-        let expected = Profile {
-            total: 63,
-            in_mimalloc: 60,
-        };
+        let expected = Profile { total: 63, in_mimalloc: 60 };
         assert_eq!(Profile::parse(text), expected);
     }
 }

@@ -14,11 +14,8 @@ pub struct Report {
 
 impl Report {
     pub fn new(workload: &Workload, sides: &[&Side]) -> Self {
-        let mut report = Self {
-            title: workload.name,
-            baseline: sides[0].name,
-            columns: Vec::new(),
-        };
+        let mut report =
+            Self { title: workload.name, baseline: sides[0].name, columns: Vec::new() };
         report.add_column("Side", sides.iter().map(|side| side.name.to_owned()));
         report
     }
@@ -48,9 +45,7 @@ impl Report {
     }
 
     fn add_ratios(&mut self, values: &[f64]) {
-        let ratios = values
-            .iter()
-            .map(|value| format!("{:.2}", value / values[0]));
+        let ratios = values.iter().map(|value| format!("{:.2}", value / values[0]));
         self.add_column(&format!("× {}", self.baseline), ratios);
     }
 
@@ -75,16 +70,9 @@ impl fmt::Display for Report {
 
 /// Pads a column so that it also reads well in a terminal, and puts the rule under its heading.
 fn lay_out(column: &[String], is_numeric: bool) -> Vec<String> {
-    let width = column
-        .iter()
-        .map(|cell| cell.chars().count())
-        .fold(0, usize::max);
+    let width = column.iter().map(|cell| cell.chars().count()).fold(0, usize::max);
     let pad = |cell| {
-        if is_numeric {
-            format!("{cell:>width$}")
-        } else {
-            format!("{cell:<width$}")
-        }
+        if is_numeric { format!("{cell:>width$}") } else { format!("{cell:<width$}") }
     };
     let mut cells: Vec<_> = column.iter().map(pad).collect();
     cells.insert(1, format!("{:->width$}", if is_numeric { ":" } else { "" }));

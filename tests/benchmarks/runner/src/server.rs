@@ -24,11 +24,7 @@ impl Server {
     /// Runs the side's binary through `launcher`, which must exec it, and waits until it listens.
     pub fn start(mut launcher: Command, side: &Side, workload: &Workload) -> Result<Self> {
         let binary = env::current_exe()?.with_file_name(side.binary);
-        ensure!(
-            binary.exists(),
-            "{} was not built; leave it out with --only",
-            side.binary
-        );
+        ensure!(binary.exists(), "{} was not built; leave it out with --only", side.binary);
         launcher.arg(binary).arg(workload.app).args(side.flags);
         let mut process = launcher.stdout(Stdio::piped()).spawn()?;
 
@@ -64,9 +60,7 @@ impl Server {
         let (_, fields) = stat.rsplit_once(')').context("no process name in /proc")?;
         let times = fields.split_whitespace().skip(11).take(2);
         let ticks = times.map(str::parse::<u64>).sum::<Result<u64, _>>()?;
-        Ok(Duration::from_millis(
-            ticks * 1000 / clock_ticks_per_second(),
-        ))
+        Ok(Duration::from_millis(ticks * 1000 / clock_ticks_per_second()))
     }
 }
 

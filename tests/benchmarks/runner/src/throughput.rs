@@ -33,10 +33,7 @@ struct Summary {
 pub fn measure(sides: &[&Side], workload: &Workload, options: &Options) -> Result<Vec<Vec<Round>>> {
     let mut rounds = vec![Vec::new(); sides.len()];
     for number in 1..=options.rounds {
-        eprintln!(
-            "{}: wrk, round {number} of {}",
-            workload.name, options.rounds
-        );
+        eprintln!("{}: wrk, round {number} of {}", workload.name, options.rounds);
         for (side, rounds) in sides.iter().zip(&mut rounds) {
             let round = run_round(side, workload, options);
             rounds.push(round.with_context(|| format!("{} failed under wrk", side.name))?);

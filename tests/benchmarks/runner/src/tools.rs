@@ -10,10 +10,7 @@ pub fn require(tools: &[&str]) -> Result<()> {
     let path = env::var_os("PATH").unwrap_or_default();
     for tool in tools {
         let installed = env::split_paths(&path).any(|directory| directory.join(tool).is_file());
-        ensure!(
-            installed,
-            "the benchmarks need `{tool}`, which is not on the PATH"
-        );
+        ensure!(installed, "the benchmarks need `{tool}`, which is not on the PATH");
     }
     Ok(())
 }

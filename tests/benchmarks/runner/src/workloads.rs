@@ -15,12 +15,7 @@ pub struct Workload {
 }
 
 pub const WORKLOADS: &[Workload] = &[
-    Workload {
-        name: "json",
-        app: "json",
-        measured: GREETING,
-        checked: &[],
-    },
+    Workload { name: "json", app: "json", measured: GREETING, checked: &[] },
     Workload {
         name: "api",
         app: "api",
@@ -47,12 +42,7 @@ const _: () = assert!(ORDER.len() == 250);
 
 const GREETING: Probe = Probe {
     name: "the greeting",
-    request: Request {
-        method: "GET",
-        target: "/json",
-        headers: &[],
-        body: "",
-    },
+    request: Request { method: "GET", target: "/json", headers: &[], body: "" },
     expected: Expected {
         status: 200..=200,
         headers: &[JSON],
@@ -89,10 +79,7 @@ const QUOTE: Probe = Probe {
 
 const NO_TOKEN: Probe = Probe {
     name: "an order without a token",
-    request: Request {
-        headers: &[ORIGIN, JSON],
-        ..QUOTE.request
-    },
+    request: Request { headers: &[ORIGIN, JSON], ..QUOTE.request },
     expected: Expected {
         status: 401..=401,
         headers: &[ALLOW_ORIGIN, FRAMING, SNIFFING, REFERRER],
@@ -124,17 +111,9 @@ const PREFLIGHT: Probe = Probe {
         headers: &[
             ORIGIN,
             ("access-control-request-method", "POST"),
-            (
-                "access-control-request-headers",
-                "authorization,content-type",
-            ),
+            ("access-control-request-headers", "authorization,content-type"),
         ],
         body: "",
     },
-    expected: Expected {
-        status: 200..=299,
-        headers: &[ALLOW_ORIGIN],
-        absent: &[],
-        json: None,
-    },
+    expected: Expected { status: 200..=299, headers: &[ALLOW_ORIGIN], absent: &[], json: None },
 };

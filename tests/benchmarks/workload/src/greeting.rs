@@ -7,6 +7,4 @@ pub struct Greeting {
     message: &'static str,
 }
 
-pub const GREETING: Greeting = Greeting {
-    message: "Hello, World!",
-};
+pub const GREETING: Greeting = Greeting { message: "Hello, World!" };

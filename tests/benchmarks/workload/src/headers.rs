@@ -10,17 +10,8 @@ pub struct Stamp {
     pub value: &'static str,
 }
 
-pub const NO_FRAMING: Stamp = Stamp {
-    name: "x-frame-options",
-    value: "DENY",
-};
+pub const NO_FRAMING: Stamp = Stamp { name: "x-frame-options", value: "DENY" };
 
-pub const NO_SNIFFING: Stamp = Stamp {
-    name: "x-content-type-options",
-    value: "nosniff",
-};
+pub const NO_SNIFFING: Stamp = Stamp { name: "x-content-type-options", value: "nosniff" };
 
-pub const NO_REFERRER: Stamp = Stamp {
-    name: "referrer-policy",
-    value: "no-referrer",
-};
+pub const NO_REFERRER: Stamp = Stamp { name: "referrer-policy", value: "no-referrer" };

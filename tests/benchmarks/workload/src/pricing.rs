@@ -87,10 +87,6 @@ impl PriceList {
 
 impl Default for PriceList {
     fn default() -> Self {
-        Self {
-            sale_prefix: "TEA-",
-            sale_percent: 10,
-            euro_cents_per_dollar: 92,
-        }
+        Self { sale_prefix: "TEA-", sale_percent: 10, euro_cents_per_dollar: 92 }
     }
 }

@@ -25,8 +25,6 @@ impl Default for TokenTable {
     fn default() -> Self {
         let users = [("token-of-ada", "Ada"), ("token-of-grace", "Grace")]
             .map(|(token, name)| (token.as_bytes(), User { name: name.into() }));
-        Self {
-            users: users.into(),
-        }
+        Self { users: users.into() }
     }
 }

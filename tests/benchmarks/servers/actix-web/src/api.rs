@@ -34,10 +34,7 @@ pub fn routes(config: &mut ServiceConfig, singletons: &Singletons) {
         .wrap(from_fn(|request, next| stamp(&NO_SNIFFING, request, next)))
         .wrap(from_fn(|request, next| stamp(&NO_FRAMING, request, next)))
         .wrap(cors);
-    config
-        .app_data(singletons.tokens.clone())
-        .app_data(singletons.prices.clone())
-        .service(orders);
+    config.app_data(singletons.tokens.clone()).app_data(singletons.prices.clone()).service(orders);
 }
 
 async fn quote(
@@ -87,9 +84,8 @@ async fn stamp<B>(
     next: Next<B>,
 ) -> Result<ServiceResponse<B>> {
     let mut response = next.call(request).await?;
-    response.headers_mut().insert(
-        HeaderName::from_static(stamp.name),
-        HeaderValue::from_static(stamp.value),
-    );
+    response
+        .headers_mut()
+        .insert(HeaderName::from_static(stamp.name), HeaderValue::from_static(stamp.value));
     Ok(response)
 }

@@ -39,16 +39,10 @@ async fn main() -> io::Result<()> {
                 // Its default span is at INFO, so the subscriber records it on every request.
                 .wrap(TracingLogger::default())
         };
-        HttpServer::new(app)
-            .tcp_nodelay(true)
-            .listen(listener)?
-            .run()
+        HttpServer::new(app).tcp_nodelay(true).listen(listener)?.run()
     } else {
         let app = move || App::new().configure(&routes);
-        HttpServer::new(app)
-            .tcp_nodelay(true)
-            .listen(listener)?
-            .run()
+        HttpServer::new(app).tcp_nodelay(true).listen(listener)?.run()
     };
     server.await
 }
@@ -58,7 +52,5 @@ async fn limit_time(
     request: ServiceRequest,
     next: Next<impl MessageBody>,
 ) -> Result<ServiceResponse<impl MessageBody>> {
-    timeout(REQUEST_TIMEOUT, next.call(request))
-        .await
-        .map_err(ErrorGatewayTimeout)?
+    timeout(REQUEST_TIMEOUT, next.call(request)).await.map_err(ErrorGatewayTimeout)?
 }

@@ -57,9 +57,7 @@ impl FromRequestParts<Arc<PriceList>> for Checkout {
         _: &mut Parts,
         prices: &Arc<PriceList>,
     ) -> Result<Self, Infallible> {
-        Ok(Self {
-            prices: Arc::clone(prices),
-        })
+        Ok(Self { prices: Arc::clone(prices) })
     }
 }
 
@@ -79,9 +77,8 @@ async fn sign_in(
 
 async fn stamp(stamp: &Stamp, request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
-    response.headers_mut().insert(
-        HeaderName::from_static(stamp.name),
-        HeaderValue::from_static(stamp.value),
-    );
+    response
+        .headers_mut()
+        .insert(HeaderName::from_static(stamp.name), HeaderValue::from_static(stamp.value));
     response
 }

@@ -76,9 +76,7 @@ impl Api {
         let body = body.collect().await.map_err(bad_request)?.to_bytes();
         let order = serde_json::from_slice(&body).map_err(bad_request)?;
 
-        let checkout = Checkout {
-            prices: &self.prices,
-        };
+        let checkout = Checkout { prices: &self.prices };
         Ok(checkout.prices.quote(tenant, id, terms, order, &user))
     }
 }
@@ -110,10 +108,7 @@ fn bad_request<E>(_cause: E) -> StatusCode {
 }
 
 const fn header(stamp: Stamp) -> (HeaderName, HeaderValue) {
-    (
-        HeaderName::from_static(stamp.name),
-        HeaderValue::from_static(stamp.value),
-    )
+    (HeaderName::from_static(stamp.name), HeaderValue::from_static(stamp.value))
 }
 
 fn add(reply: &mut Reply, (name, value): (HeaderName, HeaderValue)) {

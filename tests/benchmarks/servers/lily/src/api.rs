@@ -109,9 +109,8 @@ impl Middleware for NoReferrer {
 }
 
 fn stamp(stamp: &Stamp, mut response: Response) -> Response {
-    response.headers_mut().insert(
-        HeaderName::from_static(stamp.name),
-        HeaderValue::from_static(stamp.value),
-    );
+    response
+        .headers_mut()
+        .insert(HeaderName::from_static(stamp.name), HeaderValue::from_static(stamp.value));
     response
 }

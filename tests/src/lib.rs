@@ -1,0 +1,36 @@
+//! What the black-box tests share: clients for each protocol, a journal of events, a running app, and
+//! a child process.
+
+mod client;
+pub mod faults;
+mod journal;
+mod logs;
+mod process;
+mod protocol;
+mod raw;
+mod served;
+mod usage;
+
+use std::time::Duration;
+
+pub use client::{Client, Reply, request};
+pub use journal::Journal;
+pub use logs::logged;
+pub use process::Process;
+pub use protocol::{Protocol, certificate};
+pub use raw::Raw;
+pub use served::{Served, app, journaled};
+pub use usage::Usage;
+
+/// Fails the test if `work` takes so long that it must be stuck.
+pub async fn eventually<F: IntoFuture>(what: &str, work: F) -> F::Output {
+    let patience = Duration::from_secs(20);
+    tokio::time::timeout(patience, work)
+        .await
+        .unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// Short for a number of milliseconds.
+pub const fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
