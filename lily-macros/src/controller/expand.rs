@@ -8,7 +8,6 @@ use syn::spanned::Spanned;
 use syn::{Ident, ReturnType, Type};
 
 use super::action::{Action, Argument, Route, Source};
-use super::path::Segment;
 use super::policies::{Policies, optional};
 use super::uniqueness::claim;
 use crate::options::Options;
@@ -89,11 +88,14 @@ fn call(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
         let ty = without_self(ty, self_ty);
         let value = match source {
             Source::Path(index) => {
-                let segment = &route.path.0[*index];
-                let (parameter, is_rest, index) = (segment.parameter(), matches!(segment, Segment::Rest(_)), index + 1);
-                quote!(<#ty as __lily::PathParameter>::from_path(#request, #parameter, #index, #is_rest)?)
+                let parameter = route.path.0[*index].parameter();
+                let earlier =
+                    route.path.parameters().take_while(|(other, _)| other < index).count();
+                quote!(<#ty as __lily::PathParameter>::from_path(#request, #parameter, #earlier)?)
             }
-            Source::Extractor => quote!(<#ty as __lily::FromRequest>::from_request(#request).await?),
+            Source::Extractor => {
+                quote!(<#ty as __lily::FromRequest>::from_request(#request).await?)
+            }
             Source::Borrowed => quote!(<#ty as __lily::Borrowed<'_>>::borrow(#request)),
         };
         quote!(#cfgs let #name = #value;)

@@ -36,7 +36,7 @@ impl Background {
         control.container.store().workers.clone().spawn(async move {
             let timeline = &control.server.pipeline.timeline;
             let cancellation =
-                ExecutionCancellation::new(None, Arc::clone(timeline), Stage::StoppingBackground);
+                ExecutionCancellation::new(Arc::clone(timeline), Stage::StoppingBackground);
             // It may have a queue to empty, so its window is as long as its step allows.
             let mut countdown = Countdown::new(cancellation.clone(), FOREVER);
             let mut alarm = Alarm::new(Arc::clone(timeline));

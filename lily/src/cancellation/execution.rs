@@ -69,8 +69,18 @@ impl ExecutionCancellation {
         self.0.bridge()
     }
 
-    pub(crate) fn new(deadline: Option<Instant>, timeline: Arc<Timeline>, stop: Stage) -> Self {
-        Self(Arc::new(Signal::new(deadline, Some((timeline, stop)))))
+    /// A signal with no deadline, which shutdown raises when it reaches `stop`.
+    pub(crate) fn new(timeline: Arc<Timeline>, stop: Stage) -> Self {
+        Self(Arc::new(Signal::new(None, Some((timeline, stop)))))
+    }
+
+    /// Makes it the signal of a new request. The allocation is used again only if no clone is left.
+    #[inline]
+    pub(crate) fn restart(&mut self, deadline: Instant) {
+        match Arc::get_mut(&mut self.0) {
+            Some(signal) => signal.reset(deadline),
+            None => self.0 = Arc::new(Signal::new(Some(deadline), self.0.stop.clone())),
+        }
     }
 
     pub(crate) fn raise(&self, reason: CancelReason) {

@@ -1,5 +1,5 @@
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -41,6 +41,12 @@ impl Signal {
             waiters: Notify::new(),
             bridge: Mutex::new(None),
         }
+    }
+
+    pub(super) fn reset(&mut self, deadline: Instant) {
+        (*self.state.get_mut(), self.deadline) = (LIVE, Some(deadline));
+        // Tokens that were bridged for the last request must not follow this one.
+        *self.bridge.get_mut().unwrap_or_else(PoisonError::into_inner) = None;
     }
 
     pub(super) fn raise(&self, reason: CancelReason) {

@@ -59,6 +59,10 @@ impl Locals {
         Arc::clone(held).downcast().ok().map(Local)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Hands the values over one by one, so that each destructor can be contained by itself.
     pub(crate) fn pop(&mut self) -> Option<Instance> {
         self.0.pop()

@@ -41,6 +41,10 @@ impl Scope {
         self.made.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(crate) fn is_empty(&mut self) -> bool {
+        self.made_mut().is_empty()
+    }
+
     /// Whether any of its services has a `dispose`.
     pub(crate) fn needs_disposal(&mut self, store: &Store) -> bool {
         self.made_mut().iter().any(|made| store.graph.component(made.node).hooks.is_some())

@@ -12,14 +12,14 @@ use crate::request::Request;
     note = "use `String`, a number, or any type that implements `FromStr` with an error that implements `Display`"
 )]
 pub trait PathParameter: Sized {
-    /// Parses the parameter `name`, which the macro found at segment `index` of the route's path.
-    fn from_path(request: &Request, name: &str, index: usize, is_rest: bool) -> Result<Self>;
+    /// Parses the parameter `name`, which is at `index` among those of the route's path.
+    fn from_path(request: &Request, name: &str, index: usize) -> Result<Self>;
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: FromStr<Err: Display>> PathParameter for T {
-    fn from_path(request: &Request, name: &str, index: usize, is_rest: bool) -> Result<Self> {
-        request.segment(index, is_rest).parse().map_err(|why: T::Err| {
+    fn from_path(request: &Request, name: &str, index: usize) -> Result<Self> {
+        request.parameter(index).parse().map_err(|why: T::Err| {
             Error::bad_request("A parameter in the path is wrong.")
                 .with_field(name, shorten(&why.to_string()))
         })

@@ -9,5 +9,5 @@ mod workers;
 pub(crate) use cleanup::Ledger;
 pub(crate) use gauge::{Entry, Gauge};
 pub use report::{CleanupCounts, ShutdownError, ShutdownReport};
-pub(crate) use supervise::{Outcome, Panic, contain, supervise};
+pub(crate) use supervise::{Outcome, Panic, contain, poll_supervised, supervise};
 pub(crate) use workers::Workers;

@@ -1,12 +1,22 @@
+use std::any::Any;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::{error, fmt};
 
 /// A panic that was caught, with its message.
 #[derive(Debug)]
 pub(crate) struct Panic(String);
+
+impl Panic {
+    #[cold]
+    fn new(payload: &(dyn Any + Send)) -> Self {
+        let literal = payload.downcast_ref::<&str>().copied();
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        Self(literal.or(formatted).unwrap_or("no message").to_owned())
+    }
+}
 
 impl fmt::Display for Panic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -17,12 +27,9 @@ impl fmt::Display for Panic {
 impl error::Error for Panic {}
 
 /// Runs application code, and keeps its panic from going further.
+#[inline]
 pub(crate) fn contain<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
-    catch_unwind(AssertUnwindSafe(code)).map_err(|payload| {
-        let literal = payload.downcast_ref::<&str>().copied();
-        let formatted = payload.downcast_ref::<String>().map(String::as_str);
-        Panic(literal.or(formatted).unwrap_or("no message").to_owned())
-    })
+    catch_unwind(AssertUnwindSafe(code)).map_err(|payload| Panic::new(&*payload))
 }
 
 /// How supervised work ended. In each case its future is gone, and its destructors have run.
@@ -38,15 +45,22 @@ pub(crate) async fn supervise<F: Future>(
     mut time_is_up: impl FnMut(&mut Context<'_>) -> Poll<()>,
 ) -> Outcome<F::Output> {
     let mut work = pin!(Some(work));
-    poll_fn(|cx| {
-        let poll = || work.as_mut().as_pin_mut().map_or(Poll::Pending, |work| work.poll(cx));
-        let outcome = match contain(poll) {
-            Ok(Poll::Ready(output)) => return Poll::Ready(Outcome::Returned(output)),
-            Ok(Poll::Pending) if time_is_up(cx).is_pending() => return Poll::Pending,
-            Ok(Poll::Pending) => Outcome::Dropped,
-            Err(panic) => Outcome::Panicked(panic),
-        };
-        Poll::Ready(contain(|| work.set(None)).map_or_else(Outcome::Panicked, |()| outcome))
-    })
-    .await
+    poll_fn(|cx| poll_supervised(work.as_mut(), cx, &mut time_is_up)).await
+}
+
+/// One poll of [`supervise`], for the hot path, where a future that wraps another costs a copy.
+#[inline]
+pub(crate) fn poll_supervised<F: Future>(
+    mut work: Pin<&mut Option<F>>,
+    cx: &mut Context<'_>,
+    time_is_up: impl FnOnce(&mut Context<'_>) -> Poll<()>,
+) -> Poll<Outcome<F::Output>> {
+    let poll = || work.as_mut().as_pin_mut().map_or(Poll::Pending, |work| work.poll(cx));
+    let outcome = match contain(poll) {
+        Ok(Poll::Ready(output)) => return Poll::Ready(Outcome::Returned(output)),
+        Ok(Poll::Pending) if time_is_up(cx).is_pending() => return Poll::Pending,
+        Ok(Poll::Pending) => Outcome::Dropped,
+        Err(panic) => Outcome::Panicked(panic),
+    };
+    Poll::Ready(contain(|| work.set(None)).map_or_else(Outcome::Panicked, |()| outcome))
 }

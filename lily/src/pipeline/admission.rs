@@ -10,7 +10,7 @@ use super::termination::Invocations;
 use super::{Exchange, Pipeline};
 use crate::cancellation::ExecutionCancellation;
 use crate::error::{Error, Result};
-use crate::request::{Admission, Incoming, Request};
+use crate::request::{Incoming, Request};
 use crate::response::Response;
 use crate::time::Stage;
 
@@ -18,29 +18,35 @@ use crate::time::Stage;
 const MOST_HEADERS: usize = 100;
 
 impl Pipeline {
-    /// Counts the request as in flight and starts its deadline. Returns it with its route's index.
-    pub(super) fn admit(
+    /// An exchange for the requests of one connection or stream. It is on the heap, because it is large
+    /// and goes from hand to hand.
+    pub(crate) fn vacant_exchange(&self, peer: Option<SocketAddr>) -> Box<Exchange> {
+        let cancellation =
+            ExecutionCancellation::new(Arc::clone(&self.timeline), Stage::Cancelling);
+        let request = Request::vacant(cancellation, &self.routes[0].endpoint, peer);
+        Box::new(Exchange { route: 0, invocations: Invocations::default(), answer: None, request })
+    }
+
+    /// Routes a request, counts it as in flight, and starts its deadline.
+    #[inline]
+    pub(crate) fn admit(
         &self,
-        request: http::Request<Incoming>,
-        peer: Option<SocketAddr>,
-    ) -> (usize, Exchange) {
-        let (mut head, body) = request.into_parts();
-        let (index, answer) = match self.router.find(&head.method, &mut head.uri) {
-            Ok(index) => (index, None),
+        exchange: &mut Exchange,
+        head: http::request::Parts,
+        body: Incoming,
+    ) {
+        let (method, uri, parameters) = exchange.request.begin(head, body);
+        (exchange.route, exchange.answer) = match self.router.find(method, uri, parameters) {
+            Ok(route) => (route, None),
             Err(answer) => (self.routes.len() - 1, Some(answer)),
         };
-        let route = &self.routes[index];
-        let deadline = Instant::now() + route.timeout;
-        let cancellation = ExecutionCancellation::new(
-            Some(deadline),
-            Arc::clone(&self.timeline),
-            Stage::Cancelling,
-        );
-        let request = Request::new(head, body, peer, cancellation, Admission::new(&route.endpoint));
-        (index, Exchange { invocations: Invocations::default(), answer, request })
+        let route = &self.routes[exchange.route];
+        exchange.request.cancellation.restart(Instant::now() + route.timeout);
+        exchange.request.admission.begin(&route.endpoint);
     }
 
     /// The answer for a request that must reach no application code.
+    #[inline]
     pub(super) fn intercept(&self, request: &Request) -> Option<Result<Response>> {
         let refusal = if self.timeline.stage() >= Stage::Cancelling {
             Error::overloaded("The server is shutting down.")

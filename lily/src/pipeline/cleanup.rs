@@ -11,19 +11,19 @@ use crate::lifecycle::{Outcome, contain, supervise};
 use crate::request::Tasks;
 use crate::time::{Alarm, Stage};
 
-/// A request whose response has ended. It is in flight until this is dropped.
+/// A request whose response has ended. It is in flight until `finish`.
 pub(super) struct Remains {
     pub(super) countdown: Countdown,
-    pub(super) route: usize,
     pub(super) reason: TerminationReason,
-    pub(super) exchange: Exchange,
+    pub(super) exchange: Box<Exchange>,
 }
 
 impl Remains {
     /// Ends the request here and now if nothing needs waiting for, and otherwise in a task of its
     /// own, so that the client's next request does not wait.
-    pub(super) fn clean_up(mut self, pipeline: &Arc<Pipeline>) {
-        let store = &pipeline.routes[self.route].endpoint.store;
+    #[inline]
+    pub(super) fn clean_up(mut self, pipeline: &Arc<Pipeline>) -> Option<Box<Exchange>> {
+        let store = &pipeline.routes[self.exchange.route].endpoint.store;
         let request = &mut self.exchange.request;
         if request.tasks.as_ref().is_none_or(Tasks::try_close)
             && !self.exchange.invocations.any_open()
@@ -31,15 +31,20 @@ impl Remains {
         {
             request.cancellation.seal();
             request.scope.release(store, &pipeline.timeline);
-            return self.finish(pipeline);
+            self.finish(pipeline);
+            return Some(self.exchange);
         }
-        let pipeline = Arc::clone(pipeline);
-        store.workers.spawn(async move {
+        self.spawn(Arc::clone(pipeline));
+        None
+    }
+
+    fn spawn(mut self, pipeline: Arc<Pipeline>) {
+        tokio::spawn(async move {
             let mut alarm = Alarm::new(Arc::clone(&pipeline.timeline));
             self.await_helpers(&mut alarm).await;
             self.countdown.cancellation.seal();
             self.run_hooks(&pipeline, &mut alarm).await;
-            let store = &pipeline.routes[self.route].endpoint.store;
+            let store = &pipeline.routes[self.exchange.route].endpoint.store;
             self.exchange.request.scope.dispose(store, &mut alarm).await;
             self.finish(&pipeline);
         });
@@ -57,7 +62,7 @@ impl Remains {
     }
 
     async fn run_hooks(&mut self, pipeline: &Pipeline, alarm: &mut Alarm) {
-        let route = &pipeline.routes[self.route];
+        let route = &pipeline.routes[self.exchange.route];
         let (ledger, label) = (&route.endpoint.store.ledger, &route.endpoint.label);
         while let Some((position, mut state)) = self.exchange.invocations.pop_open() {
             let Step::Middleware(middleware) = &route.steps[position] else { continue };
@@ -76,7 +81,7 @@ impl Remains {
     }
 
     fn finish(&mut self, pipeline: &Pipeline) {
-        let endpoint = &pipeline.routes[self.route].endpoint;
+        let endpoint = &pipeline.routes[self.exchange.route].endpoint;
         while let Some(local) = self.exchange.request.locals.pop() {
             if let Err(panic) = contain(|| drop(local)) {
                 endpoint.store.ledger.record_destructor(&endpoint.label, panic, &pipeline.timeline);
@@ -88,5 +93,6 @@ impl Remains {
             let count = if was_cancelled { &pipeline.cancelled } else { &pipeline.finished };
             count.fetch_add(1, Ordering::Relaxed);
         }
+        self.exchange.request.end();
     }
 }

@@ -8,6 +8,8 @@ use crate::response::Response;
 
 /// A request on its way through the middleware.
 pub struct Exchange {
+    /// The index of its route.
+    pub(super) route: usize,
     pub(super) invocations: Invocations,
     /// What Lily answers in place of an action, such as a 404.
     pub(super) answer: Option<Box<Result<Response>>>,

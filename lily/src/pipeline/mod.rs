@@ -33,7 +33,7 @@ pub use route::RouteInfo;
 pub use termination::{TerminationContext, TerminationReason, TerminationState};
 
 use crate::container::Activity;
-use crate::request::Load;
+use crate::request::{Load, Parameters};
 use crate::time::Timeline;
 
 /// An app's routes, ready to serve.
@@ -58,6 +58,9 @@ impl Pipeline {
 
     /// The route that a request with this method and target would take.
     pub(crate) fn find(&self, method: &http::Method, uri: &http::Uri) -> Option<&RouteInfo> {
-        self.router.find(method, &mut uri.clone()).ok().map(|index| &self.infos[index])
+        self.router
+            .find(method, &mut uri.clone(), &mut Parameters::new())
+            .ok()
+            .map(|index| &self.infos[index])
     }
 }

@@ -23,12 +23,14 @@ pub(crate) struct GuardedStream {
     due: Option<u64>,
     /// The signal that ends an event stream.
     ends_at: Option<ExecutionCancellation>,
+    has_failed: bool,
 }
 
 impl Outgoing {
     pub(crate) const EMPTY: Self = Self::Whole(Bytes::new());
 
     /// Makes the head agree with the body, and drops a body that may not be sent.
+    #[inline]
     pub(super) fn frame(response: Response, request: &Request) -> http::Response<Self> {
         let (mut head, body) = response.into_parts();
         let is_framing = |name| matches!(name, &CONTENT_LENGTH | &TRANSFER_ENCODING);
@@ -47,7 +49,12 @@ impl Outgoing {
             Ok(whole) => Self::Whole(whole),
             Err(body) => {
                 let ends_at = body.is_events().then(|| request.cancellation.clone());
-                Self::Stream(Box::new(GuardedStream { body, due: declared, ends_at }))
+                Self::Stream(Box::new(GuardedStream {
+                    body,
+                    due: declared,
+                    ends_at,
+                    has_failed: false,
+                }))
             }
         };
         let length = if matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
@@ -80,10 +87,22 @@ impl Outgoing {
         matches!(self, Self::Stream(stream) if stream.ends_at.is_some())
     }
 
-    pub(crate) fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
+    /// The next chunk, which of a whole body is at most `portion`. After an error it stays pending.
+    #[inline]
+    pub(crate) fn poll_chunk(
+        &mut self,
+        cx: &mut Context<'_>,
+        portion: usize,
+    ) -> Poll<Result<Option<Bytes>>> {
         match self {
+            Self::Whole(bytes) if bytes.len() > portion => {
+                Poll::Ready(Ok(Some(bytes.split_to(portion))))
+            }
             Self::Whole(bytes) => Poll::Ready(Ok((!bytes.is_empty()).then(|| mem::take(bytes)))),
-            Self::Stream(stream) => stream.poll_chunk(cx),
+            Self::Stream(stream) if stream.has_failed => Poll::Pending,
+            Self::Stream(stream) => {
+                stream.poll_chunk(cx).map(|chunk| chunk.inspect_err(|_| stream.has_failed = true))
+            }
         }
     }
 }

@@ -4,9 +4,9 @@
 //! It runs in the connection's or the stream's own task, and nothing ever drops it half-way.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use tokio::time::Instant;
 
@@ -15,8 +15,8 @@ use super::route::Route;
 use super::{Exchange, Next, Outgoing, Pipeline, TerminationReason};
 use crate::cancellation::{CancelReason, Cancelled, Countdown};
 use crate::error::Error;
-use crate::lifecycle::{Outcome, supervise};
-use crate::request::{Incoming, Request};
+use crate::lifecycle::{Outcome, poll_supervised};
+use crate::request::{Request, Tasks};
 use crate::response::{Response, render};
 use crate::time::{Alarm, Allowance, Stage};
 
@@ -59,16 +59,14 @@ struct Owner<'a, T> {
 
 impl Pipeline {
     /// Sees one request through. It returns when the transport is free again; cleanup that has to
-    /// wait for something goes on in a task of its own.
+    /// wait for something goes on in a task of its own. Otherwise the exchange is vacant again.
     pub(crate) async fn serve(
         self: &Arc<Self>,
-        request: http::Request<Incoming>,
-        peer: Option<SocketAddr>,
+        mut exchange: Box<Exchange>,
         transport: &mut impl Transport,
         alarm: &mut Alarm,
-    ) {
-        let (index, mut exchange) = self.admit(request, peer);
-        let route = &self.routes[index];
+    ) -> Option<Box<Exchange>> {
+        let route = &self.routes[exchange.route];
         let mut owner = Owner {
             pipeline: self,
             route,
@@ -80,7 +78,24 @@ impl Pipeline {
         };
         let grant = self.cors.as_ref().map(|cors| (cors, cors.grant(exchange.request.headers())));
 
-        let mut response = owner.execute(&mut exchange).await;
+        let mut response = match self.intercept(&exchange.request) {
+            Some(answer) => answer.unwrap_or_else(|error| render(error, &route.endpoint.label)),
+            None => {
+                let outcome = {
+                    let mut chain = pin!(Some(Next { route, position: 0 }.run(&mut exchange)));
+                    poll_fn(|cx| {
+                        poll_supervised(chain.as_mut(), cx, |cx| owner.poll_execution_over(cx))
+                    })
+                    .await
+                };
+                match outcome {
+                    Outcome::Returned(response) if !response.status().is_informational() => {
+                        response
+                    }
+                    outcome => owner.stand_in_for(outcome, &exchange.request),
+                }
+            }
+        };
         let reason = match owner.reason() {
             _ if owner.has_panicked => TerminationReason::Panicked,
             reason => reason.map_or(TerminationReason::Abandoned, Into::into),
@@ -88,9 +103,12 @@ impl Pipeline {
         if let Some((cors, grant)) = grant {
             cors.decorate(grant, response.headers_mut());
         }
-        let sending = owner.commit(response, &mut exchange);
-        owner.deliver(sending, &exchange.request).await;
-        Remains { exchange, countdown: owner.countdown, route: index, reason }.clean_up(self);
+        let mut sending = owner.commit(response, &mut exchange);
+        match poll_fn(|cx| owner.poll_delivery(cx, &mut sending, &exchange.request)).await {
+            Some(Delivery::Sent) if !sending.is_events => {}
+            delivery => owner.conclude(delivery),
+        }
+        Remains { exchange, countdown: owner.countdown, reason }.clean_up(self)
     }
 }
 
@@ -99,36 +117,26 @@ struct Sending {
     is_events: bool,
     /// A response that was complete only after the signal is not cut when the window ends.
     is_late_and_whole: bool,
+    extension: Option<Allowance>,
 }
 
 impl<T: Transport> Owner<'_, T> {
-    async fn execute(&mut self, exchange: &mut Exchange) -> Response {
-        let route = self.route;
-        let result = match self.pipeline.intercept(&exchange.request) {
-            Some(answer) => answer,
-            None => {
-                let chain = Next { route, position: 0 }.run(exchange);
-                match supervise(chain, |cx| self.poll_execution_over(cx)).await {
-                    Outcome::Returned(response) if !response.status().is_informational() => {
-                        return response;
-                    }
-                    Outcome::Returned(_) => {
-                        Err(Error::internal("a 1xx status is not a final response"))
-                    }
-                    Outcome::Panicked(panic) => {
-                        self.has_panicked = true;
-                        self.signal(CancelReason::RequestFailed);
-                        Err(Error::internal(panic))
-                    }
-                    Outcome::Dropped => {
-                        exchange.request.tasks.iter().for_each(|tasks| tasks.abort());
-                        Err(Cancelled(self.reason().unwrap_or(CancelReason::DeadlineExceeded))
-                            .into())
-                    }
-                }
+    /// The response for an execution that gave none that can be sent.
+    #[cold]
+    fn stand_in_for(&mut self, outcome: Outcome<Response>, request: &Request) -> Response {
+        let error = match outcome {
+            Outcome::Returned(_) => Error::internal("a 1xx status is not a final response"),
+            Outcome::Panicked(panic) => {
+                self.has_panicked = true;
+                self.signal(CancelReason::RequestFailed);
+                Error::internal(panic)
+            }
+            Outcome::Dropped => {
+                request.tasks.iter().for_each(Tasks::abort);
+                Cancelled(self.reason().unwrap_or(CancelReason::DeadlineExceeded)).into()
             }
         };
-        result.unwrap_or_else(|error| render(error, &route.endpoint.label))
+        render(error, &self.route.endpoint.label)
     }
 
     fn poll_execution_over(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -139,6 +147,7 @@ impl<T: Transport> Owner<'_, T> {
         self.countdown.poll_over(cx, self.alarm)
     }
 
+    #[inline]
     fn commit(&mut self, response: Response, exchange: &mut Exchange) -> Sending {
         let response = Outgoing::frame(response, &exchange.request);
         let reason = self.reason();
@@ -156,6 +165,7 @@ impl<T: Transport> Owner<'_, T> {
         let sending = Sending {
             is_events: body.is_events(),
             is_late_and_whole: reason.is_some() && body.length().is_some(),
+            extension: None,
         };
         let is_body_unread = exchange.request.discard_body();
         if !exchange.invocations.any_open() {
@@ -165,32 +175,41 @@ impl<T: Transport> Owner<'_, T> {
         sending
     }
 
-    async fn deliver(&mut self, sending: Sending, request: &Request) {
-        let mut extension = None;
-        let delivery = poll_fn(|cx| {
-            if let Poll::Ready(delivery) = self.transport.poll_delivery(cx) {
-                return Poll::Ready(Some(delivery));
-            }
-            if sending.is_events && self.watch_events(cx) {
-                return Poll::Ready(Some(Delivery::Broken));
-            }
-            if extension.is_none() && self.countdown.poll_over(cx, self.alarm).is_ready() {
-                request.tasks.iter().for_each(|tasks| tasks.abort());
+    /// Ready with how delivery ended, or with `None` when its time is up.
+    #[inline]
+    fn poll_delivery(
+        &mut self,
+        cx: &mut Context<'_>,
+        sending: &mut Sending,
+        request: &Request,
+    ) -> Poll<Option<Delivery>> {
+        if let Poll::Ready(delivery) = self.transport.poll_delivery(cx) {
+            return Poll::Ready(Some(delivery));
+        }
+        if sending.is_events && self.watch_events(cx) {
+            return Poll::Ready(Some(Delivery::Broken));
+        }
+        let extension = match &mut sending.extension {
+            Some(extension) => extension,
+            None => {
+                ready!(self.countdown.poll_over(cx, self.alarm));
+                request.tasks.iter().for_each(Tasks::abort);
                 if !sending.is_late_and_whole {
                     return Poll::Ready(None);
                 }
-                extension = Some(self.extension());
+                sending.extension.insert(self.extension())
             }
-            extension
-                .as_mut()
-                .map_or(Poll::Pending, |more| self.alarm.poll_spent(cx, more).map(|()| None))
-        })
-        .await;
+        };
+        self.alarm.poll_spent(cx, extension).map(|()| None)
+    }
 
+    /// Says how the response ended, and cuts it if it was not sent.
+    #[cold]
+    fn conclude(&mut self, delivery: Option<Delivery>) {
         let (route, timeout) = (&self.route.endpoint.label, self.route.timeout);
         match delivery {
             Some(Delivery::Sent) => {
-                if sending.is_events && self.reason() == Some(CancelReason::DeadlineExceeded) {
+                if self.reason() == Some(CancelReason::DeadlineExceeded) {
                     tracing::info!(
                         route,
                         ?timeout,

@@ -13,10 +13,15 @@ pub(super) fn encode_template(template: &str) -> String {
 
 /// Undoes the escapes of unreserved characters, and writes all others in upper case. Refuses a path
 /// that could mean one thing here and another to a file system or a proxy.
+#[inline]
 pub(super) fn normalize(path: &str) -> Result<Cow<'_, str>> {
-    if !path.bytes().any(|byte| matches!(byte, b'%' | b'.' | 0x80..)) {
-        return Ok(Cow::Borrowed(path));
-    }
+    // Without an early exit, so that it compiles to vector instructions.
+    let is_special = |byte| (byte == b'%') | (byte == b'.') | (byte >= 0x80);
+    let is_plain = !path.bytes().fold(false, |seen, byte| seen | is_special(byte));
+    if is_plain { Ok(Cow::Borrowed(path)) } else { rewrite(path) }
+}
+
+fn rewrite(path: &str) -> Result<Cow<'_, str>> {
     let Ok(decoded) = percent_decode_str(path).decode_utf8() else {
         return Err(Error::bad_request("The path is not UTF-8 once its escapes are undone."));
     };

@@ -6,6 +6,7 @@ use http::{HeaderValue, Method, StatusCode, Uri};
 use super::RouteInfo;
 use super::path::{encode_template, normalize};
 use crate::error::{Error, Mistakes, Result};
+use crate::request::Parameters;
 use crate::response::{IntoResponse, Response};
 
 /// Finds a request's route. Each method has a tree of its own, so `POST /orders/new` does not hide
@@ -35,36 +36,47 @@ impl Router {
         Self(trees)
     }
 
-    /// The index of the route, with `uri` rewritten to the path that matched it; or else what to
-    /// answer.
+    /// The route, with `uri` rewritten to the path that matched it; or else what to answer.
+    #[inline]
     pub(super) fn find(
         &self,
         method: &Method,
         uri: &mut Uri,
+        parameters: &mut Parameters,
     ) -> Result<usize, Box<Result<Response>>> {
         let refuse = |error| Box::new(Err(error));
         let path = normalize(uri.path()).map_err(refuse)?;
         let trimmed = path.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(&path);
-        let found = self
-            .at(method, trimmed)
-            .or_else(|| (method == Method::HEAD).then(|| self.at(&Method::GET, trimmed))?)
+        let mut found = self.at(method, trimmed, parameters);
+        if found.is_none() && method == Method::HEAD {
+            found = self.at(&Method::GET, trimmed, parameters);
+        }
+        let mut matched = trimmed;
+        if let Some(rest) =
+            parameters.last_mut().filter(|_| found.is_some_and(|target| target.has_rest))
+        {
+            (matched, rest.end) = (&path, path.len() as u32);
+        }
+        let found = found
+            .map(|target| target.index)
             .ok_or_else(|| Box::new(self.no_action(method, trimmed)));
-        let matched =
-            if found.as_ref().is_ok_and(|target| target.has_rest) { &path } else { trimmed };
         if matches!(path, Cow::Owned(_)) || matched.len() < path.len() {
             *uri = with_path(uri, matched).map_err(refuse)?;
         }
-        found.map(|target| target.index)
+        found
     }
 
-    fn at(&self, method: &Method, path: &str) -> Option<Target> {
+    #[inline]
+    fn at(&self, method: &Method, path: &str, parameters: &mut Parameters) -> Option<Target> {
         let (_, tree) = self.0.iter().find(|(candidate, _)| candidate == method)?;
-        matching(tree, path)
+        matching(tree, path, parameters)
     }
 
     #[cold]
     fn no_action(&self, method: &Method, path: &str) -> Result<Response> {
-        let trees = self.0.iter().filter(|(_, tree)| path == "*" || matching(tree, path).is_some());
+        let trees = self.0.iter().filter(|(_, tree)| {
+            path == "*" || matching(tree, path, &mut Parameters::new()).is_some()
+        });
         let mut allowed: Vec<_> = trees.map(|(method, _)| method.as_str()).collect();
         if allowed.is_empty() {
             return Err(Error::not_found("No route matches this path."));
@@ -85,15 +97,28 @@ impl Router {
     }
 }
 
-fn matching(tree: &matchit::Router<Target>, path: &str) -> Option<Target> {
+fn matching(
+    tree: &matchit::Router<Target>,
+    path: &str,
+    parameters: &mut Parameters,
+) -> Option<Target> {
     let found = tree.at(path).ok()?;
-    // The tree lets a parameter in the middle of a path be empty.
-    let is_blank = !found.params.is_empty()
-        && path.as_bytes().windows(2).any(|pair| pair == b"//")
-        && found.params.iter().any(|(_, value)| value.is_empty());
-    (!is_blank).then_some(*found.value)
+    if found.params.is_empty() {
+        return Some(*found.value);
+    }
+    for (_, value) in found.params.iter() {
+        // The tree lets a parameter in the middle of a path be empty.
+        if value.is_empty() {
+            parameters.clear();
+            return None;
+        }
+        let start = value.as_ptr().addr() - path.as_ptr().addr();
+        parameters.push(start as u32..(start + value.len()) as u32);
+    }
+    Some(*found.value)
 }
 
+#[cold]
 fn with_path(uri: &Uri, path: &str) -> Result<Uri> {
     let target = uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
     let mut parts = uri.clone().into_parts();

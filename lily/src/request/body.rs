@@ -23,6 +23,7 @@ pub(super) enum RequestBody {
 }
 
 impl RequestBody {
+    #[inline]
     pub(super) fn new(incoming: Incoming) -> Self {
         if incoming.has_ended() { Self::Whole(Bytes::new()) } else { Self::Unread(incoming) }
     }

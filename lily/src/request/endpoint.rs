@@ -38,18 +38,42 @@ impl Load {
     }
 }
 
-/// One request's share of the [`Load`], given back when it is dropped.
+/// One request's share of the [`Load`], given back when it ends or is dropped.
 pub(crate) struct Admission {
     pub(crate) endpoint: Arc<Endpoint>,
     pub(crate) is_over_capacity: bool,
+    is_in_flight: bool,
     buffered: usize,
 }
 
 impl Admission {
-    pub(crate) fn new(endpoint: &Arc<Endpoint>) -> Self {
-        let is_over_capacity = endpoint.load.in_flight.enter() >= endpoint.load.max_in_flight;
+    pub(super) fn vacant(endpoint: &Arc<Endpoint>) -> Self {
+        Self {
+            endpoint: Arc::clone(endpoint),
+            is_in_flight: false,
+            is_over_capacity: false,
+            buffered: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn begin(&mut self, endpoint: &Arc<Endpoint>) {
+        if !Arc::ptr_eq(&self.endpoint, endpoint) {
+            self.endpoint = Arc::clone(endpoint);
+        }
+        self.is_over_capacity = endpoint.load.in_flight.enter() >= endpoint.load.max_in_flight;
         endpoint.activity.running.enter();
-        Self { endpoint: Arc::clone(endpoint), is_over_capacity, buffered: 0 }
+        self.is_in_flight = true;
+    }
+
+    #[inline]
+    pub(super) fn end(&mut self) {
+        if std::mem::take(&mut self.is_in_flight) {
+            self.release_buffer();
+            // In this order, so that no route still counts once the app is seen to be idle.
+            self.endpoint.activity.running.leave();
+            self.endpoint.load.in_flight.leave();
+        }
     }
 
     /// Counts `bytes` more of this request's body against the limit over all requests.
@@ -74,9 +98,6 @@ impl Admission {
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        self.release_buffer();
-        // In this order, so that no route still counts once the app is seen to be idle.
-        self.endpoint.activity.running.leave();
-        self.endpoint.load.in_flight.leave();
+        self.end();
     }
 }

@@ -3,25 +3,32 @@
 mod body;
 mod endpoint;
 mod incoming;
+pub(crate) mod spare_headers;
 mod tasks;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::Arc;
 
 use http::{HeaderMap, Method, Uri, Version};
 use percent_encoding::percent_decode_str;
+use smallvec::SmallVec;
 
 pub use body::BodyStream;
 use body::RequestBody;
-pub(crate) use endpoint::{Admission, Endpoint, Load};
+use endpoint::Admission;
+pub(crate) use endpoint::{Endpoint, Load};
 pub(crate) use incoming::Incoming;
 pub use tasks::Tasks;
 
 use crate::cancellation::ExecutionCancellation;
 use crate::container::{Binding, Locals, Scope, ScopeContext, Scoped};
 use crate::error::{Error, Result};
+
+/// Where each path parameter stands in the path.
+pub(crate) type Parameters = SmallVec<[Range<u32>; 4]>;
 
 /// One request: its head, its body, and what has been attached to it.
 ///
@@ -31,6 +38,7 @@ pub struct Request {
     uri: Uri,
     version: Version,
     headers: HeaderMap,
+    parameters: Parameters,
     peer: Option<SocketAddr>,
     body: RequestBody,
     pub(crate) cancellation: ExecutionCancellation,
@@ -42,26 +50,62 @@ pub struct Request {
 }
 
 impl Request {
-    pub(crate) fn new(
-        head: http::request::Parts,
-        body: Incoming,
-        peer: Option<SocketAddr>,
+    /// A request that has not begun. One that has ended can begin again, which saves its allocations.
+    pub(crate) fn vacant(
         cancellation: ExecutionCancellation,
-        admission: Admission,
+        endpoint: &Arc<Endpoint>,
+        peer: Option<SocketAddr>,
     ) -> Self {
         Self {
-            method: head.method,
-            uri: head.uri,
-            version: head.version,
-            headers: head.headers,
+            method: Method::GET,
+            uri: Uri::default(),
+            version: Version::default(),
+            headers: HeaderMap::new(),
+            parameters: Parameters::new(),
             peer,
-            body: RequestBody::new(body),
+            body: RequestBody::Taken,
             cancellation,
             tasks: None,
             scope: Scope::default(),
             locals: Locals::default(),
-            admission,
+            admission: Admission::vacant(endpoint),
         }
+    }
+
+    /// Takes the head and the body. The caller routes it and admits it.
+    #[inline]
+    pub(crate) fn begin(
+        &mut self,
+        head: http::request::Parts,
+        body: Incoming,
+    ) -> (&Method, &mut Uri, &mut Parameters) {
+        (self.method, self.uri, self.version) = (head.method, head.uri, head.version);
+        (self.headers, self.body) = (head.headers, RequestBody::new(body));
+        (&self.method, &mut self.uri, &mut self.parameters)
+    }
+
+    /// Leaves nothing for the next request to find, and ends this one's time in flight.
+    #[inline]
+    pub(crate) fn end(&mut self) {
+        // Every field is named, so that a new one cannot be forgotten here.
+        let Self {
+            method: _replaced,
+            uri: _,
+            version: _,
+            headers: _,
+            body: _,
+            cancellation: _,
+            peer: _same_connection,
+            scope,
+            locals,
+            parameters,
+            tasks,
+            admission,
+        } = self;
+        debug_assert!(scope.is_empty() && locals.is_empty(), "cleanup has emptied these");
+        parameters.clear();
+        *tasks = None;
+        admission.end();
     }
 
     /// The method.
@@ -102,23 +146,22 @@ impl Request {
 
     /// The decoded path parameter `name`, as the action gets it.
     pub fn param(&self, name: &str) -> Option<Cow<'_, str>> {
-        self.route()?.split('/').enumerate().find_map(|(index, segment)| {
-            let declared = segment.strip_prefix('{')?.strip_suffix('}')?;
-            let is_rest = declared.strip_prefix('*') == Some(name);
-            (is_rest || declared == name).then(|| self.segment(index, is_rest))
-        })
+        let mut names = self
+            .route()?
+            .split('/')
+            .filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+        names
+            .position(|declared| declared.trim_start_matches('*') == name)
+            .map(|index| self.parameter(index))
     }
 
-    /// The decoded path segment at `index`, or the whole path from there on. The slash at the start
-    /// of the path ends segment 0.
-    pub(crate) fn segment(&self, index: usize, is_rest: bool) -> Cow<'_, str> {
-        let path = self.uri.path();
-        let end_of = |text: &str| text.bytes().position(|byte| byte == b'/').unwrap_or(text.len());
-        let rest =
-            (0..index).fold(path, |rest, _| rest.get(end_of(rest) + 1..).unwrap_or_default());
-        let raw = if is_rest { rest } else { &rest[..end_of(rest)] };
+    /// The decoded path parameter at `index`, counting from the left.
+    #[inline]
+    pub(crate) fn parameter(&self, index: usize) -> Cow<'_, str> {
+        let place = &self.parameters[index];
+        let raw = &self.uri.path()[place.start as usize..place.end as usize];
         // The router has refused every path that does not decode to UTF-8.
-        if raw.contains('%') {
+        if raw.bytes().any(|byte| byte == b'%') {
             percent_decode_str(raw).decode_utf8_lossy()
         } else {
             Cow::Borrowed(raw)
@@ -155,9 +198,10 @@ impl Request {
     }
 
     /// Lets go of the connection's read buffer, which the head points into, so that it is reused.
+    #[inline]
     pub(crate) fn release_head(&mut self) {
         self.uri = Uri::default();
-        self.headers.clear();
+        spare_headers::recycle(&mut self.headers);
     }
 }
 

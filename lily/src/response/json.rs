@@ -12,7 +12,10 @@ const JSON: HeaderValue = HeaderValue::from_static("application/json");
 #[diagnostic::do_not_recommend]
 impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Result<Response> {
-        Ok(with_content_type(JSON, serde_json::to_vec(&self.0)?))
+        // Most answers fit, and growing costs more than the spare room does.
+        let mut text = Vec::with_capacity(512);
+        serde_json::to_writer(&mut text, &self.0)?;
+        Ok(with_content_type(JSON, text))
     }
 }
 

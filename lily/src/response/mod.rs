@@ -21,6 +21,7 @@ pub use sse::{Sse, SseClosed, SseSender};
 pub use streaming::Streaming;
 
 use crate::error::{Error, Result};
+use crate::request::spare_headers;
 
 /// A response, as middleware sees it.
 pub type Response = http::Response<Body>;
@@ -53,8 +54,10 @@ pub trait IntoResponse {
     fn into_response(self) -> Result<Response>;
 }
 
+#[inline]
 fn with_content_type(content_type: HeaderValue, body: impl Into<Body>) -> Response {
     let mut response = Response::new(body.into());
+    spare_headers::swap_with_spare(response.headers_mut());
     response.headers_mut().insert(CONTENT_TYPE, content_type);
     response
 }

@@ -40,7 +40,7 @@ pub(super) async fn serve(server: &Server, socket: Box<dyn Socket>, peer: Option
         return;
     };
     let (wire, opened) = (Wire::new(socket), Instant::now());
-    let sniff = poll_fn(|cx| wire.state().poll_starts_with(cx, HTTP2_PREFACE));
+    let sniff = poll_fn(|cx| wire.poll_starts_with(cx, HTTP2_PREFACE));
     let head_timeout = server.settings.server.head_timeout;
     let Some(Some(has_preface)) =
         Patience::new(LAST_CALL).wait(&mut alarm, head_timeout, sniff).await
@@ -51,12 +51,12 @@ pub(super) async fn serve(server: &Server, socket: Box<dyn Socket>, peer: Option
     let parting = if agreed_http2.unwrap_or(has_preface) {
         Box::pin(http2::serve(connection, &mut alarm)).await
     } else {
-        Box::pin(http1::serve(connection, &mut alarm, opened + head_timeout)).await
+        http1::serve(connection, &mut alarm, opened + head_timeout).await
     };
     match parting {
         Parting::Close => {}
         Parting::Linger => linger(server, &wire, &mut alarm).await,
-        Parting::Reset => wire.state().reset_on_close(),
+        Parting::Reset => wire.reset_on_close(),
     }
 }
 
@@ -85,11 +85,10 @@ async fn linger(server: &Server, wire: &Wire, alarm: &mut Alarm) {
     let mut last_heard = Instant::now();
     let end = last_heard + server.settings.server.head_timeout;
     poll_fn(|cx| {
-        let mut wire = wire.state();
-        if wire.poll_discard(cx).is_ready() {
-            return Poll::Ready(());
-        }
-        if std::mem::take(&mut wire.has_news) {
+        while let Poll::Ready(has_more) = wire.poll_discard(cx) {
+            if !has_more {
+                return Poll::Ready(());
+            }
             last_heard = Instant::now();
         }
         patience.poll_over(cx, alarm, end.min(last_heard + LINGER_SILENCE))

@@ -20,6 +20,7 @@ impl Patience {
         Self { grace, grace_end: None }
     }
 
+    #[inline]
     pub(super) fn poll_over(
         &mut self,
         cx: &mut Context<'_>,

@@ -2,8 +2,10 @@
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
+use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
@@ -21,11 +23,20 @@ const MOST_AHEAD: usize = 16 * 1024;
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {
     /// Makes the coming close a reset, which also discards what the kernel has not sent.
     fn reset_on_close(&self) {}
+
+    /// Whether it may hold written bytes back until it is flushed.
+    fn is_buffered(&self) -> bool {
+        true
+    }
 }
 
 impl Socket for TcpStream {
     fn reset_on_close(&self) {
         let _ = self.set_zero_linger();
+    }
+
+    fn is_buffered(&self) -> bool {
+        false
     }
 }
 
@@ -35,141 +46,213 @@ impl Socket for TlsStream<Box<dyn Socket>> {
     }
 }
 
-/// Only its connection's task locks it; the lock lets that task and the protocol share it.
-pub(super) struct Wire(Mutex<State>);
+/// Only its connection's task uses it. The lock and the atomics let that task and the protocol share
+/// it, and are never contended.
+pub(super) struct Wire {
+    stream: Mutex<Stream>,
+    /// The protocol is waiting for bytes, so it will see their end by itself.
+    is_reader_waiting: Flag,
+    has_ended: Flag,
+    is_broken: Flag,
+    is_write_blocked: Flag,
+    is_buffered: bool,
+    is_unflushed: Flag,
+    has_news: Flag,
+}
 
-pub(super) struct State {
+struct Stream {
     socket: Box<dyn Socket>,
     ahead: BytesMut,
-    /// The protocol is waiting for bytes, so it will see their end by itself.
-    is_reader_waiting: bool,
-    /// The client will send nothing more.
-    pub(super) has_ended: bool,
-    /// A read or a write has failed.
-    pub(super) is_broken: bool,
-    /// The last write or flush had to wait.
-    pub(super) is_write_blocked: bool,
-    /// The protocol has read bytes since it last wrote.
-    pub(super) has_news: bool,
+}
+
+#[derive(Default)]
+struct Flag(AtomicBool);
+
+impl Flag {
+    fn get(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    fn set(&self, value: bool) {
+        self.0.store(value, Ordering::Relaxed);
+    }
 }
 
 impl Wire {
     pub(super) fn new(socket: Box<dyn Socket>) -> Self {
-        Self(Mutex::new(State {
-            socket,
-            ahead: BytesMut::new(),
-            is_reader_waiting: false,
-            has_ended: false,
-            is_broken: false,
-            is_write_blocked: false,
-            has_news: false,
-        }))
+        Self {
+            is_buffered: socket.is_buffered(),
+            stream: Mutex::new(Stream { socket, ahead: BytesMut::new() }),
+            is_reader_waiting: Flag::default(),
+            has_ended: Flag::default(),
+            is_broken: Flag::default(),
+            is_write_blocked: Flag::default(),
+            // TLS may have the end of its handshake still to send.
+            is_unflushed: Flag(true.into()),
+            has_news: Flag::default(),
+        }
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.0)
+    /// Whether the client will send nothing more.
+    pub(super) fn has_ended(&self) -> bool {
+        self.has_ended.get()
     }
-}
 
-impl State {
+    /// Whether a read or a write has failed.
+    pub(super) fn is_broken(&self) -> bool {
+        self.is_broken.get()
+    }
+
+    /// Whether the last write or flush had to wait.
+    pub(super) fn is_write_blocked(&self) -> bool {
+        self.is_write_blocked.get()
+    }
+
+    /// Whether the protocol has read bytes since it last wrote.
+    pub(super) fn has_news(&self) -> bool {
+        self.has_news.get()
+    }
+
+    /// Whether there are bytes to read, as opposed to the end of the stream.
+    pub(super) fn poll_has_input(&self, cx: &mut Context<'_>) -> Poll<bool> {
+        let mut stream = lock(&self.stream);
+        if stream.ahead.is_empty() && !self.has_ended() {
+            ready!(self.poll_ahead(&mut stream, cx));
+        }
+        Poll::Ready(!stream.ahead.is_empty())
+    }
+
     /// Whether the stream starts with `prefix`, without consuming it. `None` if it is empty.
     pub(super) fn poll_starts_with(
-        &mut self,
+        &self,
         cx: &mut Context<'_>,
         prefix: &[u8],
     ) -> Poll<Option<bool>> {
-        while self.ahead.len() < prefix.len() && prefix.starts_with(&self.ahead) && !self.has_ended
+        let mut stream = lock(&self.stream);
+        while stream.ahead.len() < prefix.len()
+            && prefix.starts_with(&stream.ahead)
+            && !self.has_ended()
         {
-            ready!(self.poll_ahead(cx));
+            ready!(self.poll_ahead(&mut stream, cx));
         }
-        Poll::Ready((!self.ahead.is_empty()).then(|| self.ahead.starts_with(prefix)))
+        Poll::Ready((!stream.ahead.is_empty()).then(|| stream.ahead.starts_with(prefix)))
     }
 
     /// Looks for the end of the stream while the protocol is not reading.
-    pub(super) fn watch(&mut self, cx: &mut Context<'_>) {
-        while !self.is_reader_waiting
-            && !self.has_ended
-            && self.ahead.len() < MOST_AHEAD
-            && self.poll_ahead(cx).is_ready()
+    pub(super) fn watch(&self, cx: &mut Context<'_>) {
+        if self.is_reader_waiting.get() {
+            return;
+        }
+        let mut stream = lock(&self.stream);
+        while !self.has_ended()
+            && stream.ahead.len() < MOST_AHEAD
+            && self.poll_ahead(&mut stream, cx).is_ready()
         {}
     }
 
-    /// Throws away what the client sends. Ready at the end of the stream.
-    pub(super) fn poll_discard(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        while !self.has_ended {
-            self.ahead.clear();
-            ready!(self.poll_ahead(cx));
-            self.has_news = true;
+    /// Throws away what the client has sent. Ready with whether there may be more.
+    pub(super) fn poll_discard(&self, cx: &mut Context<'_>) -> Poll<bool> {
+        lock(&self.stream).ahead.clear();
+        self.poll_has_input(cx)
+    }
+
+    /// Puts back bytes that the protocol has read and not used.
+    pub(super) fn unread(&self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            let ahead = &mut lock(&self.stream).ahead;
+            *ahead = [bytes, ahead].concat()[..].into();
         }
-        Poll::Ready(())
     }
 
     pub(super) fn reset_on_close(&self) {
-        self.socket.reset_on_close();
+        lock(&self.stream).socket.reset_on_close();
     }
 
-    fn poll_ahead(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_ahead(&self, stream: &mut Stream, cx: &mut Context<'_>) -> Poll<()> {
         // On the stack, so that waiting for a silent client allocates nothing.
-        let mut space = [std::mem::MaybeUninit::uninit(); 4096];
+        let mut space = [MaybeUninit::uninit(); 4000];
         let mut buffer = ReadBuf::uninit(&mut space);
-        let _ = ready!(self.poll_socket(cx, &mut buffer));
-        self.ahead.extend_from_slice(buffer.filled());
+        let _ = ready!(self.poll_socket(stream, cx, &mut buffer));
+        stream.ahead.extend_from_slice(buffer.filled());
         Poll::Ready(())
     }
 
+    #[inline]
     fn poll_socket(
-        &mut self,
+        &self,
+        stream: &mut Stream,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        let result = match ready!(Pin::new(&mut self.socket).poll_read(cx, buffer)) {
+        let result = ready!(Pin::new(&mut *stream.socket).poll_read(cx, buffer));
+        if buffer.filled().len() > before {
+            return Poll::Ready(result);
+        }
+        self.has_ended.set(true);
+        match result {
             // Many clients skip TLS's closing alert. HTTP's own framing tells a truncated message.
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(()),
-            result => result,
-        };
-        self.has_ended |= buffer.filled().len() == before;
-        self.is_broken |= result.is_err();
-        Poll::Ready(result)
+            Err(error) if error.kind() != ErrorKind::UnexpectedEof => {
+                self.is_broken.set(true);
+                Poll::Ready(Err(error))
+            }
+            _ => Poll::Ready(Ok(())),
+        }
     }
 
-    fn write<T>(
-        &mut self,
+    fn write(
+        &self,
+        cx: &mut Context<'_>,
+        operation: impl Fn(Pin<&mut dyn Socket>, &mut Context<'_>) -> Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        self.has_news.set(false);
+        self.is_unflushed.set(self.is_buffered);
+        self.send(cx, operation)
+    }
+
+    fn send<T>(
+        &self,
         cx: &mut Context<'_>,
         operation: impl Fn(Pin<&mut dyn Socket>, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
-        let mut attempt = |cx: &mut Context<'_>| operation(Pin::new(&mut *self.socket), cx);
+        let mut stream = lock(&self.stream);
+        let mut attempt = |cx: &mut Context<'_>| operation(Pin::new(&mut *stream.socket), cx);
         let mut result = attempt(cx);
         // A response stream that uses up tokio's budget must not keep its own bytes from going out.
         if result.is_pending() && !coop::has_budget_remaining() {
             result = pin!(coop::unconstrained(poll_fn(attempt))).poll(cx);
         }
-        self.is_write_blocked = result.is_pending();
-        self.is_broken |= matches!(result, Poll::Ready(Err(_)));
+        self.is_write_blocked.set(result.is_pending());
+        if let Poll::Ready(Err(_)) = result {
+            self.is_broken.set(true);
+        }
         result
     }
 }
 
 impl AsyncRead for &Wire {
+    #[inline]
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let mut state = self.state();
-        let result = if state.ahead.is_empty() {
-            state.poll_socket(cx, buffer)
+        let mut stream = lock(&self.stream);
+        let result = if stream.ahead.is_empty() {
+            self.poll_socket(&mut stream, cx, buffer)
         } else {
-            let length = state.ahead.len().min(buffer.remaining());
-            buffer.put_slice(&state.ahead[..length]);
-            state.ahead.advance(length);
-            if state.ahead.is_empty() {
-                state.ahead = BytesMut::new();
+            let length = stream.ahead.len().min(buffer.remaining());
+            buffer.put_slice(&stream.ahead[..length]);
+            stream.ahead.advance(length);
+            if stream.ahead.is_empty() {
+                stream.ahead = BytesMut::new();
             }
             Poll::Ready(Ok(()))
         };
-        state.is_reader_waiting = result.is_pending();
-        state.has_news |= result.is_ready();
+        self.is_reader_waiting.set(result.is_pending());
+        if result.is_ready() {
+            self.has_news.set(true);
+        }
         result
     }
 }
@@ -180,9 +263,7 @@ impl AsyncWrite for &Wire {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let mut state = self.state();
-        state.has_news = false;
-        state.write(cx, |socket, cx| socket.poll_write(cx, bytes))
+        self.write(cx, |socket, cx| socket.poll_write(cx, bytes))
     }
 
     fn poll_write_vectored(
@@ -190,21 +271,24 @@ impl AsyncWrite for &Wire {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let mut state = self.state();
-        state.has_news = false;
-        state.write(cx, |socket, cx| socket.poll_write_vectored(cx, slices))
+        self.write(cx, |socket, cx| socket.poll_write_vectored(cx, slices))
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.state().socket.is_write_vectored()
+        lock(&self.stream).socket.is_write_vectored()
     }
 
+    #[inline]
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.state().write(cx, |socket, cx| socket.poll_flush(cx))
+        if self.is_unflushed.get() {
+            ready!(self.send(cx, |socket, cx| socket.poll_flush(cx)))?;
+            self.is_unflushed.set(false);
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         // A client that has read everything and gone makes this fail, and that breaks nothing.
-        self.state().write(cx, |socket, cx| socket.poll_shutdown(cx).map(|_| Ok(())))
+        self.send(cx, |socket, cx| socket.poll_shutdown(cx).map(|_| Ok(())))
     }
 }

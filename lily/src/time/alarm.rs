@@ -28,10 +28,16 @@ impl Alarm {
     }
 
     /// The current stage. The task is woken when it changes.
+    #[inline]
     pub(crate) fn watch_stage(&mut self, cx: &mut Context<'_>) -> Stage {
         if self.bell.is_some() && self.timeline.stage() == Stage::Serving {
-            return Stage::Serving;
+            Stage::Serving
+        } else {
+            self.listen(cx)
         }
+    }
+
+    fn listen(&mut self, cx: &mut Context<'_>) -> Stage {
         loop {
             let bell = self.bell.get_or_insert_with(|| Box::pin(self.timeline.changed()));
             if bell.as_mut().poll(cx).is_pending() {
@@ -42,19 +48,19 @@ impl Alarm {
     }
 
     /// Ready once `limit` has passed.
+    #[inline]
     pub(crate) fn poll_at(&mut self, cx: &mut Context<'_>, limit: Instant) -> Poll<()> {
-        let timer = match &mut self.timer {
-            Some(timer) if timer.deadline() <= limit && !timer.is_elapsed() => {
-                return Poll::Pending;
-            }
-            Some(timer) => {
-                if timer.deadline() != limit {
-                    timer.as_mut().reset(limit);
-                }
-                timer
-            }
-            None => self.timer.insert(Box::pin(tokio::time::sleep_until(limit))),
-        };
+        match &self.timer {
+            Some(timer) if timer.deadline() <= limit && !timer.is_elapsed() => Poll::Pending,
+            _ => self.arm(cx, limit),
+        }
+    }
+
+    fn arm(&mut self, cx: &mut Context<'_>, limit: Instant) -> Poll<()> {
+        let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(limit)));
+        if timer.deadline() != limit {
+            timer.as_mut().reset(limit);
+        }
         // Work that uses up tokio's budget on every poll must not hide its own deadline.
         pin!(unconstrained(timer.as_mut())).poll(cx)
     }

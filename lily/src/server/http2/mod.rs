@@ -53,7 +53,7 @@ pub(super) async fn serve(connection: Connection<'_>, alarm: &mut Alarm) -> Part
     }
     let was_just_busy =
         http2.quiet.is_none_or(|quiet| quiet.since.elapsed() < settings.request.cooperation);
-    match http2.connection.wire.state().is_write_blocked {
+    match http2.connection.wire.is_write_blocked() {
         true => Parting::Reset,
         // A client that is still reading sends window updates.
         false if was_just_busy => Parting::Linger,
@@ -100,7 +100,7 @@ impl Http2<'_> {
         ready!(self.streams.poll_none_running(cx));
 
         let settings = &self.connection.server.settings;
-        let is_blocked = self.connection.wire.state().is_write_blocked;
+        let is_blocked = self.connection.wire.is_write_blocked();
         // Behind a full socket not even a stream's reset gets out, and its response stays in memory.
         let is_stalled =
             self.streams.was_cut.fetch_and(is_blocked, Ordering::Relaxed) && is_blocked;
@@ -122,12 +122,14 @@ impl Http2<'_> {
     fn spawn(&mut self, request: http::Request<h2::RecvStream>, respond: SendResponse<Bytes>) {
         self.quiet = None;
         let Some(mut stream) = Http2Stream::open(&self.streams, respond) else { return };
-        let (pipeline, peer) = (Arc::clone(&self.connection.server.pipeline), self.connection.peer);
+        let pipeline = Arc::clone(&self.connection.server.pipeline);
+        let (head, body) = request.into_parts();
+        let body = Incoming::Http2(body, head::declared_length(&head.headers));
+        let mut exchange = pipeline.vacant_exchange(self.connection.peer);
+        pipeline.admit(&mut exchange, head, body);
         tokio::spawn(async move {
-            let length = head::declared_length(request.headers());
-            let request = request.map(|body| Incoming::Http2(body, length));
             let mut alarm = Alarm::new(Arc::clone(&pipeline.timeline));
-            pipeline.serve(request, peer, &mut stream, &mut alarm).await;
+            pipeline.serve(exchange, &mut stream, &mut alarm).await;
         });
     }
 }

@@ -108,7 +108,7 @@ impl Sending {
                 if self.stream.poll_reset(cx).is_ready() {
                     return broken;
                 }
-                match ready!(body.poll_chunk(cx)) {
+                match ready!(body.poll_chunk(cx, usize::MAX)) {
                     Ok(Some(chunk)) => self.chunk = chunk,
                     Ok(None) => return Poll::Ready((Bytes::new(), Delivery::Sent)),
                     Err(error) => return Poll::Ready((Bytes::new(), Delivery::Failed(error))),

@@ -26,6 +26,8 @@ impl Server {
         let binary = env::current_exe()?.with_file_name(side.binary);
         ensure!(binary.exists(), "{} was not built; leave it out with --only", side.binary);
         launcher.arg(binary).arg(workload.app).args(side.flags);
+        // Lily's start-up lines would land in the middle of the report.
+        launcher.env("LILY__LOG__FILTER", "warn");
         let mut process = launcher.stdout(Stdio::piped()).spawn()?;
 
         let mut output = BufReader::new(process.stdout.take().expect("stdout is piped"));

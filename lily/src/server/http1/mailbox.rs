@@ -1,0 +1,112 @@
+//! The service and the body that hyper sees.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Frame, SizeHint};
+
+use crate::error::Result;
+use crate::pipeline::{Exchange, Outgoing, Pipeline};
+use crate::request::Incoming;
+use crate::sync::lock;
+
+/// Where hyper leaves a request, and finds its response.
+pub(super) struct Mailbox<'a> {
+    pub(super) pipeline: &'a Pipeline,
+    pub(super) peer: Option<SocketAddr>,
+    pub(super) requests: Mutex<Requests>,
+    pub(super) response: Mutex<Option<http::Response<LentBody>>>,
+}
+
+#[derive(Default)]
+pub(super) struct Requests {
+    pub(super) admitted: Option<Box<Exchange>>,
+    /// An earlier request's exchange, for the next to use.
+    pub(super) vacant: Option<Box<Exchange>>,
+}
+
+/// hyper's service, and also that service's future. It needs no waker, since whoever fills the mailbox
+/// polls hyper next.
+pub(super) struct Courier<'a>(pub(super) &'a Mailbox<'a>);
+
+impl hyper::service::Service<http::Request<hyper::body::Incoming>> for Courier<'_> {
+    type Response = http::Response<LentBody>;
+    type Error = Infallible;
+    type Future = Self;
+
+    #[inline]
+    fn call(&self, request: http::Request<hyper::body::Incoming>) -> Self {
+        let (head, body) = request.into_parts();
+        let mut requests = lock(&self.0.requests);
+        let mut exchange =
+            requests.vacant.take().unwrap_or_else(|| self.0.pipeline.vacant_exchange(self.0.peer));
+        self.0.pipeline.admit(&mut exchange, head, Incoming::Http1(body));
+        requests.admitted = Some(exchange);
+        Self(self.0)
+    }
+}
+
+impl Future for Courier<'_> {
+    type Output = Result<http::Response<LentBody>, Infallible>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut response = lock(&self.0.response);
+        if response.is_none() {
+            return Poll::Pending;
+        }
+        response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(response)))
+    }
+}
+
+/// What a session shares with the bodies that it lends to hyper.
+pub(super) struct Loan {
+    /// How the current body ended, once hyper will get no more from it.
+    pub(super) end: Mutex<Option<Result<()>>>,
+    /// The most bytes of a whole body to hand over at once.
+    pub(super) portion: usize,
+}
+
+pub(super) struct LentBody {
+    pub(super) body: Outgoing,
+    pub(super) loan: Arc<Loan>,
+}
+
+impl http_body::Body for LentBody {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    #[inline]
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let portion = self.loan.portion;
+        match ready!(self.body.poll_chunk(cx, portion)) {
+            Ok(chunk) => Poll::Ready(chunk.map(Frame::data).map(Ok)),
+            Err(error) => {
+                *lock(&self.loan.end) = Some(Err(error));
+                // Told of an error, hyper would close without flushing even the status.
+                Poll::Pending
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.length() == Some(0)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.length().map_or_else(SizeHint::new, SizeHint::with_exact)
+    }
+}
+
+impl Drop for LentBody {
+    fn drop(&mut self) {
+        lock(&self.loan.end).get_or_insert(Ok(()));
+    }
+}

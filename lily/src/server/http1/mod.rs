@@ -1,0 +1,82 @@
+//! HTTP/1.1 over hyper, turned inside out.
+//!
+//! hyper drops a handler's future whenever it gives up on a connection, and stops polling a body when
+//! the client stops reading. So it owns neither here: it leaves each request in a mailbox, and the
+//! request's owner polls hyper, in the same task.
+//!
+//! Between two requests hyper holds nothing that matters, so a connection runs as a series of
+//! sessions. That lets it give hyper's buffers back while it idles, and change how it writes.
+
+mod mailbox;
+mod relay;
+mod session;
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use tokio::time::Instant;
+
+use self::relay::Relay;
+use self::session::{Break, Session};
+use super::connection::{Connection, Parting};
+use super::patience::{LAST_CALL, Patience};
+use crate::time::Alarm;
+
+/// A response up to this size is cheaper to copy behind its head than to write beside it.
+const SMALL_RESPONSE: u64 = 16 * 1024;
+/// After this many small responses in a row, a connection is taken to carry small ones.
+const SMALL_RUN: u8 = 8;
+
+/// What a connection remembers from one session to the next.
+struct History {
+    waiting: Waiting,
+    small_in_a_row: u8,
+}
+
+#[derive(Clone, Copy)]
+enum Waiting {
+    /// For the rest of a head, until then.
+    Head(Instant),
+    /// For the first byte of a request, since then.
+    Idle(Instant),
+}
+
+impl History {
+    fn note_response(&mut self, length: Option<u64>) {
+        let is_small = length.is_some_and(|length| length <= SMALL_RESPONSE);
+        self.small_in_a_row = if is_small { self.small_in_a_row.saturating_add(1) } else { 0 };
+    }
+
+    /// hyper either copies every body or none. A download must not be copied, so none is the start.
+    fn favours_copying(&self) -> bool {
+        self.small_in_a_row >= SMALL_RUN
+    }
+}
+
+pub(super) async fn serve(
+    connection: Connection<'_>,
+    alarm: &mut Alarm,
+    first_head_by: Instant,
+) -> Parting {
+    let mut history = History { waiting: Waiting::Head(first_head_by), small_in_a_row: 0 };
+    let relay = Relay::for_this_task().await;
+    loop {
+        let mut session = Box::pin(Session::run(&connection, &relay, &mut history, alarm));
+        let ending = poll_fn(|cx| relay.around(|| session.as_mut().poll(cx))).await;
+        drop(session);
+        match ending {
+            Break::Close(parting) => return parting,
+            Break::Renew => {}
+            Break::Rest { until } => {
+                let (mut patience, wire) = (Patience::new(LAST_CALL), connection.wire);
+                let has_input = poll_fn(|cx| match wire.poll_has_input(cx) {
+                    Poll::Pending => patience.poll_over(cx, alarm, until).map(|()| false),
+                    ready => ready,
+                });
+                if !has_input.await {
+                    return Parting::Close;
+                }
+            }
+        }
+    }
+}

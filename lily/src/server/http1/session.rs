@@ -1,0 +1,243 @@
+use std::future::poll_fn;
+use std::mem;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::Version;
+use hyper::server::conn::http1 as hyper_http1;
+use hyper_util::rt::TokioIo;
+use tokio::time::Instant;
+
+use super::mailbox::{Courier, LentBody, Loan, Mailbox};
+use super::relay::Relay;
+use super::{History, Waiting};
+use crate::pipeline::{Delivery, Exchange, Outgoing, Transport};
+use crate::server::connection::{Connection, Parting};
+use crate::server::patience::{LAST_CALL, Patience};
+use crate::server::wire::Wire;
+use crate::sync::lock;
+use crate::time::{Alarm, Stage};
+
+/// hyper's default for its buffers, which a longer head would not fit into.
+const BUFFER_LIMIT: usize = 408 * 1024;
+/// How much of a large body is copied at a time, in the one response that surprises a copying session.
+const COPIED_PORTION: usize = 64 * 1024;
+/// How long a connection idles before it gives hyper's buffers back.
+const REST_AFTER: Duration = Duration::from_millis(500);
+
+/// Why a session ended.
+pub(super) enum Break {
+    Close(Parting),
+    /// The next is to write in the other way.
+    Renew,
+    /// The connection idles, and may do so until then.
+    Rest {
+        until: Instant,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Finish {
+    Closed,
+    Failed,
+}
+
+/// The life of one hyper connection.
+pub(super) struct Session<'a> {
+    /// `None` once a response was cut.
+    hyper: Option<hyper_http1::Connection<TokioIo<&'a Wire>, Courier<'a>>>,
+    connection: &'a Connection<'a>,
+    mailbox: &'a Mailbox<'a>,
+    relay: &'a Relay,
+    history: &'a mut History,
+    loan: Arc<Loan>,
+    is_copying: bool,
+    /// hyper was polled at the end of the last response, in this same poll of the task.
+    is_just_polled: bool,
+    finished: Option<Finish>,
+    version: Version,
+    is_body_unread: bool,
+}
+
+impl<'a> Session<'a> {
+    pub(super) async fn run(
+        connection: &Connection<'_>,
+        relay: &Relay,
+        history: &mut History,
+        alarm: &mut Alarm,
+    ) -> Break {
+        let pipeline = &connection.server.pipeline;
+        let mailbox = Mailbox {
+            pipeline,
+            peer: connection.peer,
+            requests: Mutex::default(),
+            response: Mutex::new(None),
+        };
+        let mut session = Session::new(connection, &mailbox, relay, history);
+        loop {
+            let mut patience = Patience::new(LAST_CALL);
+            let exchange = match poll_fn(|cx| session.poll_request(cx, alarm, &mut patience)).await
+            {
+                Ok(exchange) => exchange,
+                Err(ending) => return session.end(ending),
+            };
+            session.version = exchange.request().version();
+            let vacant = pipeline.serve(exchange, &mut session, alarm).await;
+            lock(&mailbox.requests).vacant = vacant;
+            if session.hyper.is_none() {
+                // HTTP/1.0 has no chunks, so there a plain close would look like the body's end.
+                let must_reset =
+                    session.version == Version::HTTP_10 || connection.wire.is_write_blocked();
+                return Break::Close(if must_reset { Parting::Reset } else { Parting::Close });
+            }
+            (session.history.waiting, session.is_just_polled) =
+                (Waiting::Idle(Instant::now()), true);
+        }
+    }
+
+    fn new(
+        connection: &'a Connection<'a>,
+        mailbox: &'a Mailbox<'a>,
+        relay: &'a Relay,
+        history: &'a mut History,
+    ) -> Self {
+        let (head_limit, is_copying) =
+            (connection.server.settings.server.head_limit, history.favours_copying());
+        let hyper = hyper_http1::Builder::new()
+            .half_close(true)
+            .header_read_timeout(None)
+            .max_header_size(head_limit)
+            .max_buf_size(head_limit.max(BUFFER_LIMIT))
+            .writev(!is_copying)
+            .serve_connection(TokioIo::new(connection.wire), Courier(mailbox));
+        let portion = if is_copying { COPIED_PORTION } else { usize::MAX };
+        Self {
+            hyper: Some(hyper),
+            connection,
+            mailbox,
+            relay,
+            history,
+            loan: Arc::new(Loan { end: Mutex::new(None), portion }),
+            is_copying,
+            is_just_polled: false,
+            finished: None,
+            version: Version::HTTP_11,
+            is_body_unread: false,
+        }
+    }
+
+    #[inline]
+    fn poll_request(
+        &mut self,
+        cx: &mut Context<'_>,
+        alarm: &mut Alarm,
+        patience: &mut Patience,
+    ) -> Poll<Result<Box<Exchange>, Break>> {
+        if !mem::take(&mut self.is_just_polled) {
+            self.poll_hyper();
+        }
+        if let Some(exchange) = lock(&self.mailbox.requests).admitted.take() {
+            return Poll::Ready(Ok(exchange));
+        }
+        if let Some(finish) = self.finished {
+            // If hyper has refused a head, more of that may be coming too.
+            let is_client_sending = self.is_body_unread || finish == Finish::Failed;
+            return Poll::Ready(Err(Break::Close(if is_client_sending {
+                Parting::Linger
+            } else {
+                Parting::Close
+            })));
+        }
+        let (wire, settings) = (self.connection.wire, &self.connection.server.settings.server);
+        let is_between_requests = !self.is_body_unread && !wire.is_write_blocked();
+        if is_between_requests && self.is_copying != self.history.favours_copying() {
+            return Poll::Ready(Err(Break::Renew));
+        }
+        if matches!(self.history.waiting, Waiting::Idle(_)) && wire.has_news() {
+            self.history.waiting = Waiting::Head(Instant::now() + settings.head_timeout);
+        }
+        match self.history.waiting {
+            Waiting::Idle(since) if is_between_requests && settings.idle_timeout > REST_AFTER => {
+                let rest = || Break::Rest { until: since + settings.idle_timeout };
+                patience.poll_over(cx, alarm, since + REST_AFTER).map(|()| Err(rest()))
+            }
+            waiting => {
+                let limit = match waiting {
+                    Waiting::Head(limit) => limit,
+                    Waiting::Idle(since) => since + settings.idle_timeout,
+                };
+                patience.poll_over(cx, alarm, limit).map(|()| Err(Break::Close(Parting::Close)))
+            }
+        }
+    }
+
+    /// Returns to the wire what hyper has read of the next request.
+    fn end(mut self, ending: Break) -> Break {
+        if let Some(hyper) = self.hyper.take() {
+            self.connection.wire.unread(&hyper.into_parts().read_buf);
+        }
+        ending
+    }
+
+    fn poll_hyper(&mut self) {
+        let mut cx = self.relay.context();
+        let Some(hyper) = self.hyper.as_mut().filter(|_| self.finished.is_none()) else { return };
+        self.finished = match Pin::new(hyper).poll(&mut cx) {
+            Poll::Pending => None,
+            Poll::Ready(Ok(())) => Some(Finish::Closed),
+            Poll::Ready(Err(error)) => {
+                tracing::debug!(%error, "HTTP/1 connection failed");
+                Some(Finish::Failed)
+            }
+        };
+    }
+}
+
+impl Transport for Session<'_> {
+    fn attend(&mut self, cx: &mut Context<'_>) {
+        self.poll_hyper();
+        self.connection.wire.watch(cx);
+    }
+
+    fn client_left(&self) -> bool {
+        self.finished.is_some() || self.connection.wire.has_ended()
+    }
+
+    #[inline]
+    fn commit(&mut self, response: http::Response<Outgoing>, is_body_unread: bool) {
+        self.is_body_unread = is_body_unread;
+        self.history.note_response(response.body().length());
+        let is_draining = self.mailbox.pipeline.timeline.stage() > Stage::Serving;
+        if let Some(hyper) = self.hyper.as_mut().filter(|_| is_draining) {
+            Pin::new(hyper).graceful_shutdown();
+        }
+        let loan = Arc::clone(&self.loan);
+        *lock(&self.mailbox.response) = Some(response.map(|body| LentBody { body, loan }));
+    }
+
+    #[inline]
+    fn poll_delivery(&mut self, cx: &mut Context<'_>) -> Poll<Delivery> {
+        self.poll_hyper();
+        let wire = self.connection.wire;
+        // hyper tries to flush before it returns, so if no write is waiting, everything is out.
+        let end = lock(&self.loan.end).take_if(|_| !wire.is_write_blocked() && !wire.is_broken());
+        match end {
+            Some(Ok(())) => return Poll::Ready(Delivery::Sent),
+            Some(Err(error)) => return Poll::Ready(Delivery::Failed(error)),
+            None => wire.watch(cx),
+        }
+        if wire.is_broken() || self.finished.is_some() {
+            Poll::Ready(Delivery::Broken)
+        } else {
+            Poll::Pending
+        }
+    }
+
+    fn cut(&mut self) {
+        self.hyper = None;
+        let unsent = lock(&self.mailbox.response).take();
+        drop(unsent);
+    }
+}
