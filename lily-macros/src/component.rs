@@ -9,7 +9,7 @@ use crate::constructor::{Constructor, refuse_impl};
 use crate::errors::Errors;
 use crate::misplaced;
 use crate::options::{Macro, Options};
-use crate::tokens::hidden;
+use crate::tokens::{hidden, local};
 
 pub(crate) fn expand(owner: Macro, options: TokenStream, tokens: TokenStream) -> TokenStream {
     // The compiler reports a syntax error better than a macro can.
@@ -74,17 +74,19 @@ fn service(constructor: &Constructor, options: &Options, errors: &mut Errors) ->
             "a background service always runs, so it cannot be `on_demand`; keep one",
         );
     }
-    let background = is_background.then(|| quote!(component.background::<#self_ty>();));
-    let on_demand = options.on_demand.as_ref().map(|_| quote!(component.on_demand();));
+    let component = local("component");
+    let background =
+        is_background.then(|| quote!(#component.background(<#self_ty as __lily::Runnable>::RUN);));
+    let on_demand = options.on_demand.as_ref().map(|_| quote!(#component.on_demand();));
+    let recover = quote!(<#self_ty as __lily::ThreadSafe>::recover);
     let provides = options.provides.iter().map(|interface| {
-        let service = quote_spanned!(interface.span()=> __lily::concrete::<Self>(instance));
-        let instance = quote_spanned!(interface.span()=> instance);
-        quote!(component.provides::<#interface>(|#instance| #service);)
+        let cast = quote_spanned!(interface.span()=> |instance| { let service = #recover(instance); service });
+        quote!(#[allow(clippy::let_and_return)] #component.provides::<#interface>(#cast);)
     });
     let details = quote! {
         #[allow(unused_imports)]
         use __lily::NotImplemented as _;
-        component.provides(__lily::concrete::<Self>).hooks(__lily::Probe::<Self>::HOOKS);
+        #component.provides(#recover).hooks(__lily::Probe::<Self>::HOOKS);
         #(#provides)* #background #on_demand
     };
     let registration = constructor.expand(
@@ -94,21 +96,21 @@ fn service(constructor: &Constructor, options: &Options, errors: &mut Errors) ->
     );
     let never_runs = (!is_background).then(|| {
         let message = "this service implements `BackgroundService`, but would never run; mark it `#[service(background)]`";
-        refuse_when(self_ty, &quote!(RUNS), message)
+        refuse_when(self_ty, &quote!(RUN.is_some()), message)
     });
     quote!(#registration #never_runs)
 }
 
 fn policy(owner: Macro, constructor: &Constructor, options: &Options) -> TokenStream {
-    let (self_ty, sets) = (&constructor.self_ty, &options.sets);
-    let registration = constructor.expand(
-        options,
-        &quote!(__lily::Role::Policy),
-        &quote!(#(component.sets::<#sets>();)*),
-    );
-    let check = if owner == Macro::Guard { quote!(is_guard) } else { quote!(is_middleware) };
+    let (self_ty, sets, component) = (&constructor.self_ty, &options.sets, local("component"));
+    let method = match owner {
+        Macro::Guard => quote!(<#self_ty as __lily::GuardValue>::step),
+        _ => quote!(<#self_ty as __lily::MiddlewareValue>::step),
+    };
+    let details = quote!(let _ = #method; #(#component.sets::<#sets>();)*);
+    let registration = constructor.expand(options, &quote!(__lily::Role::Policy), &details);
     let no_hooks = refuse_hooks(self_ty);
-    quote!(#registration #no_hooks const _: () = __lily::#check::<#self_ty>();)
+    quote!(#registration #no_hooks)
 }
 
 /// A `dispose` on anything but a service would silently never run.

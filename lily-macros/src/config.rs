@@ -41,7 +41,7 @@ fn register(options: TokenStream, item: TokenStream, errors: &mut Errors) -> Opt
     }
     let (name, here) = (&item.ident, location(item.ident.span()));
     let registration = quote!(
-        __lily::submit! { __lily::Registration(|| __lily::Component::config::<#name>(#table, #here)) }
+        __lily::submit! { __lily::Registration(|| <#name as __lily::ConfigTable>::component(#table, #here)) }
     );
     Some(hidden(&options, registration))
 }

@@ -10,7 +10,7 @@ use syn::{
 
 use crate::errors::Errors;
 use crate::options::{Macro, Options};
-use crate::tokens::{cfgs, location, mentions};
+use crate::tokens::{cfgs, local, location, mentions};
 
 pub(crate) struct Constructor {
     pub(crate) self_ty: Type,
@@ -20,7 +20,7 @@ pub(crate) struct Constructor {
 
 enum Form {
     Fields(Vec<(Member, Input)>),
-    New { inputs: Vec<Input>, is_async: bool, output: Span },
+    New { inputs: Vec<Input>, is_async: bool, output: TokenStream },
 }
 
 /// A field, or an argument of `new`.
@@ -98,29 +98,29 @@ impl Constructor {
         role: &TokenStream,
         details: &TokenStream,
     ) -> TokenStream {
-        let self_ty = &self.self_ty;
+        let (self_ty, component) = (&self.self_ty, local("component"));
         let body = match &self.form {
             Some(form) => {
                 let (here, construct, needs) =
-                    (location(self_ty.span()), form.construct(), form.needs());
+                    (location(self_ty.span()), form.construct(self_ty), form.needs());
                 let group = options.group.iter();
                 quote! {
-                    let mut component = __lily::Component::new(__lily::Key::of::<Self>(), #role, #here, #construct);
+                    let mut #component = __lily::Component::new(__lily::Key::of::<Self>(), #role, #here, #construct);
                     #needs
-                    #(component.group(#group);)*
+                    #(#component.group(#group);)*
                     #details
-                    component
+                    #component
                 }
             }
             None => quote!(::core::unreachable!()),
         };
-        let header =
-            quote_spanned!(self_ty.span()=> impl __lily::OneConstructorPerType for #self_ty);
+        let describe = quote! {
+            #[allow(unused_mut, unused_variables)]
+            fn describe() -> __lily::Component { #body }
+        };
+        let constructor = quote_spanned!(self_ty.span()=> impl __lily::OneConstructorPerType for #self_ty { #describe });
         quote! {
-            #header {
-                #[allow(unused_mut, unused_variables)]
-                fn describe() -> __lily::Component { #body }
-            }
+            #constructor
             __lily::submit! { __lily::Registration(<#self_ty as __lily::OneConstructorPerType>::describe) }
         }
     }
@@ -156,13 +156,14 @@ impl Form {
             }
         }
         let output = match &signature.output {
-            ReturnType::Type(_, ty) => ty.span(),
-            ReturnType::Default => signature.ident.span(),
+            ReturnType::Type(_, ty) => ty.to_token_stream(),
+            ReturnType::Default => quote_spanned!(signature.ident.span()=> ()),
         };
         Self::New { inputs, is_async: signature.asyncness.is_some(), output }
     }
 
     fn needs(&self) -> TokenStream {
+        let component = local("component");
         let (inputs, is_async): (Vec<_>, _) = match self {
             Self::Fields(fields) => (fields.iter().map(|(_, input)| input).collect(), false),
             Self::New { inputs, is_async, .. } => (inputs.iter().collect(), *is_async),
@@ -170,15 +171,15 @@ impl Form {
         let needs = inputs.into_iter().filter(|input| input.value.is_none()).map(
             |Input { cfgs, ty, .. }| {
                 let here = location(ty.span());
-                quote!(#cfgs component.needs(<#ty as __lily::Inject>::dependency(#here));)
+                quote!(#cfgs #component.needs(<#ty as __lily::Inject>::dependency(#here));)
             },
         );
-        let is_async = is_async.then(|| quote!(component.is_async();));
+        let is_async = is_async.then(|| quote!(#component.is_async();));
         quote!(#(#needs)* #is_async)
     }
 
-    fn construct(&self) -> TokenStream {
-        let arguments = syn::Ident::new("arguments", Span::mixed_site());
+    fn construct(&self, self_ty: &Type) -> TokenStream {
+        let arguments = local("arguments");
         let take = |Input { ty, value, .. }: &Input| {
             value.clone().unwrap_or_else(|| quote!(<#ty as __lily::Inject>::take(#arguments)?))
         };
@@ -188,7 +189,7 @@ impl Form {
                     let (cfgs, value) = (&input.cfgs, take(input));
                     quote!(#cfgs #member: #value)
                 });
-                quote!(__lily::Ok(__lily::Built::Now(__lily::Arc::new(Self { #(#fields),* }))))
+                quote!(__lily::Ok(__lily::Built::Now(<#self_ty as __lily::ThreadSafe>::share(Self { #(#fields),* }))))
             }
             Self::New { inputs, is_async, output } => {
                 let names: Vec<_> = (0..inputs.len())
@@ -197,10 +198,10 @@ impl Form {
                 let (cfgs, values): (Vec<_>, Vec<_>) =
                     inputs.iter().map(|input| (&input.cfgs, take(input))).unzip();
                 let wait = is_async.then(|| quote!(.await));
-                let made = syn::Ident::new("made", Span::mixed_site().located_at(*output));
+                let made = local("made");
                 let instance = quote! {{
                     let #made = Self::new(#(#cfgs #names),*) #wait;
-                    __lily::Constructed::<Self>::into_instance(#made)
+                    <#output as __lily::Constructed<Self>>::into_result(#made).map(<#self_ty as __lily::ThreadSafe>::share)
                 }};
                 let built = if *is_async {
                     quote!(__lily::Built::Later(__lily::Box::pin(async move #instance)))

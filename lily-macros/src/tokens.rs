@@ -2,7 +2,7 @@
 
 use proc_macro2::{Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Attribute, Type};
+use syn::{Attribute, Ident, Type};
 
 use crate::options::Options;
 
@@ -17,6 +17,11 @@ pub(crate) fn hidden(options: &Options, items: TokenStream) -> TokenStream {
             #items
         };
     }
+}
+
+/// A variable of the generated code, which the user's own expressions cannot see.
+pub(crate) fn local(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
 }
 
 /// The file and line of `span`, for `build()` to name.

@@ -44,6 +44,7 @@ mod time;
 #[path = "private.rs"]
 pub mod __private;
 pub mod prelude;
+pub mod rules;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -69,8 +70,8 @@ pub use crate::error::{BoxError, BuildError, Error, Location, Result};
 pub use crate::extract::{FromRequest, Json, LastEventId, Needs, Query, Service};
 pub use crate::lifecycle::{CleanupCounts, ShutdownError, ShutdownReport};
 pub use crate::pipeline::{
-    Cors, Exchange, Guard, InjectedGuard, InjectedMiddleware, Middleware, Next, RouteInfo,
-    TerminationContext, TerminationReason, TerminationState,
+    Cors, Exchange, Guard, Middleware, Next, RouteInfo, TerminationContext, TerminationReason,
+    TerminationState,
 };
 pub use crate::request::{BodyStream, Request, Tasks};
 pub use crate::response::{

@@ -31,7 +31,15 @@ impl BackgroundService for Runner {
             "panic" => panic!("the queue is gone"),
             "ignore" => self.batch.run(&cancellation, async |_| std::future::pending().await).await,
             "fail late" => Err(Error::internal(format!("{:?}", cancellation.cancelled().await))),
-            _ => Ok(self.journal.record("returned")),
+            _ => {
+                let journal = self.journal.clone();
+                journal.record("returned");
+                tokio::spawn(async move {
+                    cancellation.cancelled().await;
+                    journal.record("its task was signalled");
+                });
+                Ok(())
+            }
         }
     }
 }
@@ -88,6 +96,7 @@ async fn a_background_service_that_returns_leaves_the_app_running() {
     journal.expect("returned").await;
     assert_eq!(served.fetch("GET /").await.0, 204);
     served.stop().await;
+    journal.expect("its task was signalled").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

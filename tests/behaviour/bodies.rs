@@ -45,6 +45,18 @@ impl Uploads {
         Ok(length.to_string())
     }
 
+    #[post("/later")]
+    async fn later(&self, mut body: BodyStream, tasks: Tasks) -> StatusCode {
+        let journal = self.0.clone();
+        tasks.spawn(async move {
+            while let Some(chunk) = body.chunk().await.unwrap() {
+                journal.record(String::from_utf8_lossy(&chunk));
+            }
+            journal.record("complete");
+        });
+        StatusCode::ACCEPTED
+    }
+
     #[post("/echo")]
     async fn echo(&self, body: BodyStream) -> Streaming {
         Streaming::new(body)
@@ -245,4 +257,19 @@ async fn a_body_streams_back_while_it_arrives() {
         assert!(received == (sent, true));
         served.stop().await;
     }
+}
+
+#[tokio::test]
+async fn a_helper_may_read_the_body_after_the_response_and_through_the_drain() {
+    let (served, journal) = Served::journaled(Protocol::Http1, "bodies", |app| app).await;
+    let (mut raw, mut idle) = (served.raw().await, served.client().await);
+    idle.call("GET /nowhere").await;
+    raw.send(head("/later", "content-length: 6")).await.until("202").await;
+    raw.send("one").await;
+    journal.expect("one").await;
+    drop(served.close());
+    idle.closed().await;
+    raw.send("two").await;
+    journal.expect("complete").await;
+    assert_eq!(served.stop().await.requests_finished, 1);
 }

@@ -109,6 +109,12 @@ async fn a_file_that_cannot_be_read_is_named_with_its_cause() {
 }
 
 #[tokio::test]
+async fn a_syntax_error_does_not_quote_its_line() {
+    let error = build("routing", "[mail]\npassword = hunter2\n").await.unwrap_err();
+    assert!(error.contains("line 2, column 12") && !error.contains("hunter2"), "{error}");
+}
+
+#[tokio::test]
 async fn settings_from_code_are_checked_too() {
     let error =
         app("routing").settings(|s| s.request.timeout = Duration::ZERO).build().await.unwrap_err();

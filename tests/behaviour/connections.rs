@@ -93,3 +93,42 @@ async fn a_request_that_reached_the_kernel_before_shutdown_is_served() {
     served.stop().await;
     assert!(std::io::read_to_string(stream).unwrap().ends_with("file queued"));
 }
+
+#[tokio::test]
+async fn a_pipelining_client_does_not_keep_the_worker() {
+    let (served, journal) = Served::journaled(Protocol::Http1, "limits", |app| app).await;
+    let mut raw = served.raw().await;
+    let batch = |count| "GET / HTTP/1.1\r\nhost:a\r\n\r\n".repeat(count);
+    // The first makes hyper's buffer grow, so that the second is read at once.
+    raw.send(batch(2000)).await;
+    journal.expect_times("served", 2000).await;
+    raw.send(batch(2000)).await;
+    let mut seen = journal.count("served");
+    while seen < 4000 {
+        tokio::task::yield_now().await;
+        let before = std::mem::replace(&mut seen, journal.count("served"));
+        assert!(seen - before < 500, "{} requests in one turn", seen - before);
+    }
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_connection_serves_small_and_large_responses_in_any_order_and_after_a_rest() {
+    for protocol in Protocol::HTTP1 {
+        let (served, _) = Served::journaled(protocol, "shutdown", |app| app).await;
+        let mut client = served.client().await;
+        for _ in 0..2 {
+            for _ in 0..20 {
+                assert_eq!(client.call("GET /").await.status(), 204);
+            }
+            assert_eq!(client.call("GET /large").await.text().await.len(), 30_000_000);
+        }
+        served.stop().await;
+    }
+    let (served, _) = Served::journaled(Protocol::Http1, "limits", |app| app).await;
+    let mut raw = served.raw().await;
+    raw.send("GET / HTTP/1.1\r\nhost: a\r\n\r\nGET /nowh").await.until("ok").await;
+    assert_eq!(served.fetch("GET /slow").await.0, 204);
+    raw.send("ere HTTP/1.1\r\nhost: a\r\n\r\n").await.until("HTTP/1.1 404").await;
+    served.stop().await;
+}

@@ -34,6 +34,12 @@ impl Feed {
         events
     }
 
+    #[post("/unread")]
+    #[on_disconnect(cancel)]
+    async fn unread(&self, tasks: Tasks, cancellation: ExecutionCancellation) -> Sse {
+        self.quiet(tasks, cancellation).await.heartbeat(Duration::ZERO)
+    }
+
     #[get("/brief")]
     #[timeout("50ms")]
     async fn brief(&self) -> Sse {
@@ -130,4 +136,17 @@ async fn a_client_that_does_not_read_holds_the_sender_back() {
     // A window of 64 KiB, the event that is being sent, and the channel.
     assert_eq!(journal.count("queued"), 6 + 1 + 4);
     app.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_client_is_seen_to_go_though_its_body_was_never_read() {
+    let (served, journal) = Served::journaled(Protocol::Http1, "events", |app| app).await;
+    let mut raw = served.raw().await;
+    raw.send("POST /unread HTTP/1.1\r\nhost: a\r\ncontent-length: 5\r\n\r\n")
+        .await
+        .until("hello")
+        .await;
+    raw.half_close().await;
+    journal.expect("ended Some(ClientDisconnected)").await;
+    served.stop().await;
 }

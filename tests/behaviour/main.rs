@@ -12,6 +12,7 @@ mod deadline;
 mod disconnect;
 mod events;
 mod extractors;
+mod faults;
 mod helpers;
 mod hooks;
 mod limits;

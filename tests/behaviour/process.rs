@@ -185,3 +185,13 @@ async fn rounds_of_connections_leave_memory_and_descriptors_level() {
     assert!(peak(&rounds[6..]) < peak(&rounds[..6]) + 8 * 1024, "{rounds:?}");
     assert!(rounds[11].descriptors < 50, "{rounds:?}");
 }
+
+#[tokio::test]
+async fn a_signal_still_ends_a_process_whose_app_has_closed() {
+    let mut process = Process::spawn(Process::command(FIXTURE).arg("go-on"));
+    for _ in 0..10 {
+        process.expect("going on").await;
+    }
+    process.signal("TERM").await;
+    assert_eq!(process.exit().await.0, Some(1));
+}

@@ -43,7 +43,10 @@ impl Answers {
 
     #[get("/with/{status}")]
     async fn with_body(&self, status: u16) -> Result<Response> {
-        let head = http::Response::builder().status(status).header("content-length", "99");
+        let head = http::Response::builder()
+            .version(http::Version::HTTP_3)
+            .status(status)
+            .header("content-length", "99");
         Ok(head
             .header("keep-alive", "timeout=5")
             .header("transfer-encoding", "chunked")

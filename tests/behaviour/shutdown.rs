@@ -81,6 +81,11 @@ impl Requests {
         format!("{:?}", cancellation.reason())
     }
 
+    #[get("/medium")]
+    async fn medium(&self, _: Service<Transaction>) -> Bytes {
+        vec![b'x'; 1_000_000].into()
+    }
+
     #[get("/large")]
     async fn large(&self) -> Bytes {
         vec![b'x'; 30_000_000].into()
@@ -241,4 +246,26 @@ async fn a_later_close_opens_no_new_budget() {
     assert_eq!(call.response().await.status(), 503);
     assert_eq!(began.elapsed().as_millis() / 10, 1250);
     closing.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_client_that_is_far_behind_still_gets_the_end_of_its_download() {
+    let (served, journal) = Served::journaled(Protocol::Http2, "shutdown", |app| {
+        app.settings(|s| s.request.cooperation = ms(10))
+    })
+    .await;
+    let mut raw = served.raw().await;
+    // The preface, windows of 1 GiB, and GET /medium: all of it fits into the kernel, unread.
+    raw.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x06\x04\0\0\0\0\0\0\x04\x40\0\0\0\0\0\x04\x08\0\0\0\0\0\x40\0\0\0").await;
+    raw.send(b"\0\0\x0e\x01\x05\0\0\0\x01\x82\x86\x04\x07/medium\x01\x01a").await;
+    journal.expect("end Transaction").await;
+    let closing = served.close();
+    let other = Served::start(Protocol::Http1, journaled("limits").0).await;
+    assert_eq!(other.fetch("GET /slow").await.0, 204);
+    // A late window update, which a closed socket would answer with a reset.
+    let (text, was_orderly) = raw.send(b"\0\0\x04\x08\0\0\0\0\0\0\0\0\x01").await.rest().await;
+    assert!(was_orderly && text.matches('x').count() >= 1_000_000);
+    drop(raw);
+    closing.await.unwrap();
+    other.stop().await;
 }

@@ -23,7 +23,7 @@ pub fn request(line: &str) -> http::request::Builder {
 pub struct Client {
     sender: Sender,
     /// A second handle on the connection, for what the protocol's client would never do.
-    socket: Socket,
+    socket: Option<Socket>,
     frozen: CancellationToken,
     connection: JoinHandle<()>,
 }
@@ -47,7 +47,7 @@ impl Client {
     ) -> Result<Self, BoxError> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
-        let socket = SockRef::from(&stream).try_clone()?;
+        let socket = Some(SockRef::from(&stream).try_clone()?);
         let io = protocol.secure(stream).await?;
         let (sender, mut connection) = if protocol.is_http2() {
             let mut builder = h2::client::Builder::new();
@@ -131,6 +131,12 @@ impl Client {
             .await
     }
 
+    /// Gives up its second descriptor, and with it `half_close` and `reset`.
+    pub fn lean(mut self) -> Self {
+        self.socket = None;
+        self
+    }
+
     /// Stops reading and writing, and keeps the connection open.
     pub fn freeze(&self) {
         self.frozen.cancel();
@@ -138,12 +144,12 @@ impl Client {
 
     /// Says that it will send no more, and reads on.
     pub fn half_close(&self) {
-        let _ = self.socket.shutdown(Shutdown::Write);
+        let _ = self.socket.as_ref().unwrap().shutdown(Shutdown::Write);
     }
 
     /// Ends the connection with a TCP reset.
     pub fn reset(self) {
-        let _ = self.socket.set_linger(Some(Duration::ZERO));
+        let _ = self.socket.as_ref().unwrap().set_linger(Some(Duration::ZERO));
     }
 
     /// Waits until the server has ended the connection.

@@ -34,3 +34,25 @@ pub async fn eventually<F: IntoFuture>(what: &str, work: F) -> F::Output {
 pub const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
+
+/// The code in the README and the manual, compiled as doctests.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal,)*) => {$(
+            #[doc = include_str!($path)]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        readme: "../../README.md",
+        cancellation: "../../docs/cancellation.md",
+        controllers: "../../docs/controllers.md",
+        lifecycle: "../../docs/lifecycle.md",
+        middleware: "../../docs/middleware.md",
+        services: "../../docs/services.md",
+        settings: "../../docs/settings.md",
+        testing: "../../docs/testing.md",
+    }
+}

@@ -11,7 +11,7 @@ use super::action::{Action, Argument, Route, Source};
 use super::policies::{Policies, optional};
 use super::uniqueness::claim;
 use crate::options::Options;
-use crate::tokens::{location, mentions, without_self};
+use crate::tokens::{local, location, mentions, without_self};
 
 pub(super) fn routes(
     self_ty: &Type,
@@ -26,19 +26,21 @@ pub(super) fn routes(
     let body_checks = each_route().map(|(action, route)| one_body(self_ty, action, route));
     let declarations = each_route().map(|(action, route)| declare(self_ty, action, route));
     let (group, policies) = (optional(options.group.as_ref()), policies.expand(self_ty));
-    let header =
-        quote_spanned!(self_ty.span()=> impl __lily::OneRoutedImplPerController for #self_ty);
+    let only_one =
+        quote_spanned!(self_ty.span()=> impl __lily::OneRoutedImplPerController for #self_ty {});
+    let actions = local("actions");
     quote! {
         #(#claims)*
         #(#body_checks)*
-        #header {}
+        #only_one
+        #[allow(unused_imports)]
+        use __lily::NotAnExtractor as _;
         __lily::submit! {
             __lily::Routes(|| {
                 #[allow(unused_mut)]
-                let mut actions = __lily::vec![];
+                let mut #actions = __lily::vec![];
                 #(#declarations)*
-                let component = <#self_ty as __lily::Injectable>::component();
-                __lily::Controller { component, group: #group, policies: #policies, actions }
+                __lily::Controller { component: <#self_ty as __lily::Injectable>::component(), group: #group, policies: #policies, actions: #actions }
             })
         }
     }
@@ -54,26 +56,26 @@ fn extractors<'a>(
 }
 
 fn declare(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
+    let (actions, declared) = (local("actions"), local("action"));
     let (cfgs, name) = (&action.cfgs, action.name.unraw().to_string());
     let (method, path, here) = (&route.method, route.path.to_string(), location(route.span));
     let (policies, call) = (action.policies.expand(self_ty), call(self_ty, action, route));
     let needs = extractors(self_ty, route).map(|(Argument { cfgs, ty: written, .. }, ty)| {
         let here = location(written.span());
-        quote!(#cfgs action.extracts(#here, <#ty as __lily::FromRequest>::declare);)
+        quote!(#cfgs #declared.extracts(#here, <#ty as __lily::FromRequest>::declare);)
     });
     quote! {
         #cfgs
         {
             #[allow(unused_mut)]
-            let mut action = __lily::Action::new(#name, #method, #path, #here, #policies, #call);
+            let mut #declared = __lily::Action::new(#name, #method, #path, #here, #policies, #call);
             #(#needs)*
-            actions.push(action);
+            #actions.push(#declared);
         }
     }
 }
 
 fn call(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
-    let local = |name: &str| Ident::new(name, Span::mixed_site());
     let (controller, request) = (local("controller"), local("request"));
     let names: Vec<_> = (0..route.arguments.len())
         .map(|n| format_ident!("argument{n}", span = Span::mixed_site()))
@@ -94,7 +96,7 @@ fn call(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
                 quote!(<#ty as __lily::PathParameter>::from_path(#request, #parameter, #earlier)?)
             }
             Source::Extractor => {
-                quote!(<#ty as __lily::FromRequest>::from_request(#request).await?)
+                quote!(__lily::Probe::<#ty>::extract(#request).await?)
             }
             Source::Borrowed => quote!(<#ty as __lily::Borrowed<'_>>::borrow(#request)),
         };
@@ -135,8 +137,6 @@ fn one_body(self_ty: &Type, action: &Action, route: &Route) -> Option<TokenStrea
     Some(quote! {
         #cfgs
         const _: bool = {
-            #[allow(unused_imports)]
-            use __lily::NotAnExtractor as _;
             let mut is_taken = false;
             #(#checks)*
             is_taken

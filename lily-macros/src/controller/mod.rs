@@ -5,7 +5,7 @@ mod attributes;
 mod expand;
 pub(crate) mod path;
 mod policies;
-mod uniqueness;
+pub(crate) mod uniqueness;
 
 use proc_macro2::TokenStream;
 use quote::quote;

@@ -47,9 +47,9 @@ impl Policies {
     }
 
     pub(super) fn expand(&self, self_ty: &Type) -> TokenStream {
-        let guards = self.guards.iter().map(|guard| use_of("guard", guard, self_ty));
+        let guards = self.guards.iter().map(|guard| use_of("Guard", guard, self_ty));
         let middleware =
-            self.middleware.iter().map(|middleware| use_of("middleware", middleware, self_ty));
+            self.middleware.iter().map(|middleware| use_of("Middleware", middleware, self_ty));
         let timeout = optional(self.timeout.map(|timeout| {
             let (seconds, nanos) = (timeout.as_secs(), timeout.subsec_nanos());
             quote!(__lily::Duration::new(#seconds, #nanos))
@@ -77,13 +77,14 @@ pub(super) fn optional(value: Option<impl ToTokens>) -> TokenStream {
 /// A path names a type to inject, and any other expression gives a value.
 fn use_of(kind: &str, policy: &Expr, self_ty: &Type) -> TokenStream {
     let (here, tokens) = (location(policy.span()), without_self(policy, self_ty));
-    let injectable =
-        format_ident!("Injected{}", if kind == "guard" { "Guard" } else { "Middleware" });
-    let by_value = format_ident!("{kind}_value");
+    let (injected, value) =
+        (format_ident!("Injected{kind}"), format_ident!("{kind}Value", span = policy.span()));
     match policy {
         Expr::Group(group) => use_of(kind, &group.expr, self_ty),
-        Expr::Path(_) => quote!(<#tokens as __lily::#injectable>::policy(#here)),
-        _ => quote_spanned!(policy.span()=> __lily::Policy::#by_value(#here, || #tokens)),
+        Expr::Path(_) => quote!(<#tokens as __lily::#injected>::policy(#here)),
+        _ => {
+            quote_spanned!(policy.span()=> __lily::Policy::value(#here, || __lily::#value::step(#tokens)))
+        }
     }
 }
 
@@ -122,12 +123,17 @@ fn add_listed(name: &str, attribute: &Attribute, list: &mut Vec<Expr>, errors: &
 
 fn timeout(attribute: &Attribute) -> syn::Result<Duration> {
     let text: LitStr = arguments(attribute, "#[timeout(\"30s\")]")?;
-    let message = match humantime::parse_duration(text.value().trim()) {
-        Ok(timeout) if !timeout.is_zero() => return Ok(timeout),
-        Ok(_) => {
+    let written = text.value();
+    // The parser panics at a sum that overflows by less than a second.
+    let message = match std::panic::catch_unwind(|| humantime::parse_duration(written.trim()).ok())
+        .ok()
+        .flatten()
+    {
+        Some(timeout) if !timeout.is_zero() => return Ok(timeout),
+        Some(_) => {
             "a timeout of zero would cancel every request; for a long stream write a long time, such as \"24h\""
         }
-        Err(_) => {
+        None => {
             "this is not a duration; write a number and a unit, such as \"500ms\", \"30s\" or \"5min\""
         }
     };

@@ -4,7 +4,7 @@
 //! crate's root, so each route exports one that is named after it, and a clash shows both places.
 
 use proc_macro2::TokenStream;
-use quote::quote_spanned;
+use quote::{quote, quote_spanned};
 use syn::{Ident, LitStr};
 
 use super::action::Route;
@@ -13,12 +13,13 @@ use super::path::Segment;
 pub(super) fn claim(route: &Route, group: Option<&LitStr>, cfgs: &TokenStream) -> TokenStream {
     let name =
         Ident::new(&claim_name(&route.method, &route.path.0, group.map(LitStr::value)), route.span);
-    quote_spanned! {route.span=>
+    let definition = quote_spanned!(route.span=> macro_rules! #name { () => {}; });
+    quote! {
         #cfgs
         #[doc(hidden)]
         #[allow(non_local_definitions)]
         #[macro_export]
-        macro_rules! #name { () => {}; }
+        #definition
     }
 }
 

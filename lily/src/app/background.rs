@@ -1,3 +1,4 @@
+use std::future::poll_fn;
 use std::sync::Arc;
 
 use super::StartError;
@@ -46,6 +47,8 @@ impl Background {
             .await;
             record(&control, name, outcome, cancellation.is_cancelled());
             drop(running);
+            // It may have left a task behind, which has a clone of the signal.
+            poll_fn(|cx| countdown.poll_signal(cx, &mut alarm)).await;
         });
     }
 }

@@ -6,9 +6,8 @@ use super::control::Control;
 use super::{App, console};
 use crate::container::{Container, ContainerBuilder, check_group};
 use crate::error::{BuildError, Location, Mistakes};
-use crate::pipeline::{
-    AppPolicies, Blueprint, Cors, Guard, InjectedGuard, InjectedMiddleware, Middleware, Policy,
-};
+use crate::pipeline::{AppPolicies, Blueprint, Cors, Guard, Middleware, Policy};
+use crate::rules::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
 use crate::server::{self, Server};
 use crate::settings::{self, Settings, Sources, Tls, TlsChoice};
 
@@ -88,7 +87,9 @@ impl AppBuilder {
     /// Like [`middleware`](Self::middleware), for one that the caller constructs.
     #[track_caller]
     pub fn middleware_value(mut self, middleware: impl Middleware) -> Self {
-        self.policies.middleware.push(Policy::middleware_value(Location::here(), || middleware));
+        self.policies
+            .middleware
+            .push(Policy::value(Location::here(), || MiddlewareValue::step(middleware)));
         self
     }
 
@@ -102,7 +103,7 @@ impl AppBuilder {
     /// Like [`guard`](Self::guard), for one that the caller constructs.
     #[track_caller]
     pub fn guard_value(mut self, guard: impl Guard) -> Self {
-        self.policies.guards.push(Policy::guard_value(Location::here(), || guard));
+        self.policies.guards.push(Policy::value(Location::here(), || GuardValue::step(guard)));
         self
     }
 
@@ -183,7 +184,10 @@ impl AppBuilder {
 
         let constructed = async {
             store.start(&plan).await?;
-            blueprint.construct(store, &settings, Arc::default()).await
+            // The jobs of a container that the app owns follow the app's shutdown.
+            let timeline =
+                if owns_container { Arc::clone(&store.timeline) } else { Arc::default() };
+            blueprint.construct(store, &settings, timeline).await
         };
         let pipeline = match constructed.await {
             Ok(pipeline) => Arc::new(pipeline),

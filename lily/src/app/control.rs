@@ -120,14 +120,15 @@ impl Control {
             Ok(signals) => signals,
             Err(error) => return self.fail(StartError::Signals(Arc::new(error))),
         };
-        Process::current()
-            .inspect(|process| process.extend_budget(self.server.settings.shutdown.timeout));
+        let _watching = Process::current()
+            .map(|process| process.watching(self.server.settings.shutdown.timeout));
         signals.next().await;
         Process::current().inspect(|process| process.exit_on_time());
         self.closing.cancel();
         signals.next().await;
         tracing::warn!("second signal: cancelling the remaining requests");
         self.hurry.cancel();
+        std::future::pending().await
     }
 
     /// Serves until shutdown is asked for, and tells whether it got as far as listening.

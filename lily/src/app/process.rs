@@ -1,14 +1,16 @@
 //! What `#[lily::main]` adds to a runtime: a process that ends on time, and says how it went.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::{self, ExitCode, Termination};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
+use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 
+use super::signals::Signals;
 use crate::lifecycle::Workers;
 use crate::sync::lock;
 
@@ -24,6 +26,29 @@ pub(super) struct Process {
     had_unclean_shutdown: AtomicBool,
     /// The longest `shutdown.timeout` among the apps that watch signals.
     budget: Mutex<Duration>,
+    watchers_come: AtomicUsize,
+    watchers_gone: AtomicUsize,
+}
+
+pub(super) struct Watching(&'static Process);
+
+/// tokio never removes a handler, so once the last app has stopped watching, a signal would be
+/// ignored. A thread then ends the process at the next one, unless another app has started.
+impl Drop for Watching {
+    fn drop(&mut self) {
+        let process = self.0;
+        let gone = process.watchers_gone.fetch_add(1, Ordering::SeqCst) + 1;
+        let is_unwatched = move || process.watchers_come.load(Ordering::SeqCst) == gone;
+        let stand_in = move || -> io::Result<()> {
+            let runtime = Builder::new_current_thread().enable_io().build()?;
+            let _inside = runtime.enter();
+            runtime.block_on(Signals::install()?.next());
+            if is_unwatched() { process::exit(1) } else { Ok(()) }
+        };
+        if is_unwatched() {
+            let _ = thread::Builder::new().name("lily-signals".to_owned()).spawn(stand_in);
+        }
+    }
 }
 
 impl Process {
@@ -43,9 +68,12 @@ impl Process {
         self.had_unclean_shutdown.store(true, Ordering::Relaxed);
     }
 
-    pub(super) fn extend_budget(&self, budget: Duration) {
+    /// Notes an app that watches signals, until the result is dropped.
+    pub(super) fn watching(&'static self, budget: Duration) -> Watching {
         let mut longest = lock(&self.budget);
         *longest = budget.max(*longest);
+        self.watchers_come.fetch_add(1, Ordering::SeqCst);
+        Watching(self)
     }
 
     /// Ends the process when the budget does, for a `main` that is itself held up by stuck work.
@@ -69,7 +97,7 @@ impl Process {
 /// Runs `main` on a multi-thread runtime. An error is printed as text and gives status 1.
 pub fn run_main<T: Termination>(main: impl Future<Output = T>) -> ExitCode {
     let process = PROCESS.get_or_init(Process::default);
-    let runtime = match tokio::runtime::Builder::new_multi_thread().enable_all().build() {
+    let runtime = match Builder::new_multi_thread().enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => {
             return Err::<(), _>(format_args!("cannot start the runtime: {error}")).report();

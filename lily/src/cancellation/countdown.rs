@@ -1,4 +1,4 @@
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::{CancelReason, ExecutionCancellation};
@@ -22,17 +22,21 @@ impl Countdown {
         if let Some(window) = &mut self.window {
             return alarm.poll_spent(cx, window);
         }
+        ready!(self.poll_signal(cx, alarm));
+        self.window = Some(alarm.timeline().allow(self.cooperation));
+        // However short the window, the work gets one poll in which to see the signal.
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// Raises the signal when its time has come. Ready once it is raised, by anyone.
+    pub(crate) fn poll_signal(&self, cx: &mut Context<'_>, alarm: &mut Alarm) -> Poll<()> {
         let signal = &self.cancellation.0;
         if signal.deadline.is_some_and(|deadline| alarm.poll_at(cx, deadline).is_ready()) {
             signal.raise(CancelReason::DeadlineExceeded);
         } else if signal.stop.as_ref().is_some_and(|(_, stop)| alarm.watch_stage(cx) >= *stop) {
             signal.raise(CancelReason::Shutdown);
         }
-        if signal.raised().is_some() {
-            self.window = Some(alarm.timeline().allow(self.cooperation));
-            // However short the window, the work gets one poll in which to see the signal.
-            cx.waker().wake_by_ref();
-        }
-        Poll::Pending
+        if signal.raised().is_some() { Poll::Ready(()) } else { Poll::Pending }
     }
 }

@@ -3,8 +3,8 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::service::{Hooks, run};
-use super::{Arguments, BackgroundService, Dependency, Key, Run};
+use super::service::Hooks;
+use super::{Arguments, Dependency, Key, Run};
 use crate::error::{Error, Location, Result};
 use crate::settings::Sources;
 use crate::sync::BoxFuture;
@@ -14,7 +14,7 @@ pub type Instance = Arc<dyn Any + Send + Sync>;
 
 /// Gives an instance its type back. One that the caller supplied is an `Arc` inside the `Arc`,
 /// because it may be unsized.
-pub fn concrete<T: Send + Sync + 'static>(instance: Instance) -> Arc<T> {
+pub(crate) fn concrete<T: Send + Sync + 'static>(instance: Instance) -> Arc<T> {
     instance.downcast().unwrap_or_else(supplied)
 }
 
@@ -54,23 +54,25 @@ pub enum Built {
 
 /// What `new` may return.
 #[diagnostic::on_unimplemented(
-    message = "`new` must return `Self` or a `Result` of it",
+    message = "`new` must return `Self`, or a `Result<Self, E>` whose error converts into `lily::Error`",
     label = "Lily calls this to construct `{T}`"
 )]
 pub trait Constructed<T> {
-    /// The component, or why there is none.
-    fn into_instance(self) -> Result<Instance>;
+    #[doc(hidden)]
+    fn into_result(self) -> Result<T>;
 }
 
-impl<T: Send + Sync + 'static> Constructed<T> for T {
-    fn into_instance(self) -> Result<Instance> {
-        Ok(Arc::new(self))
+#[diagnostic::do_not_recommend]
+impl<T> Constructed<T> for T {
+    fn into_result(self) -> Result<T> {
+        Ok(self)
     }
 }
 
-impl<T: Send + Sync + 'static, E: Into<Error>> Constructed<T> for Result<T, E> {
-    fn into_instance(self) -> Result<Instance> {
-        Ok(Arc::new(self.map_err(Into::into)?))
+#[diagnostic::do_not_recommend]
+impl<T, E: Into<Error>> Constructed<T> for Result<T, E> {
+    fn into_result(self) -> Result<T> {
+        self.map_err(Into::into)
     }
 }
 
@@ -80,14 +82,14 @@ impl<T: Send + Sync + 'static, E: Into<Error>> Constructed<T> for Result<T, E> {
     label = "Lily must construct this",
     note = "put `#[controller]`, `#[guard]` or `#[middleware]` on the struct `{Self}` to inject its fields, or on an impl with a `new` to inject its arguments"
 )]
-pub trait Injectable: Send + Sync + 'static {
-    /// Describes the type to the container.
+pub trait Injectable {
+    #[doc(hidden)]
     fn component() -> Component;
 }
 
-/// What the macros implement. Its name is the compiler's message when a type gets two constructors.
-pub trait OneConstructorPerType: Send + Sync + 'static {
-    /// See [`Injectable::component`].
+/// A type has one constructor: the macro on its struct, or else the `new` in an annotated impl.
+pub trait OneConstructorPerType {
+    #[doc(hidden)]
     fn describe() -> Component;
 }
 
@@ -188,7 +190,7 @@ impl Component {
     }
 
     /// A singleton that is read from a table, during the checks and before any constructor.
-    pub fn config<T>(name: &'static str, location: Location) -> Self
+    pub(crate) fn config<T>(name: &'static str, location: Location) -> Self
     where
         T: DeserializeOwned + Send + Sync + 'static,
     {
@@ -243,9 +245,9 @@ impl Component {
         self
     }
 
-    /// Makes it a background service.
-    pub fn background<T: BackgroundService>(&mut self) -> &mut Self {
-        self.run = Some(run::<T>);
+    /// Makes it a background service, with what a [`Probe`](super::Probe) found.
+    pub fn background(&mut self, run: Option<Run>) -> &mut Self {
+        self.run = run;
         self
     }
 

@@ -52,9 +52,9 @@ impl Dependency {
     note = "mark a field that is no service with `#[init]` for its default, or `#[init(value)]`"
 )]
 pub trait Inject: Sized {
-    /// What to ask the container for.
+    #[doc(hidden)]
     fn dependency(location: Location) -> Dependency;
-    /// Takes the next argument.
+    #[doc(hidden)]
     fn take(arguments: &mut Arguments<'_>) -> Result<Self>;
 }
 

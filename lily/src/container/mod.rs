@@ -23,11 +23,11 @@ use std::sync::Arc;
 pub(crate) use activity::Activity;
 pub use builder::ContainerBuilder;
 pub(crate) use check::Consumer;
-pub(crate) use component::registered;
 pub use component::{
     Built, Component, Constructed, Injectable, Instance, Lifetime, OneConstructorPerType,
-    Registration, Role, concrete,
+    Registration, Role,
 };
+pub(crate) use component::{concrete, registered};
 pub(crate) use graph::{Binding, Link, Recipe};
 pub use group::Group;
 pub(crate) use group::check_group;

@@ -56,11 +56,6 @@ pub trait ServiceTrait: Send + Sync + 'static {
 ///     }
 /// }
 /// ```
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is a background service with nothing to run",
-    label = "`background` needs a `run` method",
-    note = "add `impl BackgroundService for {Self}`"
-)]
 pub trait BackgroundService: Send + Sync + 'static {
     /// Starts once the listener is open, and is signalled once the last request has ended.
     ///
@@ -78,13 +73,6 @@ pub struct Hooks {
 /// A service's [`BackgroundService::run`], without its type.
 pub(crate) type Run = fn(Instance, ExecutionCancellation) -> BoxFuture<'static, Result<()>>;
 
-pub(super) fn run<T: BackgroundService>(
-    service: Instance,
-    cancellation: ExecutionCancellation,
-) -> BoxFuture<'static, Result<()>> {
-    Box::pin(async move { concrete::<T>(service).run(cancellation).await })
-}
-
 /// Finds the optional traits of a concrete type: an inherent constant, which exists only where its
 /// bound holds, is preferred to the one from [`NotImplemented`].
 pub struct Probe<T>(PhantomData<T>);
@@ -101,7 +89,9 @@ impl<T: ServiceTrait> Probe<T> {
 
 impl<T: BackgroundService> Probe<T> {
     /// `T` implements [`BackgroundService`].
-    pub const RUNS: bool = true;
+    pub const RUN: Option<Run> = Some(|service, cancellation| {
+        Box::pin(async move { concrete::<T>(service).run(cancellation).await })
+    });
 }
 
 /// The answers of a [`Probe`] for a type without the trait.
@@ -109,7 +99,7 @@ pub trait NotImplemented {
     /// No [`ServiceTrait`].
     const HOOKS: Option<Hooks> = None;
     /// No [`BackgroundService`].
-    const RUNS: bool = false;
+    const RUN: Option<Run> = None;
 }
 
 impl<T> NotImplemented for Probe<T> {}

@@ -28,7 +28,7 @@ pub(crate) struct Store {
     /// Set once disposal has begun, when no job may open a scope any more.
     pub(super) is_disposing: AtomicBool,
     pub(super) close_claimed: AtomicBool,
-    pub(super) timeline: Arc<Timeline>,
+    pub(crate) timeline: Arc<Timeline>,
     pub(super) shutdown_timeout: Duration,
     pub(super) report: watch::Sender<Option<ShutdownReport>>,
     has_app: AtomicBool,

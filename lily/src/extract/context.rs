@@ -15,7 +15,7 @@ use crate::request::{BodyStream, Request, Tasks};
     note = "take an extractor by value, such as `Service<T>` or `Local<T>`"
 )]
 pub trait Borrowed<'a> {
-    /// Lends it.
+    #[doc(hidden)]
     fn borrow(request: &'a Request) -> Self;
 }
 

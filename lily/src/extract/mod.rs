@@ -43,10 +43,11 @@ use crate::request::Request;
 /// }
 /// ```
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is not an extractor, and no path parameter has this argument's name",
+    message = "`{Self}` is not an extractor",
     label = "Lily cannot get this from a request",
     note = "for a path parameter, name the argument as the path does: `id` for `{{id}}`",
-    note = "otherwise take `Query<T>`, `Json<T>`, `Service<T>`, `Local<T>` or `&Request`, or implement `FromRequest`"
+    note = "otherwise take `Query<T>`, `Json<T>`, `Service<T>`, `Local<T>` or `&Request`, or implement `FromRequest`",
+    note = "the `T` of `Json<T>` and `Query<T>` needs `#[derive(serde::Deserialize)]`"
 )]
 pub trait FromRequest: Sized + Send {
     /// Whether it consumes the body. An action may have only one such argument.
@@ -64,15 +65,25 @@ pub trait FromRequest: Sized + Send {
 impl<T: FromRequest> Probe<T> {
     /// `T` is an extractor, and says so itself.
     pub const TAKES_BODY: bool = T::TAKES_BODY;
+
+    /// Gets it.
+    pub fn extract(request: &mut Request) -> impl Future<Output = Result<T>> + Send {
+        T::from_request(request)
+    }
 }
 
-/// The answer of a [`Probe`] for a type that is no extractor, which is reported elsewhere.
-pub trait NotAnExtractor {
+/// The answers of a [`Probe`] for a type that is no extractor, which is reported elsewhere.
+pub trait NotAnExtractor<T> {
     /// It takes no body.
     const TAKES_BODY: bool = false;
+
+    /// Never called, since the program does not compile.
+    fn extract(_: &mut Request) -> std::future::Pending<Result<T>> {
+        std::future::pending()
+    }
 }
 
-impl<T> NotAnExtractor for Probe<T> {}
+impl<T> NotAnExtractor<T> for Probe<T> {}
 
 /// What an action's extractors depend on. See [`FromRequest::declare`].
 #[derive(Debug)]

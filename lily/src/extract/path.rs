@@ -13,6 +13,7 @@ use crate::request::Request;
 )]
 pub trait PathParameter: Sized {
     /// Parses the parameter `name`, which is at `index` among those of the route's path.
+    #[doc(hidden)]
     fn from_path(request: &Request, name: &str, index: usize) -> Result<Self>;
 }
 

@@ -1,5 +1,6 @@
 //! What `#[controller]` says about its routes.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -102,7 +103,7 @@ pub(super) enum Source {
     Value(Box<dyn FnOnce() -> Step + Send>),
 }
 
-/// A guard that Lily constructs. One bound, so that a wrong type gives one message.
+/// A guard that Lily constructs.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a guard that Lily can construct",
     label = "this is used as a guard",
@@ -110,7 +111,6 @@ pub(super) enum Source {
     note = "to construct it yourself, give a value: `#[guard({Self}::new())]`"
 )]
 pub trait InjectedGuard {
-    /// One use of it.
     #[doc(hidden)]
     fn policy(location: Location) -> Policy;
 }
@@ -122,7 +122,7 @@ impl<G: Guard + Injectable> InjectedGuard for G {
     }
 }
 
-/// A middleware that Lily constructs. One bound, so that a wrong type gives one message.
+/// A middleware that Lily constructs.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a middleware that Lily can construct",
     label = "this is used as a middleware",
@@ -130,7 +130,6 @@ impl<G: Guard + Injectable> InjectedGuard for G {
     note = "to construct it yourself, give a value: `#[middleware({Self}::new())]`"
 )]
 pub trait InjectedMiddleware {
-    /// One use of it.
     #[doc(hidden)]
     fn policy(location: Location) -> Policy;
 }
@@ -143,7 +142,7 @@ impl<M: Middleware + Injectable> InjectedMiddleware for M {
 }
 
 impl Policy {
-    fn injected<T: Injectable>(location: Location, step: fn(Instance) -> Step) -> Self {
+    fn injected<T: Injectable + 'static>(location: Location, step: fn(Instance) -> Step) -> Self {
         Self {
             key: Key::of::<T>(),
             location,
@@ -151,21 +150,47 @@ impl Policy {
         }
     }
 
-    /// A guard that is given as a value.
-    pub fn guard_value<G: Guard>(
+    /// A policy that is given as a value. Its type is known before it is made, for the checks.
+    pub fn value<T: 'static>(
         location: Location,
-        make: impl FnOnce() -> G + Send + 'static,
+        make: impl FnOnce() -> (Step, PhantomData<T>) + Send + 'static,
     ) -> Self {
-        let source = Source::Value(Box::new(|| Step::Guard(Arc::new(make()))));
-        Self { key: Key::of::<G>(), location, source }
+        Self { key: Key::of::<T>(), location, source: Source::Value(Box::new(|| make().0)) }
     }
+}
 
-    /// A middleware that is given as a value.
-    pub fn middleware_value<M: Middleware>(
-        location: Location,
-        make: impl FnOnce() -> M + Send + 'static,
-    ) -> Self {
-        let source = Source::Value(Box::new(|| Step::Middleware(Arc::new(make()))));
-        Self { key: Key::of::<M>(), location, source }
+/// A guard that the application constructs.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a guard",
+    label = "this is used as a guard",
+    note = "add `impl Guard for {Self}` with a `can_activate` method; a middleware goes in `#[middleware(..)]`"
+)]
+pub trait GuardValue: Sized {
+    #[doc(hidden)]
+    fn step(self) -> (Step, PhantomData<Self>);
+}
+
+#[diagnostic::do_not_recommend]
+impl<G: Guard> GuardValue for G {
+    fn step(self) -> (Step, PhantomData<G>) {
+        (Step::Guard(Arc::new(self)), PhantomData)
+    }
+}
+
+/// A middleware that the application constructs.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a middleware",
+    label = "this is used as a middleware",
+    note = "add `impl Middleware for {Self}` with a `handle` method; a guard goes in `#[guard(..)]`"
+)]
+pub trait MiddlewareValue: Sized {
+    #[doc(hidden)]
+    fn step(self) -> (Step, PhantomData<Self>);
+}
+
+#[diagnostic::do_not_recommend]
+impl<M: Middleware> MiddlewareValue for M {
+    fn step(self) -> (Step, PhantomData<M>) {
+        (Step::Middleware(Arc::new(self)), PhantomData)
     }
 }

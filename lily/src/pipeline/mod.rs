@@ -22,14 +22,15 @@ use std::time::Duration;
 pub(crate) use assemble::{AppPolicies, Blueprint};
 pub use cors::Cors;
 pub use declare::{
-    Action, Controller, InjectedGuard, InjectedMiddleware, OnDisconnect, Policies, Policy, Routes,
+    Action, Controller, GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue,
+    OnDisconnect, Policies, Policy, Routes,
 };
 pub use exchange::Exchange;
 pub use guard::Guard;
 pub use middleware::{Middleware, Next};
 pub(crate) use outgoing::Outgoing;
 pub(crate) use owner::{Delivery, Transport};
-pub use route::RouteInfo;
+pub use route::{RouteInfo, Step};
 pub use termination::{TerminationContext, TerminationReason, TerminationState};
 
 use crate::container::Activity;

@@ -3,7 +3,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{Method, StatusCode};
+use http::{Method, StatusCode, Version};
 
 use crate::cancellation::ExecutionCancellation;
 use crate::error::{Error, Result};
@@ -33,6 +33,8 @@ impl Outgoing {
     #[inline]
     pub(super) fn frame(response: Response, request: &Request) -> http::Response<Self> {
         let (mut head, body) = response.into_parts();
+        // hyper answers in the version that was asked in, but panics at some that a copied head has.
+        head.version = Version::HTTP_11;
         let is_framing = |name| matches!(name, &CONTENT_LENGTH | &TRANSFER_ENCODING);
         let mut declared: Option<u64> = None;
         if head.headers.keys().any(is_framing) {

@@ -4,10 +4,11 @@
 //! It runs in the connection's or the stream's own task, and nothing ever drops it half-way.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::cleanup::Remains;
@@ -33,6 +34,9 @@ pub(crate) trait Transport {
 
     /// Sends the response, and watches the client meanwhile.
     fn poll_delivery(&mut self, cx: &mut Context<'_>) -> Poll<Delivery>;
+
+    /// Whether more of the request's body can still arrive, now that the response is sent.
+    fn may_receive_body(&self) -> bool;
 
     /// Drops what is left of the response, and ends the transport so that the client can tell.
     fn cut(&mut self);
@@ -108,6 +112,9 @@ impl Pipeline {
             Some(Delivery::Sent) if !sending.is_events => {}
             delivery => owner.conclude(delivery),
         }
+        if let Some(reader) = &mut sending.body_reader {
+            poll_fn(|cx| owner.poll_body_read(cx, reader)).await;
+        }
         Remains { exchange, countdown: owner.countdown, reason }.clean_up(self)
     }
 }
@@ -118,6 +125,8 @@ struct Sending {
     /// A response that was complete only after the signal is not cut when the window ends.
     is_late_and_whole: bool,
     extension: Option<Allowance>,
+    /// Closes when the `BodyStream` that the application took has ended.
+    body_reader: Option<oneshot::Receiver<()>>,
 }
 
 impl<T: Transport> Owner<'_, T> {
@@ -162,12 +171,13 @@ impl<T: Transport> Owner<'_, T> {
             );
         }
         let body = response.body();
+        let (is_body_unread, body_reader) = exchange.request.discard_body();
         let sending = Sending {
+            body_reader,
             is_events: body.is_events(),
             is_late_and_whole: reason.is_some() && body.length().is_some(),
             extension: None,
         };
-        let is_body_unread = exchange.request.discard_body();
         if !exchange.invocations.any_open() {
             exchange.request.release_head();
         }
@@ -201,6 +211,23 @@ impl<T: Transport> Owner<'_, T> {
             }
         };
         self.alarm.poll_spent(cx, extension).map(|()| None)
+    }
+
+    /// Keeps the request's body coming for a helper that still reads it after the response.
+    fn poll_body_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        reader: &mut oneshot::Receiver<()>,
+    ) -> Poll<()> {
+        if Pin::new(reader).poll(cx).is_ready() {
+            return Poll::Ready(());
+        }
+        self.transport.attend(cx);
+        if self.transport.may_receive_body() {
+            self.countdown.poll_over(cx, self.alarm)
+        } else {
+            Poll::Ready(())
+        }
     }
 
     /// Says how the response ended, and cuts it if it was not sent.

@@ -13,8 +13,11 @@ use crate::request::Endpoint;
 
 /// One guard or middleware in a route's chain.
 #[derive(Clone)]
-pub(super) enum Step {
+#[expect(private_interfaces, reason = "generated code passes it on, and never looks inside")]
+pub enum Step {
+    /// Runs before what follows.
     Guard(Arc<dyn AnyGuard>),
+    /// Runs around what follows.
     Middleware(Arc<dyn AnyMiddleware>),
 }
 

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use futures_core::Stream;
 use http::StatusCode;
+use tokio::sync::oneshot;
 
 use super::{Incoming, Request};
 use crate::cancellation::Cancelled;
@@ -18,7 +19,9 @@ use crate::sync::BoxFuture;
 pub(super) enum RequestBody {
     Unread(Incoming),
     Whole(Bytes),
-    /// Handed to a stream, or given up half-way.
+    /// Handed to a stream, whose end closes this channel.
+    Streamed(oneshot::Receiver<()>),
+    /// Given up.
     Taken,
 }
 
@@ -40,7 +43,7 @@ impl Request {
             RequestBody::Unread(incoming) => {
                 self.collect(incoming).await.inspect_err(|_| self.admission.release_buffer())?
             }
-            RequestBody::Taken => return Err(already_taken()),
+            taken => return Err(self.refuse(taken)),
         };
         self.body = RequestBody::Whole(whole.clone());
         Ok(whole)
@@ -66,25 +69,35 @@ impl Request {
             RequestBody::Unread(incoming) => {
                 let cancellation = self.cancellation.clone();
                 let signal = Box::pin(async move { cancellation.wait().await });
-                Source::Arriving(Reader::new(incoming, self.endpoint().upload_limit)?, signal)
+                let reader = Reader::new(incoming, self.endpoint().upload_limit)?;
+                let (_reading, ended) = oneshot::channel();
+                self.body = RequestBody::Streamed(ended);
+                Source::Arriving { reader, signal, _reading }
             }
             RequestBody::Whole(whole) => {
                 self.body = RequestBody::Whole(Bytes::new());
                 Source::Rest(whole)
             }
-            RequestBody::Taken => return Err(already_taken()),
+            taken => return Err(self.refuse(taken)),
         };
         Ok(BodyStream(source))
     }
 
-    /// Drops what is left of the body, and tells whether the client may still be sending it.
-    pub(crate) fn discard_body(&mut self) -> bool {
-        !matches!(mem::replace(&mut self.body, RequestBody::Taken), RequestBody::Whole(_))
+    /// Drops what is left of the body. Tells whether the client may still be sending it, and gives a
+    /// channel that closes when a stream that took it has ended.
+    #[inline]
+    pub(crate) fn discard_body(&mut self) -> (bool, Option<oneshot::Receiver<()>>) {
+        match mem::replace(&mut self.body, RequestBody::Taken) {
+            RequestBody::Whole(_) => (false, None),
+            RequestBody::Streamed(ended) => (true, Some(ended)),
+            RequestBody::Unread(_) | RequestBody::Taken => (true, None),
+        }
     }
-}
 
-fn already_taken() -> Error {
-    Error::internal("the request's body was already taken, or an earlier read of it failed")
+    fn refuse(&mut self, taken: RequestBody) -> Error {
+        self.body = taken;
+        Error::internal("the request's body was already taken, or an earlier read of it failed")
+    }
 }
 
 struct Reader {
@@ -140,7 +153,11 @@ fn check_length(length: u64, limit: u64) -> Result<()> {
 pub struct BodyStream(Source);
 
 enum Source {
-    Arriving(Reader, BoxFuture<'static, Cancelled>),
+    Arriving {
+        reader: Reader,
+        signal: BoxFuture<'static, Cancelled>,
+        _reading: oneshot::Sender<()>,
+    },
     Rest(Bytes),
 }
 
@@ -156,7 +173,7 @@ impl Stream for BodyStream {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let item = match &mut self.0 {
-            Source::Arriving(reader, signal) => {
+            Source::Arriving { reader, signal, .. } => {
                 ready!(reader.poll_chunk(cx, signal.as_mut())).transpose()
             }
             Source::Rest(rest) => (!rest.is_empty()).then(|| Ok(mem::take(rest))),

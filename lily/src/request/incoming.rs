@@ -31,6 +31,10 @@ impl Incoming {
     }
 
     pub(super) fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
+        // hyper may not say so by itself, if the response went out before the body's last byte came in.
+        if self.has_ended() {
+            return Poll::Ready(Ok(None));
+        }
         let chunk = match self {
             // Trailers come last, so they end the body.
             Self::Http1(body) => match ready!(Pin::new(body).poll_frame(cx)) {

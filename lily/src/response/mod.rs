@@ -47,7 +47,8 @@ const OCTETS: HeaderValue = HeaderValue::from_static("application/octet-stream")
     message = "`{Self}` is not a response",
     label = "an action cannot return this",
     note = "wrap data in `Json(..)`, or return `()`, text, `Bytes`, `StatusCode`, `Created<T>`, `Redirect`, `Streaming`, `Sse` or `Response`",
-    note = "a `Result` or `Option` of those will do, if its error converts into `lily::Error`; so will a type that implements `IntoResponse`"
+    note = "a `Result` or `Option` of those will do, if its error converts into `lily::Error`; so will a type that implements `IntoResponse`",
+    note = "the `T` of `Json<T>` and `Created<T>` needs `#[derive(serde::Serialize)]`"
 )]
 pub trait IntoResponse {
     /// Makes the response. An error is rendered as a problem in its place.

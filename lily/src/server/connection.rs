@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::patience::{LAST_CALL, Patience};
 use super::wire::{Socket, Wire};
 use super::{Server, http1, http2};
-use crate::time::Alarm;
+use crate::time::{Alarm, Stage};
 
 /// How HTTP/2's preface starts, and no HTTP/1 request does.
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
@@ -24,6 +24,8 @@ pub(super) enum Parting {
     /// The client may still be sending. Closing now would answer that with a reset, which can
     /// destroy a response that it has not read yet.
     Linger,
+    /// The same, for a client that may be far behind in reading: the drain waits for it.
+    AwaitReader,
     Reset,
 }
 
@@ -55,7 +57,8 @@ pub(super) async fn serve(server: &Server, socket: Box<dyn Socket>, peer: Option
     };
     match parting {
         Parting::Close => {}
-        Parting::Linger => linger(server, &wire, &mut alarm).await,
+        Parting::Linger => linger(server, &wire, &mut alarm, Stage::Draining).await,
+        Parting::AwaitReader => linger(server, &wire, &mut alarm, Stage::Cancelling).await,
         Parting::Reset => wire.reset_on_close(),
     }
 }
@@ -80,10 +83,12 @@ async fn secure(
     Some((Box::new(stream), Some(agreed_http2)))
 }
 
-async fn linger(server: &Server, wire: &Wire, alarm: &mut Alarm) {
-    let mut patience = Patience::new(server.settings.request.cooperation);
+/// Reads on until the client closes or falls silent, but for no longer than a request may take.
+async fn linger(server: &Server, wire: &Wire, alarm: &mut Alarm, hurries_from: Stage) {
+    let mut patience =
+        Patience::new(server.settings.request.cooperation).hurrying_from(hurries_from);
     let mut last_heard = Instant::now();
-    let end = last_heard + server.settings.server.head_timeout;
+    let end = last_heard + server.settings.request.timeout;
     poll_fn(|cx| {
         while let Poll::Ready(has_more) = wire.poll_discard(cx) {
             if !has_more {

@@ -12,12 +12,18 @@ pub(super) const LAST_CALL: Duration = Duration::from_millis(5);
 /// shutdown has begun only for a short grace.
 pub(super) struct Patience {
     grace: Duration,
+    grace_from: Stage,
     grace_end: Option<Instant>,
 }
 
 impl Patience {
     pub(super) fn new(grace: Duration) -> Self {
-        Self { grace, grace_end: None }
+        Self { grace, grace_from: Stage::Draining, grace_end: None }
+    }
+
+    /// Begins the grace only at this stage.
+    pub(super) fn hurrying_from(self, stage: Stage) -> Self {
+        Self { grace_from: stage, ..self }
     }
 
     #[inline]
@@ -27,7 +33,7 @@ impl Patience {
         alarm: &mut Alarm,
         mut limit: Instant,
     ) -> Poll<()> {
-        if alarm.watch_stage(cx) > Stage::Serving {
+        if alarm.watch_stage(cx) >= self.grace_from {
             limit = limit.min(
                 *self.grace_end.get_or_insert_with(|| alarm.timeline().allow(self.grace).until),
             );

@@ -138,6 +138,11 @@ impl Wire {
         Poll::Ready((!stream.ahead.is_empty()).then(|| stream.ahead.starts_with(prefix)))
     }
 
+    /// Forgets that the protocol was waiting for bytes. If it still is, its next poll says so again.
+    pub(super) fn forget_reader(&self) {
+        self.is_reader_waiting.set(false);
+    }
+
     /// Looks for the end of the stream while the protocol is not reading.
     pub(super) fn watch(&self, cx: &mut Context<'_>) {
         if self.is_reader_waiting.get() {

@@ -55,8 +55,12 @@ impl Slot<'_> {
         };
         match self {
             Self::Timeout(slot) | Self::Pause(slot) => {
-                **slot = humantime::parse_duration(text)
-                    .map_err(|_| expected("a duration such as \"30s\" or \"500ms\""))?;
+                // The parser panics at a sum that overflows by less than a second.
+                let parsed = std::panic::catch_unwind(|| humantime::parse_duration(text).ok())
+                    .ok()
+                    .flatten();
+                **slot =
+                    parsed.ok_or_else(|| expected("a duration such as \"30s\" or \"500ms\""))?;
             }
             Self::Size(slot) | Self::HeadSize(slot) => {
                 **slot = size()?.try_into().unwrap_or(usize::MAX);

@@ -36,7 +36,13 @@ impl Sources {
             Ok(Config::builder().add_source(toml).add_source(environment.clone()).build()?)
         };
         let merged = merge().unwrap_or_else(|error| {
-            mistakes.add(format!("cannot read {}: {}", path.display(), error.to_string().trim()));
+            // The parser quotes the line, behind a gutter, and it may hold a secret.
+            let text = error.to_string();
+            let is_quote = |line: &&str| {
+                line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')
+            };
+            let cause: Vec<_> = text.trim().lines().filter(|line| !is_quote(line)).collect();
+            mistakes.add(format!("cannot read {}: {}", path.display(), cause.join(": ")));
             Config::default()
         });
         Self { merged, environment, file: path.to_owned() }
@@ -91,6 +97,9 @@ fn plain(error: &config::ConfigError) -> String {
     match error {
         config::ConfigError::Type { expected, .. } => format!("expected {expected}"),
         config::ConfigError::At { error, .. } => plain(error),
+        config::ConfigError::Message(text) if !text.starts_with("unknown field") => {
+            text.rfind("expected ").map_or(&text[..], |start| &text[start..]).to_owned()
+        }
         other => other.to_string(),
     }
 }

@@ -73,6 +73,16 @@ async fn main() -> Result<()> {
         "token" => app.start_with_cancellation(CancellationToken::new()).await?,
         "ignore-the-result" => drop(app.start().await),
         "start-in-a-task" => tokio::spawn(app.start()).await??,
+        "go-on" => {
+            let (started, _) = tokio::join!(app.start(), async {
+                app.listening().await.map(|_| drop(app.close()))
+            });
+            started?;
+            loop {
+                info!("going on");
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        }
         "return-early" => {
             tokio::spawn(app.start());
             app.listening().await?;

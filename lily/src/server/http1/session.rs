@@ -2,12 +2,13 @@ use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http::Version;
 use hyper::server::conn::http1 as hyper_http1;
 use hyper_util::rt::TokioIo;
+use tokio::task::coop;
 use tokio::time::Instant;
 
 use super::mailbox::{Courier, LentBody, Loan, Mailbox};
@@ -135,10 +136,16 @@ impl<'a> Session<'a> {
         alarm: &mut Alarm,
         patience: &mut Patience,
     ) -> Poll<Result<Box<Exchange>, Break>> {
-        if !mem::take(&mut self.is_just_polled) {
+        let was_just_polled = mem::take(&mut self.is_just_polled);
+        if !was_just_polled {
             self.poll_hyper();
         }
-        if let Some(exchange) = lock(&self.mailbox.requests).admitted.take() {
+        let admitted = &mut lock(&self.mailbox.requests).admitted;
+        if was_just_polled && admitted.is_some() {
+            // Pipelined requests need never wait for anything, and must not keep the worker.
+            ready!(coop::poll_proceed(cx)).made_progress();
+        }
+        if let Some(exchange) = admitted.take() {
             return Poll::Ready(Ok(exchange));
         }
         if let Some(finish) = self.finished {
@@ -184,6 +191,7 @@ impl<'a> Session<'a> {
     fn poll_hyper(&mut self) {
         let mut cx = self.relay.context();
         let Some(hyper) = self.hyper.as_mut().filter(|_| self.finished.is_none()) else { return };
+        self.connection.wire.forget_reader();
         self.finished = match Pin::new(hyper).poll(&mut cx) {
             Poll::Pending => None,
             Poll::Ready(Ok(())) => Some(Finish::Closed),
@@ -233,6 +241,12 @@ impl Transport for Session<'_> {
         } else {
             Poll::Pending
         }
+    }
+
+    fn may_receive_body(&self) -> bool {
+        self.hyper.is_some()
+            && self.finished.is_none()
+            && lock(&self.mailbox.requests).admitted.is_none()
     }
 
     fn cut(&mut self) {

@@ -44,20 +44,31 @@ pub(super) async fn serve(connection: Connection<'_>, alarm: &mut Alarm) -> Part
     else {
         return Parting::Close;
     };
-    let mut http2 =
-        Http2 { connection, h2, streams: Arc::default(), quiet: None, is_draining: false };
+    let mut http2 = Http2 {
+        connection,
+        h2,
+        streams: Arc::default(),
+        quiet: None,
+        is_draining: false,
+        last_deadline: Instant::now(),
+    };
     if poll_fn(|cx| http2.poll_serve(cx, alarm)).await == Ending::GaveUp {
         http2.h2.abrupt_shutdown(Reason::NO_ERROR);
         let closed = poll_fn(|cx| http2.h2.poll_closed(cx));
         Patience::new(LAST_CALL).wait(alarm, LAST_CALL, closed).await;
     }
-    let was_just_busy =
-        http2.quiet.is_none_or(|quiet| quiet.since.elapsed() < settings.request.cooperation);
-    match http2.connection.wire.is_write_blocked() {
-        true => Parting::Reset,
-        // A client that is still reading sends window updates.
-        false if was_just_busy => Parting::Linger,
-        false => Parting::Close,
+    // A client that is still reading sends window updates.
+    let quiet_for = http2.quiet.map_or(Duration::ZERO, |quiet| quiet.since.elapsed());
+    if http2.connection.wire.is_write_blocked() {
+        Parting::Reset
+    } else if http2.streams.sent_large.load(Ordering::Relaxed)
+        && quiet_for < settings.server.head_timeout
+    {
+        Parting::AwaitReader
+    } else if quiet_for < settings.request.cooperation {
+        Parting::Linger
+    } else {
+        Parting::Close
     }
 }
 
@@ -79,6 +90,8 @@ struct Http2<'a> {
     streams: Arc<Streams>,
     quiet: Option<Quiet>,
     is_draining: bool,
+    /// The latest deadline among its requests.
+    last_deadline: Instant,
 }
 
 impl Http2<'_> {
@@ -101,20 +114,20 @@ impl Http2<'_> {
 
         let settings = &self.connection.server.settings;
         let is_blocked = self.connection.wire.is_write_blocked();
-        // Behind a full socket not even a stream's reset gets out, and its response stays in memory.
-        let is_stalled =
-            self.streams.was_cut.fetch_and(is_blocked, Ordering::Relaxed) && is_blocked;
-        let wait =
-            if is_stalled { settings.request.cooperation } else { settings.server.idle_timeout };
         let quiet = self.quiet.get_or_insert_with(|| Quiet {
             since: Instant::now(),
             patience: Patience::new(GOAWAY_GRACE),
         });
+        let mut limit = quiet.since + settings.server.idle_timeout;
+        if is_blocked {
+            // Behind a full socket not even a stream's reset gets out, and its response stays in memory.
+            limit = limit.min(self.last_deadline.max(quiet.since) + settings.request.cooperation);
+        }
         let over = if is_blocked && alarm.watch_stage(cx) < Stage::Cancelling {
             // The ends of finished responses are still going out, and the drain waits for them.
-            alarm.poll_at(cx, quiet.since + wait)
+            alarm.poll_at(cx, limit)
         } else {
-            quiet.patience.poll_over(cx, alarm, quiet.since + wait)
+            quiet.patience.poll_over(cx, alarm, limit)
         };
         over.map(|()| Ending::GaveUp)
     }
@@ -127,6 +140,9 @@ impl Http2<'_> {
         let body = Incoming::Http2(body, head::declared_length(&head.headers));
         let mut exchange = pipeline.vacant_exchange(self.connection.peer);
         pipeline.admit(&mut exchange, head, body);
+        self.last_deadline = self
+            .last_deadline
+            .max(exchange.request().cancellation().deadline().unwrap_or(self.last_deadline));
         tokio::spawn(async move {
             let mut alarm = Alarm::new(Arc::clone(&pipeline.timeline));
             pipeline.serve(exchange, &mut stream, &mut alarm).await;

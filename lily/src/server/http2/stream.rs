@@ -23,7 +23,8 @@ pub(super) struct Streams {
     /// Those that count against the limit. `h2` forgets a stream at its reset, though its request
     /// may run on.
     open: AtomicU32,
-    pub(super) was_cut: AtomicBool,
+    /// A response was larger than a client reads at once, so its end may sit in the kernel for long.
+    pub(super) sent_large: AtomicBool,
     connection: AtomicWaker,
 }
 
@@ -206,6 +207,9 @@ impl Transport for Http2Stream {
             if let Delivery::Broken = delivery {
                 return Poll::Ready(delivery);
             }
+            if sending.sent > SMALL_RESPONSE {
+                self.place.streams.sent_large.store(true, Ordering::Relaxed);
+            }
             self.progress = sending.finish(frame, delivery);
         }
         if let Progress::Flushing(written, _) = &mut self.progress {
@@ -224,9 +228,13 @@ impl Transport for Http2Stream {
         }
     }
 
+    fn may_receive_body(&self) -> bool {
+        !self.is_reset
+    }
+
     fn cut(&mut self) {
         self.place.vacate();
-        self.place.streams.was_cut.store(true, Ordering::Relaxed);
+        self.is_reset = true;
         self.respond.send_reset(Reason::INTERNAL_ERROR);
         (self.body, self.progress) = (Outgoing::EMPTY, Progress::Executing);
     }

@@ -1,0 +1,12 @@
+use lily::prelude::*;
+
+#[controller]
+struct Orders;
+
+#[controller("/orders")]
+impl Orders {
+    #[get("/")]
+    async fn list() {}
+}
+
+fn main() {}

@@ -1,0 +1,12 @@
+use lily::prelude::*;
+
+#[controller]
+struct Orders;
+
+#[controller("/orders")]
+impl Orders {
+    #[get("/")]
+    fn list(&self) {}
+}
+
+fn main() {}

@@ -1,0 +1,11 @@
+use lily::prelude::*;
+
+struct Orders;
+
+#[controller("/orders")]
+impl Orders {
+    #[get("/")]
+    async fn list(&self) {}
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use lily::prelude::*;
+
+#[controller]
+fn orders() {}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use lily::prelude::*;
+
+#[controller("/orders")]
+struct Orders;
+
+fn main() {}

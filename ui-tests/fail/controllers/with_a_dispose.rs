@@ -1,0 +1,8 @@
+use lily::prelude::*;
+
+#[controller]
+struct Orders;
+
+impl ServiceTrait for Orders {}
+
+fn main() {}

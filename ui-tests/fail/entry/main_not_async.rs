@@ -1,0 +1,6 @@
+use lily::prelude::*;
+
+#[lily::main]
+fn main() -> Result<()> {
+    Ok(())
+}

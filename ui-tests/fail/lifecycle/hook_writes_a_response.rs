@@ -1,0 +1,16 @@
+use lily::prelude::*;
+
+#[middleware]
+struct Audit;
+
+impl Middleware for Audit {
+    async fn handle(&self, exchange: &mut Exchange, next: Next<'_>, _: ExecutionCancellation) -> Result<Response> {
+        Ok(next.run(exchange).await)
+    }
+
+    async fn on_request_termination(&self, context: &mut TerminationContext<'_>, _: CleanupCancellation) -> Result<()> {
+        Ok(Response::new(context.reason().to_string().into()))
+    }
+}
+
+fn main() {}

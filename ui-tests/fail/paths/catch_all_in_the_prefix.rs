@@ -1,0 +1,12 @@
+use lily::prelude::*;
+
+#[controller]
+struct Orders;
+
+#[controller("/files/{*rest}")]
+impl Orders {
+    #[get("/")]
+    async fn find(&self) {}
+}
+
+fn main() {}

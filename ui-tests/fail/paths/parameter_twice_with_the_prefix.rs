@@ -1,0 +1,12 @@
+use lily::prelude::*;
+
+#[controller]
+struct Orders;
+
+#[controller("/tenants/{id}")]
+impl Orders {
+    #[get("/{id}")]
+    async fn find(&self, _id: u64) {}
+}
+
+fn main() {}

@@ -1,0 +1,22 @@
+use lily::prelude::*;
+
+#[guard]
+struct SignedIn;
+
+impl Guard for SignedIn {
+    async fn can_activate(&self, _: &mut Request, _: ExecutionCancellation) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[controller]
+struct Orders;
+
+#[guard(SignedIn)]
+#[controller("/orders")]
+impl Orders {
+    #[get("/")]
+    async fn list(&self) {}
+}
+
+fn main() {}

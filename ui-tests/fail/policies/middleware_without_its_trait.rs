@@ -1,0 +1,6 @@
+use lily::prelude::*;
+
+#[middleware]
+struct Audit;
+
+fn main() {}

@@ -1,0 +1,24 @@
+use lily::prelude::*;
+
+#[guard]
+struct SignedIn;
+
+impl Guard for SignedIn {
+    async fn can_activate(&self, _: &mut Request, _: ExecutionCancellation) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[controller]
+struct Orders;
+
+#[controller("/orders")]
+impl Orders {
+    #[get("/")]
+    async fn list(&self) {}
+
+    #[guard(SignedIn)]
+    async fn helper(&self) {}
+}
+
+fn main() {}

@@ -1,0 +1,10 @@
+use lily::prelude::*;
+
+struct Orders;
+
+impl Orders {
+    #[get("/")]
+    async fn list(&self) {}
+}
+
+fn main() {}

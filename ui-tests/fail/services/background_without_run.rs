@@ -1,0 +1,6 @@
+use lily::prelude::*;
+
+#[service(background)]
+struct Outbox;
+
+fn main() {}

@@ -1,0 +1,7 @@
+use lily::prelude::*;
+
+#[config]
+#[derive(serde::Deserialize)]
+struct MailConfig {}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use lily::prelude::*;
+
+#[config("mail")]
+struct MailConfig {}
+
+fn main() {}

@@ -1,0 +1,8 @@
+use lily::prelude::*;
+
+#[service]
+struct Basket {
+    lines: Vec<String>,
+}
+
+fn main() {}

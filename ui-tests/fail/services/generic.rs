@@ -1,0 +1,9 @@
+use lily::prelude::*;
+
+#[service]
+struct Store<T> {
+    #[init]
+    items: Vec<T>,
+}
+
+fn main() {}

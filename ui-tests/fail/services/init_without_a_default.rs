@@ -1,0 +1,11 @@
+use lily::prelude::*;
+
+struct Link;
+
+#[service]
+struct Mailer {
+    #[init]
+    link: Link,
+}
+
+fn main() {}

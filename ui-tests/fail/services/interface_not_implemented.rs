@@ -1,0 +1,8 @@
+use lily::prelude::*;
+
+trait Notify: Send + Sync {}
+
+#[service(provides = dyn Notify)]
+struct Mailer;
+
+fn main() {}

@@ -1,0 +1,12 @@
+use lily::prelude::*;
+
+struct Mailer;
+
+#[service]
+impl Mailer {
+    fn new() -> Option<Self> {
+        None
+    }
+}
+
+fn main() {}

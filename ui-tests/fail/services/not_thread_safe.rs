@@ -1,0 +1,9 @@
+use lily::prelude::*;
+
+#[service]
+struct Counter {
+    #[init]
+    count: std::cell::Cell<u64>,
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use lily::prelude::*;
+
+#[service(scoped, transient)]
+struct Basket;
+
+fn main() {}

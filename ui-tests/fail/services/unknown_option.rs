@@ -1,0 +1,6 @@
+use lily::prelude::*;
+
+#[service(scopped)]
+struct Basket;
+
+fn main() {}
