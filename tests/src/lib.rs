@@ -49,10 +49,16 @@ mod manual {
         readme: "../../README.md",
         cancellation: "../../docs/cancellation.md",
         controllers: "../../docs/controllers.md",
+        cors: "../../docs/cors.md",
+        errors: "../../docs/errors.md",
+        files: "../../docs/files.md",
         lifecycle: "../../docs/lifecycle.md",
         middleware: "../../docs/middleware.md",
+        requests: "../../docs/requests.md",
         services: "../../docs/services.md",
         settings: "../../docs/settings.md",
         testing: "../../docs/testing.md",
+        tower: "../../docs/tower.md",
+        websockets: "../../docs/websockets.md",
     }
 }
