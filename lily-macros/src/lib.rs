@@ -11,6 +11,7 @@ mod entry;
 mod errors;
 mod misplaced;
 mod options;
+mod problem;
 #[cfg(test)]
 mod properties;
 mod tokens;
@@ -170,6 +171,30 @@ pub fn config(options: TokenStream, item: TokenStream) -> TokenStream {
     config::expand(options.into(), item.into()).into()
 }
 
+/// Gives an application's error its statuses, which survive `?` into `lily::Error`.
+///
+/// `#[problem(status = 404)]` goes on a variant, or on the type for all of them. For a 4xx status the
+/// client reads the error's `Display`; for a 5xx, and for a variant with no status, only the log does.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// #[derive(Debug, thiserror::Error, Problem)]
+/// enum OrderError {
+///     #[error("There is no order {0}.")]
+///     #[problem(status = 404)]
+///     Missing(u64),
+///     #[error(transparent)]
+///     Storage(#[from] std::io::Error),
+/// }
+///
+/// assert_eq!(Error::from(OrderError::Missing(7)).status(), 404);
+/// ```
+#[proc_macro_derive(Problem, attributes(problem))]
+pub fn problem(item: TokenStream) -> TokenStream {
+    problem::expand(item.into()).into()
+}
+
 /// Runs an async `main` on tokio's multi-thread runtime.
 ///
 /// An error is printed as text and gives status 1, as does a shutdown that was not clean. After a signal
@@ -232,6 +257,8 @@ inside_controllers! {
     options
     /// Routes any method: `#[route("PURGE", "/{id}")]`.
     route
+    /// Gives a controller or an action its own CORS policy: `#[cors(Cors::new().allow_any_origin())]`.
+    cors
     /// Gives a controller's or an action's requests their own deadline: `#[timeout("5min")]`.
     timeout
     /// Gives a controller's or an action's bodies their own limit: `#[body_limit("64MiB")]`.

@@ -9,7 +9,7 @@ use quote::quote;
 use crate::controller::path::{Path, Segment};
 use crate::controller::uniqueness::claim_name;
 use crate::options::Macro;
-use crate::{component, config, controller, entry};
+use crate::{component, config, controller, entry, problem};
 
 fn seeded() -> ProptestConfig {
     ProptestConfig {
@@ -93,6 +93,9 @@ fn items() -> impl Strategy<Value = String> {
         "#[cfg_attr]",
         "#[cfg_attr()]",
         "#[init]",
+        "#[cors(a())]",
+        "#[problem(status = 99999)]",
+        "#[problem(status = 404, a::b)]",
         "#[init(1 +)]",
         "#[init = 1]",
         "#[lily::put(PATH)]",
@@ -157,6 +160,7 @@ proptest! {
             controller::expand(quote!("/{a}"), item.clone()),
             component::expand(Macro::Service, options.clone(), item.clone()),
             component::expand(Macro::Guard, options.clone(), item.clone()),
+            problem::expand(item.clone()),
             config::expand(options.clone(), item.clone()),
             entry::expand(Macro::Main, options, item),
         ];

@@ -28,9 +28,13 @@
 
 mod app;
 mod cancellation;
+#[cfg(feature = "compression")]
+mod compression;
 mod container;
 mod error;
 mod extract;
+#[cfg(feature = "files")]
+mod files;
 mod lifecycle;
 mod pipeline;
 mod request;
@@ -39,6 +43,10 @@ mod server;
 mod settings;
 mod sync;
 mod time;
+#[cfg(feature = "tower")]
+mod tower;
+#[cfg(feature = "websocket")]
+mod websocket;
 
 #[doc(hidden)]
 #[path = "private.rs"]
@@ -49,15 +57,19 @@ pub mod rules;
 pub mod testing;
 
 pub use bytes::Bytes;
+#[cfg(feature = "cookies")]
+pub use cookie::{self, Cookie};
 pub use futures_core::Stream;
+#[cfg(feature = "headers")]
+pub use headers;
 #[cfg(feature = "testing")]
 pub use lily_macros::test;
 pub use lily_macros::{
-    body_limit, config, controller, delete, get, guard, head, main, middleware, on_disconnect,
-    options, patch, post, put, route, service, timeout,
+    Problem, body_limit, config, controller, cors, delete, get, guard, head, main, middleware,
+    on_disconnect, options, patch, post, put, route, service, timeout,
 };
 pub use tokio_util::sync::CancellationToken;
-pub use {http, tokio, tracing};
+pub use {garde, http, tokio, tracing};
 
 pub use crate::app::{App, AppBuilder, StartError};
 pub use crate::cancellation::{
@@ -66,12 +78,15 @@ pub use crate::cancellation::{
 pub use crate::container::{
     BackgroundService, Container, ContainerBuilder, Job, Local, Locals, Scoped, ServiceTrait,
 };
-pub use crate::error::{BoxError, BuildError, Error, Location, Result};
-pub use crate::extract::{FromRequest, Json, LastEventId, Needs, Query, Service};
+pub use crate::error::{BoxError, BuildError, Error, Location, Problem, Result};
+pub use crate::extract::{
+    ClientIp, Form, FromRequest, Json, LastEventId, Needs, OptionalFromRequest, Query, Service,
+    Wrapper, validate,
+};
 pub use crate::lifecycle::{CleanupCounts, ShutdownError, ShutdownReport};
 pub use crate::pipeline::{
-    Cors, Exchange, Guard, Middleware, Next, RouteInfo, TerminationContext, TerminationReason,
-    TerminationState,
+    AllowOrigin, Cors, Exchange, Guard, Middleware, Next, RouteInfo, TerminationContext,
+    TerminationReason, TerminationState,
 };
 pub use crate::request::{BodyStream, Request, Tasks};
 pub use crate::response::{
@@ -79,4 +94,22 @@ pub use crate::response::{
 };
 pub use crate::settings::{
     LogSettings, RequestSettings, ServerSettings, Settings, ShutdownSettings, Tls,
+};
+
+#[cfg(feature = "compression")]
+pub use crate::compression::Compression;
+#[cfg(feature = "headers")]
+pub use crate::extract::Header;
+#[cfg(feature = "multipart")]
+pub use crate::extract::{Multipart, Part};
+#[cfg(feature = "files")]
+pub use crate::files::{Download, Folder};
+#[cfg(feature = "tower")]
+pub use crate::tower::{HttpService, Inner};
+#[cfg(feature = "websocket")]
+pub use crate::websocket::{Message, WebSocket, WebSocketUpgrade};
+#[cfg(feature = "cookies")]
+pub use crate::{
+    extract::{PrivateCookies, SignedCookies},
+    request::{CookieKey, Cookies, SecuredCookies},
 };

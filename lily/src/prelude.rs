@@ -4,12 +4,24 @@ pub use std::sync::Arc;
 
 pub use http::StatusCode;
 
+#[cfg(feature = "compression")]
+pub use crate::Compression;
+#[cfg(feature = "headers")]
+pub use crate::Header;
+#[cfg(feature = "multipart")]
+pub use crate::Multipart;
 pub use crate::{
     App, AppBuilder, BackgroundService, BodyStream, Bytes, CancelReason, CancellationToken,
-    Cancelled, CleanupCancellation, Container, Cors, Created, Error, Event, Exchange,
-    ExecutionCancellation, Guard, IntoResponse, Json, LastEventId, Local, Middleware, Next, Query,
-    Redirect, Request, Response, Result, Scoped, Service, ServiceTrait, ShutdownReport, Sse,
-    Streaming, Tasks, TerminationContext, TerminationReason, Tls, body_limit, config, controller,
-    delete, get, guard, head, middleware, on_disconnect, options, patch, post, put, route, service,
-    timeout,
+    Cancelled, CleanupCancellation, ClientIp, Container, Cors, Created, Error, Event, Exchange,
+    ExecutionCancellation, Form, Guard, IntoResponse, Json, LastEventId, Local, Middleware, Next,
+    Problem, Query, Redirect, Request, Response, Result, Scoped, Service, ServiceTrait,
+    ShutdownReport, Sse, Streaming, Tasks, TerminationContext, TerminationReason, Tls, body_limit,
+    config, controller, cors, delete, get, guard, head, middleware, on_disconnect, options, patch,
+    post, put, route, service, timeout,
 };
+#[cfg(feature = "cookies")]
+pub use crate::{Cookie, Cookies, PrivateCookies, SignedCookies};
+#[cfg(feature = "files")]
+pub use crate::{Download, Folder};
+#[cfg(feature = "websocket")]
+pub use crate::{Message, WebSocket, WebSocketUpgrade};

@@ -1,12 +1,13 @@
 //! What the macros' output calls. None of it is public API.
 
 pub use std::boxed::Box;
-pub use std::option::Option::{None, Some};
+pub use std::option::Option::{self, None, Some};
 pub use std::process::ExitCode;
 pub use std::result::Result::Ok;
 pub use std::time::Duration;
 pub use std::vec;
 
+pub use http::StatusCode;
 pub use inventory::submit;
 
 pub use crate::app::run_main;
@@ -14,12 +15,15 @@ pub use crate::container::{
     Arguments, Built, Component, Dependency, Group, Instance, Key, Lifetime, NotImplemented, Probe,
     Registration, Role,
 };
-pub use crate::extract::NotAnExtractor;
+pub use crate::error::{Problem, ProblemType};
+pub use crate::extract::{NotAnExtractor, NotValidated};
 pub use crate::pipeline::{Action, Controller, OnDisconnect, Policies, Policy, Routes, Step};
+pub use crate::response::NotAResponse;
 pub use crate::rules::*;
 pub use crate::sync::BoxFuture;
 #[cfg(feature = "testing")]
 pub use crate::testing::run_test;
+pub use crate::{Cors, validate};
 pub use crate::{FromRequest, IntoResponse, Location};
 
 /// The controller behind an action.

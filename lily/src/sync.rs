@@ -1,10 +1,13 @@
-//! The two spellings that every layer needs.
+//! The spellings that every layer needs.
 
 use std::pin::Pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A future on the heap.
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// A stream on the heap.
+pub(crate) type BoxStream<T> = Pin<Box<dyn futures_core::Stream<Item = T> + Send>>;
 
 /// Locks through poisoning: cleanup must go on after a panic, and Lily's own updates under a lock
 /// are single steps that a panic cannot leave half done.

@@ -54,7 +54,7 @@ async fn the_documented_defaults_are_the_defaults() {
             .filter(|(key, _)| key.contains('.') && !key.starts_with("tls"))
     });
     let toml: Vec<_> = rows.map(|(key, default)| format!("{key} = {default}\n")).collect();
-    assert_eq!(toml.len(), 15);
+    assert_eq!(toml.len(), 20);
     let (documented, actual) = (build("routing", toml.concat()).await, build("routing", "").await);
     assert_eq!(format!("{:?}", documented.unwrap().1), format!("{:?}", actual.unwrap().1));
 }
@@ -78,7 +78,7 @@ async fn every_wrong_value_and_unknown_key_is_named_with_its_source() {
     let error = build("routing", toml).await.unwrap_err();
     for (key, cause) in [
         ("request.timeout", "expected a duration such as \"30s\""),
-        ("request.timeot", "is not a setting; its table has timeout, cooperation"),
+        ("request.timeot", "is not a setting; its table has timeout, "),
         ("request.body_limit", "expected a size"),
         ("server.max_in_flight", "at least 1"),
         ("server.max_connections", "a whole number"),

@@ -154,3 +154,66 @@ async fn an_unsafe_or_useless_policy_fails_the_build() {
         assert!(error.contains(cause) && error.contains("cors.rs:"), "{error}");
     }
 }
+
+#[service(group = "cors-routes")]
+struct Tenants;
+
+impl lily::AllowOrigin for Tenants {
+    async fn allows(&self, origin: &str) -> Result<bool> {
+        match origin {
+            "https://slow.example" => std::future::pending().await,
+            "https://broken.example" => Err(Error::internal("on purpose")),
+            _ => Ok(origin == "https://tenant.example"),
+        }
+    }
+}
+
+#[controller]
+struct Widgets;
+
+#[controller("/widgets", group = "cors-routes")]
+#[cors(Cors::new().allow_origins_from::<Tenants>())]
+impl Widgets {
+    #[put("/")]
+    #[timeout("200ms")]
+    async fn replace(&self) {}
+
+    #[delete("/")]
+    #[cors(shop_only())]
+    async fn remove(&self) {}
+}
+
+#[tokio::test]
+async fn the_nearest_policy_decides_and_may_ask_a_service() {
+    let (other, tenant) = ("https://other.example", "https://tenant.example");
+    let builder = app("cors-routes").cors(Cors::new().allow_origins([other]));
+    let served =
+        Served::start(Protocol::Http1, builder.settings(|s| s.request.cooperation = ms(10))).await;
+    let mut client = served.client().await;
+    for (method, path, allowed) in
+        [("PUT", "/widgets", tenant), ("DELETE", "/widgets", SHOP), ("PUT", "/nowhere", other)]
+    {
+        for origin in [SHOP, tenant, other] {
+            let preflight =
+                request(&format!("OPTIONS {path}")).header("access-control-request-method", method);
+            for head in [preflight, request(&format!("{method} {path}"))] {
+                let reply = client.send(head.header("origin", origin), "").await;
+                let expected = (origin == allowed).then_some(origin);
+                assert_eq!(
+                    reply.header("access-control-allow-origin"),
+                    expected,
+                    "{method} {path}"
+                );
+                reply.read().await;
+            }
+        }
+    }
+    for (origin, status) in [("https://slow.example", 504), ("https://broken.example", 500)] {
+        client
+            .send(request("PUT /widgets").header("origin", origin), "")
+            .await
+            .problem(status)
+            .await;
+    }
+    served.stop().await;
+}

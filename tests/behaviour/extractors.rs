@@ -8,7 +8,6 @@ use serde_json::json;
 struct Search {
     text: String,
     page: Option<u32>,
-    #[serde(default)]
     tag: Vec<String>,
 }
 

@@ -1,5 +1,5 @@
 use lily::prelude::*;
-use lily_tests::{Client, Protocol, Raw, Served, app, certificate, ms};
+use lily_tests::{Client, Protocol, Raw, Served, app, certificate, eventually, logged, ms};
 
 #[tokio::test]
 async fn with_no_word_on_tls_the_build_fails_and_names_both_fixes() {
@@ -41,6 +41,7 @@ async fn a_certificate_that_cannot_be_used_fails_the_build_without_showing_the_k
             Tls::from_pem_files("absent.pem", "absent.key"),
             "cannot read the TLS certificate `absent.pem`",
         ),
+        (Tls::from_pem_files(&key, &key), "where a file's name belongs"),
         (Tls::from_pem(key.clone(), certificate.clone()), "holds no unencrypted certificate"),
         (
             Tls::from_pem(certificate.clone(), certificate.clone()),
@@ -75,4 +76,33 @@ async fn a_handshake_that_never_comes_is_closed_at_the_head_timeout() {
     .await;
     assert_eq!(Raw::connect(served.address, Protocol::Http1).await.rest().await.0, "");
     served.stop().await;
+}
+
+#[tokio::test]
+async fn a_new_certificate_is_taken_up_and_a_bad_one_leaves_the_old_in_use() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("both.pem");
+    let untrusted = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    std::fs::write(&file, untrusted.cert.pem() + &untrusted.signing_key.serialize_pem()).unwrap();
+    let builder = app("routing").tls(Tls::from_pem_files(&file, &file));
+    let app = builder.settings(|s| s.server.tls_reload = ms(10)).build().await.unwrap();
+    tokio::spawn(app.start_with_cancellation(CancellationToken::new()));
+    let address = app.listening().await.unwrap();
+    let is_trusted = async || Client::try_connect(address, Protocol::Http2Tls, 1).await.is_ok();
+    assert!(!is_trusted().await);
+
+    let (certificate, key) = certificate();
+    std::fs::write(&file, certificate + &key).unwrap();
+    eventually("the new certificate", async { while !is_trusted().await {} }).await;
+
+    std::fs::write(&file, untrusted.cert.pem() + &key).unwrap();
+    let refusal = format!("{}` does not belong to", file.display());
+    eventually("the refusal", async {
+        while logged(&refusal).is_empty() {
+            assert!(is_trusted().await);
+        }
+    })
+    .await;
+    assert!(is_trusted().await);
+    app.close().await.unwrap();
 }

@@ -1,6 +1,6 @@
 use std::net::SocketAddr;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::protocol::Io;
@@ -28,6 +28,11 @@ impl Raw {
         eventually("a write", self.io.write_all(bytes.as_ref())).await.unwrap();
         self.io.flush().await.unwrap();
         self
+    }
+
+    /// The connection itself, for another protocol's client.
+    pub fn into_io(self) -> impl AsyncRead + AsyncWrite + Unpin {
+        self.io
     }
 
     /// Says that it will send no more.

@@ -34,7 +34,7 @@ pub(super) fn routes(
         #(#body_checks)*
         #only_one
         #[allow(unused_imports)]
-        use __lily::NotAnExtractor as _;
+        use __lily::{NotAnExtractor as _, NotAResponse as _, NotValidated as _};
         __lily::submit! {
             __lily::Routes(|| {
                 #[allow(unused_mut)]
@@ -60,6 +60,13 @@ fn declare(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
     let (cfgs, name) = (&action.cfgs, action.name.unraw().to_string());
     let (method, path, here) = (&route.method, route.path.to_string(), location(route.span));
     let (policies, call) = (action.policies.expand(self_ty), call(self_ty, action, route));
+    let is_file = match &action.output {
+        ReturnType::Type(_, ty) if !mentions(ty, "impl") => {
+            let ty = without_self(ty, self_ty);
+            Some(quote!(#declared.returns_file(__lily::Probe::<#ty>::IS_FILE);))
+        }
+        _ => None,
+    };
     let needs = extractors(self_ty, route).map(|(Argument { cfgs, ty: written, .. }, ty)| {
         let here = location(written.span());
         quote!(#cfgs #declared.extracts(#here, <#ty as __lily::FromRequest>::declare);)
@@ -70,6 +77,7 @@ fn declare(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
             #[allow(unused_mut)]
             let mut #declared = __lily::Action::new(#name, #method, #path, #here, #policies, #call);
             #(#needs)*
+            #is_file
             #actions.push(#declared);
         }
     }
@@ -100,7 +108,14 @@ fn call(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
             }
             Source::Borrowed => quote!(<#ty as __lily::Borrowed<'_>>::borrow(#request)),
         };
-        quote!(#cfgs let #name = #value;)
+        let checked = Ident::new("checked", ty.span());
+        let check = quote_spanned!(ty.span()=> __lily::validate(#checked));
+        let checks = quote! {
+            #cfgs if let __lily::Option::Some(#checked) = __lily::Probe::<#ty>::with_rules(&#name) { #check?; }
+            #cfgs if let __lily::Option::Some(#checked) = __lily::Probe::<#ty>::content_with_rules(&#name) { #check?; }
+        };
+        let checks = (!matches!(source, Source::Borrowed)).then_some(checks);
+        quote!(#cfgs let #name = #value; #checks)
     });
     let (method, cfgs) = (&action.name, route.arguments.iter().map(|argument| &argument.cfgs));
     let (output, span) = match &action.output {

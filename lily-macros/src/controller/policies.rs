@@ -12,12 +12,13 @@ use syn::{Attribute, Expr, Ident, LitStr, Token, Type};
 
 use super::attributes::Mark;
 use crate::errors::{Errors, suggest};
-use crate::tokens::{location, without_self};
+use crate::tokens::{local, location, without_self};
 
 #[derive(Default)]
 pub(super) struct Policies {
     guards: Vec<Expr>,
     middleware: Vec<Expr>,
+    cors: Option<Expr>,
     timeout: Option<Duration>,
     body_limit: Option<u64>,
     on_disconnect: Option<Ident>,
@@ -37,6 +38,10 @@ impl Policies {
                         format!("`#[{name}]` stands twice here, and only one can hold; remove one"),
                     );
                 }
+                "cors" => {
+                    policies.cors = errors
+                        .keep(arguments(&attribute, "#[cors(Cors::new().allow_origins([..]))]"))
+                }
                 "timeout" => policies.timeout = errors.keep(timeout(&attribute)),
                 "body_limit" => policies.body_limit = errors.keep(body_limit(&attribute)),
                 _ => policies.on_disconnect = errors.keep(on_disconnect(&attribute)),
@@ -54,6 +59,11 @@ impl Policies {
             let (seconds, nanos) = (timeout.as_secs(), timeout.subsec_nanos());
             quote!(__lily::Duration::new(#seconds, #nanos))
         }));
+        let cors = optional(self.cors.as_ref().map(|cors| {
+            let (name, cors) = (local("cors"), without_self(cors, self_ty));
+            let ty = quote_spanned!(cors.span()=> __lily::Cors);
+            quote!({ let #name: #ty = #cors; #name })
+        }));
         let body_limit = optional(self.body_limit);
         let on_disconnect = optional(
             self.on_disconnect.as_ref().map(|choice| quote!(__lily::OnDisconnect::#choice)),
@@ -62,6 +72,7 @@ impl Policies {
             __lily::Policies {
                 guards: __lily::vec![#(#guards),*],
                 middleware: __lily::vec![#(#middleware),*],
+                cors: #cors,
                 timeout: #timeout,
                 body_limit: #body_limit,
                 on_disconnect: #on_disconnect,

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use super::control::Control;
 use super::{App, console};
 use crate::container::{Container, ContainerBuilder, check_group};
-use crate::error::{BuildError, Location, Mistakes};
+use crate::error::{BuildError, Error, Location, Mistakes};
 use crate::pipeline::{AppPolicies, Blueprint, Cors, Guard, Middleware, Policy};
+use crate::request::Request;
+use crate::response::Response;
 use crate::rules::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
-use crate::server::{self, Server};
+use crate::server::{Certificate, Server};
 use crate::settings::{self, Settings, Sources, Tls, TlsChoice};
 
 type Edit = Box<dyn FnOnce(&mut Settings) + Send>;
@@ -32,7 +34,7 @@ type Edit = Box<dyn FnOnce(&mut Settings) + Send>;
 #[must_use]
 pub struct AppBuilder {
     edits: Vec<Edit>,
-    policies: AppPolicies,
+    pub(crate) policies: AppPolicies,
     services: ContainerBuilder,
     container: Option<Container>,
 }
@@ -107,9 +109,21 @@ impl AppBuilder {
         self
     }
 
-    /// Lets other sites' pages call every route.
+    /// Lets other sites' pages call every route that has no `#[cors]` of its own.
     pub fn cors(mut self, cors: Cors) -> Self {
         self.policies.cors = Some(cors);
+        self
+    }
+
+    /// Gives the app the last word on the response of every error, Lily's own included. `reshape` gets the
+    /// error, the request, and the problem that would be sent.
+    ///
+    /// An error's `Display` holds its private cause, so send only its `message` and `fields`.
+    pub fn map_errors(
+        mut self,
+        reshape: impl Fn(&Error, &Request, Response) -> Response + Send + Sync + 'static,
+    ) -> Self {
+        self.policies.reshape = Some(Arc::new(reshape));
         self
     }
 
@@ -161,7 +175,7 @@ impl AppBuilder {
         let code = |settings: &mut Settings| edits.into_iter().for_each(|edit| edit(settings));
         let settings = settings::load(&sources, code, &mut mistakes);
         console::install(&settings.log);
-        let tls = server::acceptor(&settings.tls, &mut mistakes);
+        let tls = Certificate::load(&settings.tls, &mut mistakes);
 
         let owns_container = container.is_none();
         let containers_group =

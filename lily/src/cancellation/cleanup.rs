@@ -33,7 +33,7 @@ impl CleanupCancellation {
 
     /// When the time is up. A shutdown that begins later may fire the signal before then.
     pub fn deadline(&self) -> Option<Instant> {
-        self.0.deadline
+        self.0.deadline()
     }
 
     /// The time left until the deadline.

@@ -32,9 +32,9 @@ impl Countdown {
     /// Raises the signal when its time has come. Ready once it is raised, by anyone.
     pub(crate) fn poll_signal(&self, cx: &mut Context<'_>, alarm: &mut Alarm) -> Poll<()> {
         let signal = &self.cancellation.0;
-        if signal.deadline.is_some_and(|deadline| alarm.poll_at(cx, deadline).is_ready()) {
+        if signal.deadline().is_some_and(|deadline| alarm.poll_at(cx, deadline).is_ready()) {
             signal.raise(CancelReason::DeadlineExceeded);
-        } else if signal.stop.as_ref().is_some_and(|(_, stop)| alarm.watch_stage(cx) >= *stop) {
+        } else if signal.stops_in(alarm.watch_stage(cx)) {
             signal.raise(CancelReason::Shutdown);
         }
         if signal.raised().is_some() { Poll::Ready(()) } else { Poll::Pending }

@@ -47,9 +47,9 @@ impl ExecutionCancellation {
         self.0.reason()
     }
 
-    /// The request's deadline. A background service has none.
+    /// The request's deadline. A background service and a WebSocket have none.
     pub fn deadline(&self) -> Option<Instant> {
-        self.0.deadline
+        self.0.deadline()
     }
 
     /// The time left until the deadline: zero once it has passed, `None` if there is no deadline.
@@ -94,6 +94,10 @@ impl ExecutionCancellation {
 
     pub(crate) async fn wait(&self) -> Cancelled {
         Cancelled(self.0.wait().await)
+    }
+
+    pub(crate) fn leave_deadline(&self) {
+        self.0.is_upgraded.store(true, std::sync::atomic::Ordering::Relaxed);
     }
 
     pub(crate) fn seal(&self) {

@@ -1,4 +1,4 @@
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -24,7 +24,9 @@ const SEALED: u8 = u8::MAX - 1;
 #[derive(Debug)]
 pub(super) struct Signal {
     state: AtomicU8,
-    pub(super) deadline: Option<Instant>,
+    deadline: Option<Instant>,
+    /// The request has become a WebSocket, which has no deadline and stops when the drain begins.
+    pub(super) is_upgraded: AtomicBool,
     /// The stage of shutdown that stops this work.
     pub(super) stop: Option<(Arc<Timeline>, Stage)>,
     waiters: Notify,
@@ -37,6 +39,7 @@ impl Signal {
         Self {
             state: AtomicU8::new(LIVE),
             deadline,
+            is_upgraded: AtomicBool::new(false),
             stop,
             waiters: Notify::new(),
             bridge: Mutex::new(None),
@@ -45,8 +48,20 @@ impl Signal {
 
     pub(super) fn reset(&mut self, deadline: Instant) {
         (*self.state.get_mut(), self.deadline) = (LIVE, Some(deadline));
+        *self.is_upgraded.get_mut() = false;
         // Tokens that were bridged for the last request must not follow this one.
         *self.bridge.get_mut().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.deadline.filter(|_| !self.is_upgraded.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn stops_in(&self, stage: Stage) -> bool {
+        let stop = self.stop.as_ref().map(|(_, stop)| *stop);
+        stop.is_some_and(|stop| {
+            stage >= if self.is_upgraded.load(Ordering::Relaxed) { Stage::Draining } else { stop }
+        })
     }
 
     pub(super) fn raise(&self, reason: CancelReason) {
@@ -74,9 +89,9 @@ impl Signal {
     /// running, and must still see the signal when it asks.
     pub(super) fn reason(&self) -> Option<CancelReason> {
         if self.state.load(Ordering::Acquire) == LIVE {
-            if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            if self.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
                 self.raise(CancelReason::DeadlineExceeded);
-            } else if self.stop.as_ref().is_some_and(|(line, stage)| line.stage() >= *stage) {
+            } else if self.stop.as_ref().is_some_and(|(line, _)| self.stops_in(line.stage())) {
                 self.raise(CancelReason::Shutdown);
             }
         }
@@ -84,7 +99,7 @@ impl Signal {
     }
 
     pub(super) fn remaining(&self) -> Option<Duration> {
-        self.deadline.map(|deadline| deadline - Instant::now())
+        self.deadline().map(|deadline| deadline - Instant::now())
     }
 
     pub(super) async fn wait(&self) -> CancelReason {

@@ -28,7 +28,7 @@ pub use component::{
     Registration, Role,
 };
 pub(crate) use component::{concrete, registered};
-pub(crate) use graph::{Binding, Link, Recipe};
+pub(crate) use graph::{Binding, Graph, Link, Recipe};
 pub use group::Group;
 pub(crate) use group::check_group;
 pub(crate) use inject::Want;

@@ -1,6 +1,7 @@
 //! The error of application code, and the error of `build()`.
 
 mod build;
+mod problem;
 
 use std::borrow::Cow;
 use std::error::Error as StdError;
@@ -11,6 +12,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 pub(crate) use build::Mistakes;
 pub use build::{BuildError, Location};
+pub use problem::{Problem, ProblemType};
 
 use crate::cancellation::CancelReason;
 
@@ -116,6 +118,11 @@ impl Error {
         self.0.message.as_deref()
     }
 
+    /// Each field at fault, with what is wrong with it.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.fields.iter().map(|(field, detail)| (field.as_str(), detail.as_str()))
+    }
+
     /// The private cause.
     pub fn cause(&self) -> Option<&(dyn StdError + Send + Sync + 'static)> {
         self.0.cause.as_deref()
@@ -179,10 +186,13 @@ impl<E: Into<BoxError>> From<E> for Error {
 fn from_boxed(error: BoxError) -> Error {
     match error.downcast::<Standard>() {
         Ok(standard) => standard.0,
-        Err(cause) => match cancel_reason(&*cause) {
-            Some(reason) => Error::cancelled(reason).with_cause(cause),
-            None => Error::internal(cause),
-        },
+        Err(cause) => {
+            let known =
+                problem::describe(&*cause).or_else(|| cancel_reason(&*cause).map(Error::cancelled));
+            known
+                .unwrap_or_else(|| Error::from_status(StatusCode::INTERNAL_SERVER_ERROR))
+                .with_cause(cause)
+        }
     }
 }
 

@@ -1,8 +1,10 @@
 //! The extractors that only hand over a part of the request.
 
+use std::net::IpAddr;
+
 use bytes::Bytes;
 
-use super::{FromRequest, Needs};
+use super::{FromRequest, Needs, OptionalFromRequest};
 use crate::cancellation::ExecutionCancellation;
 use crate::container::{Key, Local, Want};
 use crate::error::{Error, Result};
@@ -71,10 +73,35 @@ impl<T: Send + Sync + 'static> FromRequest for Local<T> {
     }
 }
 
+impl<T: Send + Sync + 'static> OptionalFromRequest for Local<T> {
+    fn is_present(request: &Request) -> bool {
+        request.local().get::<T>().is_some()
+    }
+
+    fn declare_optional(_: &mut Needs) {}
+}
+
+impl OptionalFromRequest for Bytes {
+    fn is_present(request: &Request) -> bool {
+        request.has_body()
+    }
+}
+
+/// The client's address, as [`Request::client_ip`] finds it behind trusted proxies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ClientIp(pub IpAddr);
+
 #[diagnostic::do_not_recommend]
-impl<T: Send + Sync + 'static> FromRequest for Option<Local<T>> {
+impl FromRequest for ClientIp {
     async fn from_request(request: &mut Request) -> Result<Self> {
-        Ok(request.local().share())
+        Ok(Self(request.client_ip()))
+    }
+}
+
+/// `None` on a connection that has no address.
+impl OptionalFromRequest for ClientIp {
+    fn is_present(request: &Request) -> bool {
+        request.peer_addr().is_some()
     }
 }
 

@@ -1,11 +1,9 @@
-use std::ops::{Deref, DerefMut};
-
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, StatusCode};
 use mime::Mime;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::{FromRequest, at_field, shorten};
+use super::parsing::{as_text, at_field, media_type, shorten, unsupported};
+use super::{FromRequest, OptionalFromRequest, wrapper};
 use crate::error::{Error, Result};
 use crate::request::Request;
 
@@ -29,35 +27,30 @@ impl<T: DeserializeOwned + Send> FromRequest for Json<T> {
     const TAKES_BODY: bool = true;
 
     async fn from_request(request: &mut Request) -> Result<Self> {
-        check_content_type(request.headers())?;
+        check_content_type(request)?;
         let body = request.bytes().await?;
-        let text = decode(&body)?;
+        let text = as_text(&body, request)?;
         serde_json::from_str(text).or_else(|_| locate(text)).map(Self)
     }
 }
 
-fn check_content_type(headers: &HeaderMap) -> Result<()> {
+impl<T: DeserializeOwned + Send> OptionalFromRequest for Json<T> {
+    fn is_present(request: &Request) -> bool {
+        request.has_body()
+    }
+}
+
+fn check_content_type(request: &Request) -> Result<()> {
     let is_json = |mime: Mime| {
         mime.type_() == mime::APPLICATION
             && (mime.subtype() == mime::JSON || mime.suffix() == Some(mime::JSON))
     };
-    let parse = |value: &str| value.split(';').next()?.trim().parse().ok();
-    match headers.get(CONTENT_TYPE) {
-        Some(value) if value == "application/json" => Ok(()),
-        Some(value) if value.to_str().ok().and_then(parse).is_some_and(is_json) => Ok(()),
-        _ => {
-            Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "The request's body must be JSON.")
-                .with_field("Content-Type", "expected application/json"))
-        }
-    }
-}
-
-fn decode(body: &[u8]) -> Result<&str> {
-    match str::from_utf8(body) {
-        Ok(text) => Ok(text.strip_prefix('\u{feff}').unwrap_or(text)),
-        Err(error) => {
-            Err(Error::bad_request(format!("The request's body must be UTF-8: {error}.")))
-        }
+    let is_plainly_json =
+        request.headers().get(CONTENT_TYPE).is_some_and(|value| value == "application/json");
+    if is_plainly_json || media_type(request).is_some_and(is_json) {
+        Ok(())
+    } else {
+        Err(unsupported("JSON", "application/json"))
     }
 }
 
@@ -82,16 +75,4 @@ fn locate<T: DeserializeOwned>(text: &str) -> Result<T> {
     )
 }
 
-impl<T> Deref for Json<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
-
-impl<T> DerefMut for Json<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.0
-    }
-}
+wrapper!(Json);

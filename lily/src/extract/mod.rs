@@ -1,19 +1,37 @@
 //! What an action can take as an argument.
 
 mod context;
+#[cfg(feature = "cookies")]
+mod cookies;
+mod form;
+#[cfg(feature = "headers")]
+mod header;
 mod json;
+#[cfg(feature = "multipart")]
+mod multipart;
+mod parsing;
 mod path;
 mod query;
 mod service;
+mod urlencoded;
+mod validate;
 
-pub use context::{Borrowed, LastEventId};
+pub use context::{Borrowed, ClientIp, LastEventId};
+#[cfg(feature = "cookies")]
+pub use cookies::{PrivateCookies, SignedCookies};
+pub use form::Form;
+#[cfg(feature = "headers")]
+pub use header::Header;
 pub use json::Json;
+#[cfg(feature = "multipart")]
+pub use multipart::{Multipart, Part};
 pub use path::PathParameter;
 pub use query::Query;
 pub use service::Service;
+pub use validate::{NotValidated, Wrapper, validate};
 
 use crate::container::{Dependency, Probe, Want};
-use crate::error::{Error, Location, Result};
+use crate::error::{Location, Result};
 use crate::request::Request;
 
 /// A type that an action can take as an argument.
@@ -47,7 +65,7 @@ use crate::request::Request;
     label = "Lily cannot get this from a request",
     note = "for a path parameter, name the argument as the path does: `id` for `{{id}}`",
     note = "otherwise take `Query<T>`, `Json<T>`, `Service<T>`, `Local<T>` or `&Request`, or implement `FromRequest`",
-    note = "the `T` of `Json<T>` and `Query<T>` needs `#[derive(serde::Deserialize)]`"
+    note = "the `T` of `Json<T>`, `Form<T>` and `Query<T>` needs `#[derive(serde::Deserialize)]`"
 )]
 pub trait FromRequest: Sized + Send {
     /// Whether it consumes the body. An action may have only one such argument.
@@ -61,6 +79,60 @@ pub trait FromRequest: Sized + Send {
     /// Gets the value. An error becomes the response, and the action does not run.
     fn from_request(request: &mut Request) -> impl Future<Output = Result<Self>> + Send;
 }
+
+/// An extractor that an action may also take as an `Option`. That is `None` only if the request lacks the
+/// thing altogether: one that is there and wrong is still refused.
+pub trait OptionalFromRequest: FromRequest {
+    /// Whether the request has it.
+    fn is_present(request: &Request) -> bool;
+
+    /// Like [`FromRequest::declare`], for an action that can do without.
+    fn declare_optional(needs: &mut Needs) {
+        Self::declare(needs);
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: OptionalFromRequest> FromRequest for Option<T> {
+    const TAKES_BODY: bool = T::TAKES_BODY;
+
+    fn declare(needs: &mut Needs) {
+        T::declare_optional(needs);
+    }
+
+    async fn from_request(request: &mut Request) -> Result<Self> {
+        if T::is_present(request) { T::from_request(request).await.map(Some) } else { Ok(None) }
+    }
+}
+
+/// Makes `Wrapper(pub T)` stand for its content.
+macro_rules! wrapper {
+    ($name:ident) => {
+        impl<T> std::ops::Deref for $name<T> {
+            type Target = T;
+
+            fn deref(&self) -> &T {
+                &self.0
+            }
+        }
+
+        impl<T> std::ops::DerefMut for $name<T> {
+            fn deref_mut(&mut self) -> &mut T {
+                &mut self.0
+            }
+        }
+
+        impl<T> $crate::extract::Wrapper for $name<T> {
+            type Content = T;
+
+            fn content(&self) -> Option<&T> {
+                Some(&self.0)
+            }
+        }
+    };
+}
+
+use wrapper;
 
 impl<T: FromRequest> Probe<T> {
     /// `T` is an extractor, and says so itself.
@@ -97,28 +169,4 @@ impl Needs {
     fn add<T: ?Sized + 'static>(&mut self, want: Want) {
         self.dependencies.push(Dependency::on::<T>(want, self.location));
     }
-}
-
-/// Names the field that serde stumbled on, if it was inside one.
-fn at_field(error: Error, path: &serde_path_to_error::Path, detail: &str) -> Error {
-    // serde reports a missing field at its parent, and names it only in the text.
-    let missing = detail.strip_prefix("missing field `").and_then(|rest| rest.split('`').next());
-    let parent = path.iter().next().map(|_| path.to_string());
-    let field = match (parent, missing) {
-        (Some(parent), Some(name)) => format!("{parent}.{name}"),
-        (None, Some(name)) => name.to_owned(),
-        (Some(field), None) => field,
-        (None, None) => String::new(),
-    };
-    error.with_field(shorten(&field), shorten(detail))
-}
-
-/// serde quotes the input, which may be megabytes long. What it expected comes last.
-fn shorten(text: &str) -> String {
-    const KEPT: usize = 120;
-    if text.len() <= 2 * KEPT {
-        return text.to_owned();
-    }
-    let (head, tail) = (text.floor_char_boundary(KEPT), text.ceil_char_boundary(text.len() - KEPT));
-    format!("{}…{}", &text[..head], &text[tail..])
 }

@@ -1,7 +1,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use super::shorten;
+use super::parsing::shorten;
 use crate::error::{Error, Result};
 use crate::request::Request;
 

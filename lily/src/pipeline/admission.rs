@@ -3,15 +3,14 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 use tokio::time::Instant;
 
 use super::termination::Invocations;
-use super::{Exchange, Pipeline};
+use super::{Exchange, Pipeline, cors};
 use crate::cancellation::ExecutionCancellation;
-use crate::error::{Error, Result};
-use crate::request::{Incoming, Request};
-use crate::response::Response;
+use crate::error::Error;
+use crate::request::{Incoming, Parameters, Request};
 use crate::time::Stage;
 
 /// hyper's own limit on HTTP/1.1, which HTTP/2 is held to as well.
@@ -35,29 +34,43 @@ impl Pipeline {
         head: http::request::Parts,
         body: Incoming,
     ) {
-        let (method, uri, parameters) = exchange.request.begin(head, body);
-        (exchange.route, exchange.answer) = match self.router.find(method, uri, parameters) {
-            Ok(route) => (route, None),
-            Err(answer) => (self.routes.len() - 1, Some(answer)),
-        };
+        let (method, headers, uri, parameters) = exchange.request.begin(head, body);
+        // A preflight takes the route that it asks about, and that route's CORS step answers it.
+        let asked = cors::asked_method(method, headers).and_then(|asked| {
+            let route = self
+                .router
+                .find(
+                    &Method::from_bytes(asked.as_bytes()).ok()?,
+                    &mut uri.clone(),
+                    &mut Parameters::new(),
+                )
+                .ok()?;
+            self.routes[route].cors.as_ref().map(|_| route)
+        });
+        (exchange.route, exchange.answer) =
+            match asked.map_or_else(|| self.router.find(method, uri, parameters), Ok) {
+                Ok(route) => (route, None),
+                Err(answer) => (self.routes.len() - 1, Some(answer)),
+            };
         let route = &self.routes[exchange.route];
         exchange.request.cancellation.restart(Instant::now() + route.timeout);
         exchange.request.admission.begin(&route.endpoint);
     }
 
-    /// The answer for a request that must reach no application code.
+    /// The refusal of a request that must reach no application code.
     #[inline]
-    pub(super) fn intercept(&self, request: &Request) -> Option<Result<Response>> {
-        let refusal = if self.timeline.stage() >= Stage::Cancelling {
-            Error::overloaded("The server is shutting down.")
+    pub(super) fn refusal(&self, request: &Request) -> Option<Error> {
+        if self.timeline.stage() >= Stage::Cancelling {
+            Some(Error::overloaded("The server is shutting down."))
         } else if request.admission.is_over_capacity {
-            Error::overloaded("The server has too many requests in flight. Try again shortly.")
+            Some(Error::overloaded(
+                "The server has too many requests in flight. Try again shortly.",
+            ))
         } else if request.headers().len() > MOST_HEADERS {
             let message = format!("The request has more than {MOST_HEADERS} headers.");
-            Error::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, message)
+            Some(Error::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, message))
         } else {
-            return self.cors.as_ref()?.preflight(request.method(), request.headers());
-        };
-        Some(Err(refusal))
+            None
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::route::Step;
-use super::{Guard, Middleware};
+use super::{Cors, Guard, Middleware};
 use crate::container::{Component, Injectable, Instance, Key, concrete};
 use crate::error::{Location, Result};
 use crate::extract::Needs;
@@ -14,7 +14,7 @@ use crate::response::Response;
 use crate::sync::BoxFuture;
 
 /// Extracts an action's arguments, calls it, and makes a response of what it returns.
-pub(super) type Call = for<'a> fn(&'a Instance, &'a mut Request) -> BoxFuture<'a, Result<Response>>;
+pub(crate) type Call = for<'a> fn(&'a Instance, &'a mut Request) -> BoxFuture<'a, Result<Response>>;
 
 /// One routed impl, as linked into the program.
 pub struct Routes(pub fn() -> Controller);
@@ -42,6 +42,7 @@ pub struct Action {
     pub(super) policies: Policies,
     pub(super) needs: Needs,
     pub(super) call: Call,
+    pub(super) is_file: bool,
 }
 
 impl Action {
@@ -55,7 +56,12 @@ impl Action {
         call: Call,
     ) -> Self {
         let needs = Needs { dependencies: Vec::new(), location };
-        Self { name, method, path, location, policies, needs, call }
+        Self { name, method, path, location, policies, needs, call, is_file: false }
+    }
+
+    /// Declares whether its return type is a file.
+    pub fn returns_file(&mut self, is_file: bool) {
+        self.is_file = is_file;
     }
 
     /// Declares an argument.
@@ -81,6 +87,8 @@ pub struct Policies {
     pub guards: Vec<Policy>,
     /// Outermost first.
     pub middleware: Vec<Policy>,
+    /// From `#[cors]`.
+    pub cors: Option<Cors>,
     /// From `#[timeout]`.
     pub timeout: Option<Duration>,
     /// From `#[body_limit]`.

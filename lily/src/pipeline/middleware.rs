@@ -4,7 +4,7 @@ use super::route::{Route, Step};
 use super::{Exchange, TerminationContext};
 use crate::cancellation::{CleanupCancellation, ExecutionCancellation};
 use crate::error::Result;
-use crate::response::{Response, render};
+use crate::response::{Body, Response};
 use crate::sync::BoxFuture;
 
 /// Code that runs around the rest of a request's pipeline.
@@ -117,6 +117,12 @@ impl Next<'_> {
                     }
                     position += 1;
                 }
+                Some(Step::Cors(cors)) => {
+                    if let Some(answer) = cors.check(&mut exchange.request).await {
+                        break *answer;
+                    }
+                    position += 1;
+                }
                 Some(Step::Middleware(middleware)) => {
                     exchange.invocations.enter(position);
                     let result =
@@ -133,8 +139,14 @@ impl Next<'_> {
                 },
             }
         };
+        let result = match result {
+            Ok(response) if response.body().is_deferred() => {
+                Box::pin(Body::complete(response, &mut exchange.request)).await
+            }
+            result => result,
+        };
         caller.unfinished = None;
-        result.unwrap_or_else(|error| render(error, &route.endpoint.label))
+        result.unwrap_or_else(|error| route.render(error, &caller.exchange.request))
     }
 }
 

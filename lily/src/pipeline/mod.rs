@@ -1,7 +1,7 @@
 //! The way of one request: its route, its policies, and the owner that sees it to its end.
 
 mod admission;
-mod assemble;
+mod blueprint;
 mod cleanup;
 mod cors;
 mod declare;
@@ -11,16 +11,18 @@ mod middleware;
 mod outgoing;
 mod owner;
 mod path;
+mod plan;
 mod route;
 mod router;
 mod termination;
+mod transport;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
-pub(crate) use assemble::{AppPolicies, Blueprint};
-pub use cors::Cors;
+pub(crate) use blueprint::Blueprint;
+pub use cors::{AllowOrigin, Cors};
 pub use declare::{
     Action, Controller, GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue,
     OnDisconnect, Policies, Policy, Routes,
@@ -29,9 +31,12 @@ pub use exchange::Exchange;
 pub use guard::Guard;
 pub use middleware::{Middleware, Next};
 pub(crate) use outgoing::Outgoing;
-pub(crate) use owner::{Delivery, Transport};
+pub(crate) use plan::AppPolicies;
+#[cfg(any(feature = "files", feature = "tower"))]
+pub(crate) use plan::Mount;
 pub use route::{RouteInfo, Step};
 pub use termination::{TerminationContext, TerminationReason, TerminationState};
+pub(crate) use transport::{Delivery, Transport};
 
 use crate::container::Activity;
 use crate::request::{Load, Parameters};
@@ -48,7 +53,6 @@ pub(crate) struct Pipeline {
     router: router::Router,
     /// In the order of `infos`, and then the one for requests that match none.
     routes: Vec<route::Route>,
-    cors: Option<cors::CorsPolicy>,
     cooperation: Duration,
 }
 

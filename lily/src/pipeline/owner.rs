@@ -8,48 +8,19 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use http::StatusCode;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::cleanup::Remains;
 use super::route::Route;
-use super::{Exchange, Next, Outgoing, Pipeline, TerminationReason};
+use super::{Delivery, Exchange, Next, Outgoing, Pipeline, TerminationReason, Transport};
 use crate::cancellation::{CancelReason, Cancelled, Countdown};
 use crate::error::Error;
-use crate::lifecycle::{Outcome, poll_supervised};
-use crate::request::{Request, Tasks};
-use crate::response::{Response, render};
+use crate::lifecycle::{Outcome, contain, poll_supervised};
+use crate::request::{Request, Takeover, Tasks};
+use crate::response::Response;
 use crate::time::{Alarm, Allowance, Stage};
-
-/// One request's end of a connection.
-pub(crate) trait Transport {
-    /// Feeds the request's body and watches the client, while the application works.
-    fn attend(&mut self, cx: &mut Context<'_>);
-
-    /// Whether the client has closed its side or reset the request, as far as was last seen.
-    fn client_left(&self) -> bool;
-
-    /// Takes the response. From here on its status stands.
-    fn commit(&mut self, response: http::Response<Outgoing>, is_body_unread: bool);
-
-    /// Sends the response, and watches the client meanwhile.
-    fn poll_delivery(&mut self, cx: &mut Context<'_>) -> Poll<Delivery>;
-
-    /// Whether more of the request's body can still arrive, now that the response is sent.
-    fn may_receive_body(&self) -> bool;
-
-    /// Drops what is left of the response, and ends the transport so that the client can tell.
-    fn cut(&mut self);
-}
-
-/// How sending a response ended.
-pub(crate) enum Delivery {
-    Sent,
-    /// A write failed, or the client reset the request.
-    Broken,
-    /// The body failed. What it had produced has been sent.
-    Failed(Error),
-}
 
 struct Owner<'a, T> {
     pipeline: &'a Pipeline,
@@ -80,10 +51,11 @@ impl Pipeline {
             cancels_on_disconnect: route.cancels_on_disconnect(exchange.request.method()),
             has_panicked: false,
         };
-        let grant = self.cors.as_ref().map(|cors| (cors, cors.grant(exchange.request.headers())));
-
-        let mut response = match self.intercept(&exchange.request) {
-            Some(answer) => answer.unwrap_or_else(|error| render(error, &route.endpoint.label)),
+        let mut response = match self.refusal(&exchange.request) {
+            Some(refusal) => {
+                route.cors.iter().for_each(|cors| cors.grant_if_listed(&mut exchange.request));
+                route.render(refusal, &exchange.request)
+            }
             None => {
                 let outcome = {
                     let mut chain = pin!(Some(Next { route, position: 0 }.run(&mut exchange)));
@@ -104,13 +76,20 @@ impl Pipeline {
             _ if owner.has_panicked => TerminationReason::Panicked,
             reason => reason.map_or(TerminationReason::Abandoned, Into::into),
         };
-        if let Some((cors, grant)) = grant {
-            cors.decorate(grant, response.headers_mut());
+        #[cfg(feature = "cookies")]
+        if let Err(error) = exchange.request.write_cookies(response.headers_mut()) {
+            response = route.render(error, &exchange.request);
+        }
+        if let Some(cors) = &route.cors {
+            cors.decorate(exchange.request.grant.take(), response.headers_mut());
         }
         let mut sending = owner.commit(response, &mut exchange);
         match poll_fn(|cx| owner.poll_delivery(cx, &mut sending, &exchange.request)).await {
             Some(Delivery::Sent) if !sending.is_events => {}
             delivery => owner.conclude(delivery),
+        }
+        if let Some(takeover) = exchange.request.takeover.take() {
+            Box::pin(owner.hand_over(takeover, sending.is_switching)).await;
         }
         if let Some(reader) = &mut sending.body_reader {
             poll_fn(|cx| owner.poll_body_read(cx, reader)).await;
@@ -122,6 +101,7 @@ impl Pipeline {
 /// What the owner remembers of a committed response.
 struct Sending {
     is_events: bool,
+    is_switching: bool,
     /// A response that was complete only after the signal is not cut when the window ends.
     is_late_and_whole: bool,
     extension: Option<Allowance>,
@@ -134,6 +114,12 @@ impl<T: Transport> Owner<'_, T> {
     #[cold]
     fn stand_in_for(&mut self, outcome: Outcome<Response>, request: &Request) -> Response {
         let error = match outcome {
+            Outcome::Returned(response)
+                if response.status() == StatusCode::SWITCHING_PROTOCOLS
+                    && request.takeover.is_some() =>
+            {
+                return response;
+            }
             Outcome::Returned(_) => Error::internal("a 1xx status is not a final response"),
             Outcome::Panicked(panic) => {
                 self.has_panicked = true;
@@ -145,7 +131,7 @@ impl<T: Transport> Owner<'_, T> {
                 Cancelled(self.reason().unwrap_or(CancelReason::DeadlineExceeded)).into()
             }
         };
-        render(error, &self.route.endpoint.label)
+        self.route.render(error, request)
     }
 
     fn poll_execution_over(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -175,6 +161,7 @@ impl<T: Transport> Owner<'_, T> {
         let sending = Sending {
             body_reader,
             is_events: body.is_events(),
+            is_switching: response.status() == StatusCode::SWITCHING_PROTOCOLS,
             is_late_and_whole: reason.is_some() && body.length().is_some(),
             extension: None,
         };
@@ -228,6 +215,18 @@ impl<T: Transport> Owner<'_, T> {
         } else {
             Poll::Ready(())
         }
+    }
+
+    /// Runs what takes the connection over, if the 101 for it was sent.
+    async fn hand_over(&mut self, takeover: Takeover, is_switching: bool) {
+        let Some(connection) = is_switching.then(|| self.transport.upgrade()).flatten() else {
+            let _ = contain(|| drop(takeover));
+            return;
+        };
+        self.countdown.cancellation.leave_deadline();
+        takeover.run(connection, self.cancels_on_disconnect, &mut self.countdown, self.alarm).await;
+        // With no deadline, nothing else would end its helpers.
+        self.signal(CancelReason::ClientDisconnected);
     }
 
     /// Says how the response ended, and cuts it if it was not sent.

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use http::Method;
 
+use super::cors::CorsPolicy;
 use super::declare::{Call, OnDisconnect};
 use super::guard::AnyGuard;
 use super::middleware::AnyMiddleware;
 use crate::container::Instance;
-use crate::error::Location;
-use crate::request::Endpoint;
+use crate::error::{Error, Location};
+use crate::request::{Endpoint, Request};
+use crate::response::{Reshape, Response, render};
 
 /// One guard or middleware in a route's chain.
 #[derive(Clone)]
@@ -19,26 +21,24 @@ pub enum Step {
     Guard(Arc<dyn AnyGuard>),
     /// Runs around what follows.
     Middleware(Arc<dyn AnyMiddleware>),
+    /// Decides on the origin, and answers a preflight. It comes first.
+    Cors(Arc<CorsPolicy>),
 }
 
 /// Everything that runs for one route.
 pub(super) struct Route {
     pub(super) endpoint: Arc<Endpoint>,
+    pub(super) cors: Option<Arc<CorsPolicy>>,
     pub(super) steps: Box<[Step]>,
     pub(super) action: Option<(Instance, Call)>,
     pub(super) timeout: Duration,
-    on_disconnect: Option<OnDisconnect>,
+    pub(super) on_disconnect: Option<OnDisconnect>,
+    pub(super) reshape: Option<Reshape>,
 }
 
 impl Route {
-    pub(super) fn new(
-        endpoint: Endpoint,
-        steps: Box<[Step]>,
-        action: Option<(Instance, Call)>,
-        timeout: Duration,
-        on_disconnect: Option<OnDisconnect>,
-    ) -> Self {
-        Self { endpoint: Arc::new(endpoint), steps, action, timeout, on_disconnect }
+    pub(super) fn render(&self, error: Error, request: &Request) -> Response {
+        render(error, request, self.reshape.as_ref())
     }
 
     /// By default a disconnect cancels only the methods that change nothing.
@@ -54,7 +54,7 @@ impl Route {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RouteInfo {
-    /// The method.
+    /// The method, or `*` for what is mounted under a prefix.
     pub method: Method,
     /// The whole path template, such as `/orders/{id}`.
     pub path: &'static str,

@@ -1,4 +1,5 @@
 use std::borrow::Cow;
+use std::cmp::Reverse;
 
 use http::header::ALLOW;
 use http::{HeaderValue, Method, StatusCode, Uri};
@@ -11,7 +12,12 @@ use crate::response::{IntoResponse, Response};
 
 /// Finds a request's route. Each method has a tree of its own, so `POST /orders/new` does not hide
 /// `GET /orders/{id}`.
-pub(super) struct Router(Vec<(Method, matchit::Router<Target>)>);
+#[derive(Default)]
+pub(super) struct Router {
+    trees: Vec<(Method, matchit::Router<Target>)>,
+    /// The longest prefix first.
+    mounts: Vec<Mounted>,
+}
 
 #[derive(Clone, Copy)]
 struct Target {
@@ -19,21 +25,56 @@ struct Target {
     has_rest: bool,
 }
 
+struct Mounted {
+    /// Without a slash at its end, so the root is empty.
+    prefix: &'static str,
+    index: usize,
+    is_folder: bool,
+}
+
 impl Router {
-    pub(super) fn new(routes: &[RouteInfo], mistakes: &mut Mistakes) -> Self {
-        let mut trees: Vec<(Method, matchit::Router<Target>)> = Vec::new();
-        for (index, route) in routes.iter().enumerate() {
-            let tree =
-                trees.iter().position(|(method, _)| *method == route.method).unwrap_or_else(|| {
-                    trees.push((route.method.clone(), matchit::Router::new()));
-                    trees.len() - 1
-                });
-            let target = Target { index, has_rest: route.path.contains("{*") };
-            if let Err(error) = trees[tree].1.insert(encode_template(route.path), target) {
-                mistakes.add_at(route.location, clash(route, &routes[..index], &error));
-            }
+    pub(super) fn add_action(
+        &mut self,
+        routes: &[RouteInfo],
+        index: usize,
+        mistakes: &mut Mistakes,
+    ) {
+        let route = &routes[index];
+        let tree =
+            self.trees.iter().position(|(method, _)| *method == route.method).unwrap_or_else(
+                || {
+                    self.trees.push((route.method.clone(), matchit::Router::new()));
+                    self.trees.len() - 1
+                },
+            );
+        let target = Target { index, has_rest: route.path.contains("{*") };
+        if let Err(error) = self.trees[tree].1.insert(encode_template(route.path), target) {
+            mistakes.add_at(route.location, clash(route, &routes[..index], &error));
         }
-        Self(trees)
+    }
+
+    pub(super) fn add_mount(
+        &mut self,
+        route: &RouteInfo,
+        index: usize,
+        is_folder: bool,
+        mistakes: &mut Mistakes,
+    ) {
+        let prefix = route.path.trim_end_matches('/');
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
+        if !route.path.starts_with('/') || !prefix.chars().all(is_plain) {
+            mistakes.add_at(
+                route.location,
+                format!(
+                    "{:?} is no prefix\nwrite one such as \"/assets\", with no parameters",
+                    route.path
+                ),
+            );
+        } else if self.mounts.iter().any(|mount| mount.prefix == prefix) {
+            mistakes.add_at(route.location, format!("two things are mounted at {:?}", route.path));
+        }
+        self.mounts.push(Mounted { prefix, index, is_folder });
+        self.mounts.sort_by_key(|mount| Reverse(mount.prefix.len()));
     }
 
     /// The route, with `uri` rewritten to the path that matched it; or else what to answer.
@@ -57,9 +98,13 @@ impl Router {
         {
             (matched, rest.end) = (&path, path.len() as u32);
         }
-        let found = found
-            .map(|target| target.index)
-            .ok_or_else(|| Box::new(self.no_action(method, trimmed)));
+        let found = match found {
+            Some(target) => Ok(target.index),
+            None => self
+                .mounted(trimmed)
+                .inspect(|_| matched = &path)
+                .ok_or_else(|| Box::new(self.no_action(method, trimmed))),
+        };
         if matches!(path, Cow::Owned(_)) || matched.len() < path.len() {
             *uri = with_path(uri, matched).map_err(refuse)?;
         }
@@ -68,16 +113,30 @@ impl Router {
 
     #[inline]
     fn at(&self, method: &Method, path: &str, parameters: &mut Parameters) -> Option<Target> {
-        let (_, tree) = self.0.iter().find(|(candidate, _)| candidate == method)?;
+        let (_, tree) = self.trees.iter().find(|(candidate, _)| candidate == method)?;
         matching(tree, path, parameters)
     }
 
     #[cold]
-    fn no_action(&self, method: &Method, path: &str) -> Result<Response> {
-        let trees = self.0.iter().filter(|(_, tree)| {
+    fn mounted(&self, path: &str) -> Option<usize> {
+        let is_under = |mount: &&Mounted| {
+            path.strip_prefix(mount.prefix)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        let mount = self.mounts.iter().find(is_under)?;
+        (!mount.is_folder || self.methods_of(path).is_empty()).then_some(mount.index)
+    }
+
+    fn methods_of(&self, path: &str) -> Vec<&str> {
+        let trees = self.trees.iter().filter(|(_, tree)| {
             path == "*" || matching(tree, path, &mut Parameters::new()).is_some()
         });
-        let mut allowed: Vec<_> = trees.map(|(method, _)| method.as_str()).collect();
+        trees.map(|(method, _)| method.as_str()).collect()
+    }
+
+    #[cold]
+    fn no_action(&self, method: &Method, path: &str) -> Result<Response> {
+        let mut allowed = self.methods_of(path);
         if allowed.is_empty() {
             return Err(Error::not_found("No route matches this path."));
         }

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::Mutex;
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
@@ -83,6 +84,20 @@ impl Request {
         Ok(BodyStream(source))
     }
 
+    /// Puts a stream in place of the body, for what runs later. The limits apply to what it yields.
+    pub fn replace_body(&mut self, chunks: impl Stream<Item = Result<Bytes>> + Send + 'static) {
+        self.body = RequestBody::Unread(Incoming::Replaced(Box::new(Mutex::new(Box::pin(chunks)))));
+    }
+
+    /// Whether the client has sent or announced a body.
+    pub fn has_body(&self) -> bool {
+        match &self.body {
+            RequestBody::Whole(whole) => !whole.is_empty(),
+            RequestBody::Unread(incoming) => incoming.declared_length() != Some(0),
+            RequestBody::Streamed(_) | RequestBody::Taken => true,
+        }
+    }
+
     /// Drops what is left of the body. Tells whether the client may still be sending it, and gives a
     /// channel that closes when a stream that took it has ended.
     #[inline]
@@ -126,7 +141,7 @@ impl Reader {
     }
 }
 
-fn check_length(length: u64, limit: u64) -> Result<()> {
+pub(super) fn check_length(length: u64, limit: u64) -> Result<()> {
     if length <= limit {
         return Ok(());
     }

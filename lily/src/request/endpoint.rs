@@ -1,9 +1,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use ipnet::IpNet;
+
 use crate::container::{Activity, Link, Store};
 use crate::error::{Error, Result};
 use crate::lifecycle::Gauge;
+use crate::settings::Settings;
 
 /// What a request knows of its route, all resolved at `build()`.
 pub(crate) struct Endpoint {
@@ -12,6 +15,8 @@ pub(crate) struct Endpoint {
     pub(crate) template: Option<&'static str>,
     pub(crate) body_limit: usize,
     pub(crate) upload_limit: u64,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) trusted_proxies: Arc<[IpNet]>,
     /// What the action's extractors declared.
     pub(crate) needs: Vec<Link>,
     pub(crate) store: Arc<Store>,
@@ -28,6 +33,18 @@ pub(crate) struct Load {
 }
 
 impl Load {
+    /// Counts the bytes, also if that fails.
+    pub(super) fn buffer(&self, bytes: usize) -> Result<()> {
+        if self.buffered.fetch_add(bytes, Ordering::Relaxed) + bytes <= self.max_buffered {
+            return Ok(());
+        }
+        Err(Error::overloaded("The server holds too many request bodies. Try again shortly."))
+    }
+
+    pub(super) fn release(&self, bytes: usize) {
+        self.buffered.fetch_sub(bytes, Ordering::Relaxed);
+    }
+
     pub(crate) fn new(max_in_flight: usize, max_buffered: usize) -> Self {
         Self {
             in_flight: Gauge::default(),
@@ -78,20 +95,13 @@ impl Admission {
 
     /// Counts `bytes` more of this request's body against the limit over all requests.
     pub(super) fn buffer(&mut self, bytes: usize) -> Result<()> {
-        let load = &self.endpoint.load;
         self.buffered += bytes;
-        if load.buffered.fetch_add(bytes, Ordering::Relaxed) + bytes <= load.max_buffered {
-            return Ok(());
-        }
-        Err(Error::overloaded("The server holds too many request bodies. Try again shortly."))
+        self.endpoint.load.buffer(bytes)
     }
 
     pub(super) fn release_buffer(&mut self) {
         if self.buffered > 0 {
-            self.endpoint
-                .load
-                .buffered
-                .fetch_sub(std::mem::take(&mut self.buffered), Ordering::Relaxed);
+            self.endpoint.load.release(std::mem::take(&mut self.buffered));
         }
     }
 }

@@ -1,16 +1,20 @@
 use std::pin::Pin;
+use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::Body as _;
 
 use crate::error::{BoxError, Error, Result};
+use crate::sync::BoxStream;
 
 /// A request's body, as its protocol delivers it.
 pub(crate) enum Incoming {
     Http1(hyper::body::Incoming),
     /// With the length that its head declares.
     Http2(h2::RecvStream, Option<u64>),
+    /// What a middleware has put in its place. The mutex is never locked: it only keeps the request `Sync`.
+    Replaced(Box<Mutex<BoxStream<Result<Bytes>>>>),
 }
 
 impl Incoming {
@@ -19,6 +23,7 @@ impl Incoming {
         match self {
             Self::Http1(body) => body.size_hint().exact(),
             Self::Http2(_, length) => *length,
+            Self::Replaced(_) => None,
         }
     }
 
@@ -27,6 +32,7 @@ impl Incoming {
         match self {
             Self::Http1(body) => body.is_end_stream(),
             Self::Http2(stream, _) => stream.is_end_stream(),
+            Self::Replaced(_) => false,
         }
     }
 
@@ -46,6 +52,15 @@ impl Incoming {
                 let length = chunk.as_ref().map_or(0, Bytes::len);
                 stream.flow_control().release_capacity(length).map_err(broken)?;
                 chunk
+            }
+            Self::Replaced(chunks) => {
+                // It may be ready for a long time on end, as a decompressor is.
+                let budget = ready!(tokio::task::coop::poll_proceed(cx));
+                let chunk = ready!(
+                    chunks.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut().poll_next(cx)
+                );
+                budget.made_progress();
+                chunk.transpose()?
             }
         };
         Poll::Ready(Ok(chunk))

@@ -1,9 +1,15 @@
 //! The request, as guards, middleware, extractors and actions see it.
 
 mod body;
+#[cfg(feature = "multipart")]
+mod buffered;
+#[cfg(feature = "cookies")]
+mod cookies;
 mod endpoint;
 mod incoming;
+mod origin;
 pub(crate) mod spare_headers;
+mod takeover;
 mod tasks;
 
 use std::borrow::Cow;
@@ -12,20 +18,29 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
 
-use http::{HeaderMap, Method, Uri, Version};
+use http::{Extensions, HeaderMap, Method, Uri, Version};
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
 pub use body::BodyStream;
 use body::RequestBody;
+#[cfg(feature = "multipart")]
+pub(crate) use buffered::Buffered;
+#[cfg(feature = "cookies")]
+pub use cookies::{CookieKey, Cookies, SecuredCookies};
 use endpoint::Admission;
 pub(crate) use endpoint::{Endpoint, Load};
 pub(crate) use incoming::Incoming;
+pub(crate) use origin::Grant;
+#[cfg(feature = "websocket")]
+pub(crate) use takeover::Io;
+pub(crate) use takeover::{Takeover, Upgraded};
 pub use tasks::Tasks;
 
 use crate::cancellation::ExecutionCancellation;
 use crate::container::{Binding, Locals, Scope, ScopeContext, Scoped};
 use crate::error::{Error, Result};
+use crate::lifecycle::contain;
 
 /// Where each path parameter stands in the path.
 pub(crate) type Parameters = SmallVec<[Range<u32>; 4]>;
@@ -38,6 +53,12 @@ pub struct Request {
     uri: Uri,
     version: Version,
     headers: HeaderMap,
+    extensions: Extensions,
+    /// What CORS allows the request's origin.
+    pub(crate) grant: Option<Grant>,
+    #[cfg(feature = "cookies")]
+    cookies: Option<Cookies>,
+    pub(crate) takeover: Option<Takeover>,
     parameters: Parameters,
     peer: Option<SocketAddr>,
     body: RequestBody,
@@ -61,6 +82,11 @@ impl Request {
             uri: Uri::default(),
             version: Version::default(),
             headers: HeaderMap::new(),
+            extensions: Extensions::new(),
+            grant: None,
+            #[cfg(feature = "cookies")]
+            cookies: None,
+            takeover: None,
             parameters: Parameters::new(),
             peer,
             body: RequestBody::Taken,
@@ -78,10 +104,10 @@ impl Request {
         &mut self,
         head: http::request::Parts,
         body: Incoming,
-    ) -> (&Method, &mut Uri, &mut Parameters) {
+    ) -> (&Method, &HeaderMap, &mut Uri, &mut Parameters) {
         (self.method, self.uri, self.version) = (head.method, head.uri, head.version);
         (self.headers, self.body) = (head.headers, RequestBody::new(body));
-        (&self.method, &mut self.uri, &mut self.parameters)
+        (&self.method, &self.headers, &mut self.uri, &mut self.parameters)
     }
 
     /// Leaves nothing for the next request to find, and ends this one's time in flight.
@@ -96,15 +122,28 @@ impl Request {
             body: _,
             cancellation: _,
             peer: _same_connection,
+            extensions,
+            grant,
+            #[cfg(feature = "cookies")]
+            cookies,
+            takeover,
             scope,
             locals,
             parameters,
             tasks,
             admission,
         } = self;
-        debug_assert!(scope.is_empty() && locals.is_empty(), "cleanup has emptied these");
+        debug_assert!(
+            scope.is_empty() && locals.is_empty() && takeover.is_none(),
+            "cleanup has emptied these"
+        );
         parameters.clear();
-        *tasks = None;
+        (*tasks, *grant) = (None, None);
+        #[cfg(feature = "cookies")]
+        cookies.take();
+        if !extensions.is_empty() {
+            let _ = contain(|| extensions.clear());
+        }
         admission.end();
     }
 
@@ -132,6 +171,16 @@ impl Request {
     /// The headers, to change them for what runs later.
     pub fn headers_mut(&mut self) -> &mut HeaderMap {
         &mut self.headers
+    }
+
+    /// What tower layers have attached. Lily's own policies use [`local`](Self::local).
+    pub fn extensions(&self) -> &Extensions {
+        &self.extensions
+    }
+
+    /// The same, to pass something to a layer or a mounted service.
+    pub fn extensions_mut(&mut self) -> &mut Extensions {
+        &mut self.extensions
     }
 
     /// The other end of the connection, which may be a proxy. Only TCP connections have one.
@@ -166,6 +215,12 @@ impl Request {
         } else {
             Cow::Borrowed(raw)
         }
+    }
+
+    /// The path below the prefix at which its route is mounted: empty, or starting with a slash.
+    #[cfg(any(feature = "files", feature = "tower"))]
+    pub(crate) fn path_below_mount(&self) -> &str {
+        &self.uri.path()[self.route().unwrap_or_default().trim_end_matches('/').len()..]
     }
 
     /// The values that guards and middleware have attached.

@@ -5,17 +5,24 @@ use std::{fmt, mem};
 
 use bytes::Bytes;
 use futures_core::Stream;
+use http::StatusCode;
+use http::header::{IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_UNMODIFIED_SINCE, RANGE};
 use http_body::{Frame, SizeHint};
 
+use super::Response;
 use crate::error::{BoxError, Error, Result};
+use crate::request::Request;
+use crate::sync::BoxFuture;
 
-/// The body of a [`Response`](super::Response): bytes that are all there, or a stream of them.
+/// The body of a [`Response`]: bytes that are all there, or a stream of them.
 ///
-/// It implements `http_body::Body`, and converts from text and bytes.
+/// It implements `http_body::Body` and `Stream`, and converts from text and bytes.
 pub struct Body(Kind);
 
 enum Kind {
     Whole(Bytes),
+    /// The real response depends on the request, and the pipeline makes it before any middleware sees this.
+    Deferred(Box<Mutex<Deferred>>),
     Stream {
         /// Never locked: it only lets middleware hold a `&Response` across an await.
         chunks: Box<Mutex<Pin<Box<dyn Chunks>>>>,
@@ -23,12 +30,14 @@ enum Kind {
     },
 }
 
+type Deferred = Box<dyn for<'a> FnOnce(&'a mut Request) -> BoxFuture<'a, Result<Response>> + Send>;
+
 trait Chunks: Send {
-    fn poll_chunk(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>>;
+    fn poll_item(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>>;
 }
 
 impl<S: Stream<Item = Result<Bytes, E>> + Send, E: Into<Error>> Chunks for S {
-    fn poll_chunk(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
+    fn poll_item(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
         self.poll_next(cx).map_err(Into::into)
     }
 }
@@ -51,7 +60,7 @@ impl Body {
     pub fn as_bytes(&self) -> Option<&Bytes> {
         match &self.0 {
             Kind::Whole(bytes) => Some(bytes),
-            Kind::Stream { .. } => None,
+            Kind::Stream { .. } | Kind::Deferred(_) => None,
         }
     }
 
@@ -62,7 +71,40 @@ impl Body {
         }
     }
 
-    pub(super) fn from_events(stream: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Self {
+    #[cfg_attr(not(any(feature = "files", feature = "websocket")), expect(dead_code))]
+    pub(crate) fn deferred(
+        make: impl for<'a> FnOnce(&'a mut Request) -> BoxFuture<'a, Result<Response>> + Send + 'static,
+    ) -> Self {
+        Self(Kind::Deferred(Box::new(Mutex::new(Box::new(make)))))
+    }
+
+    pub(crate) fn is_deferred(&self) -> bool {
+        matches!(self.0, Kind::Deferred(_))
+    }
+
+    /// Makes a deferred response. Headers that were set on the stand-in meanwhile win.
+    pub(crate) async fn complete(stand_in: Response, request: &mut Request) -> Result<Response> {
+        let (head, Self(Kind::Deferred(make))) = stand_in.into_parts() else {
+            unreachable!("the caller has checked")
+        };
+        if head.status != StatusCode::OK {
+            // Under a status of the application's, a range or a 304 would be wrong.
+            for condition in
+                [RANGE, IF_MATCH, IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_UNMODIFIED_SINCE]
+            {
+                request.headers_mut().remove(condition);
+            }
+        }
+        let mut response =
+            make.into_inner().unwrap_or_else(PoisonError::into_inner)(request).await?;
+        response.headers_mut().extend(head.headers);
+        if response.status() == StatusCode::OK {
+            *response.status_mut() = head.status;
+        }
+        Ok(response)
+    }
+
+    pub(crate) fn from_events(stream: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Self {
         Self::streamed(Box::pin(stream), true)
     }
 
@@ -78,8 +120,11 @@ impl Body {
     pub(crate) fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
         match &mut self.0 {
             Kind::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(mem::take(bytes)))),
+            Kind::Deferred(_) => Poll::Ready(Some(Err(Error::internal(
+                "only an action or a middleware can return this response",
+            )))),
             Kind::Stream { chunks, .. } => {
-                chunks.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut().poll_chunk(cx)
+                chunks.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut().poll_item(cx)
             }
         }
     }
@@ -90,10 +135,10 @@ impl http_body::Body for Body {
     type Error = BoxError;
 
     fn poll_frame(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        self.poll_chunk(cx).map_ok(Frame::data).map_err(Error::into_std)
+        self.get_mut().poll_chunk(cx).map_ok(Frame::data).map_err(Error::into_std)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -102,6 +147,14 @@ impl http_body::Body for Body {
 
     fn size_hint(&self) -> SizeHint {
         self.as_bytes().map_or_else(SizeHint::new, |bytes| SizeHint::with_exact(bytes.len() as u64))
+    }
+}
+
+impl Stream for Body {
+    type Item = Result<Bytes>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
+        self.get_mut().poll_chunk(cx)
     }
 }
 

@@ -15,11 +15,12 @@ use http::{HeaderValue, StatusCode};
 pub use body::Body;
 pub use event::Event;
 pub use json::Created;
-pub(crate) use problem::render;
+pub(crate) use problem::{Reshape, render};
 pub use redirect::Redirect;
 pub use sse::{Sse, SseClosed, SseSender};
 pub use streaming::Streaming;
 
+use crate::container::Probe;
 use crate::error::{Error, Result};
 use crate::request::spare_headers;
 
@@ -51,9 +52,25 @@ const OCTETS: HeaderValue = HeaderValue::from_static("application/octet-stream")
     note = "the `T` of `Json<T>` and `Created<T>` needs `#[derive(serde::Serialize)]`"
 )]
 pub trait IntoResponse {
+    /// Whether it sends a file, so that its route gets `request.file_timeout`.
+    const IS_FILE: bool = false;
+
     /// Makes the response. An error is rendered as a problem in its place.
     fn into_response(self) -> Result<Response>;
 }
+
+impl<T: IntoResponse> Probe<T> {
+    /// `T` is a response, and says so itself.
+    pub const IS_FILE: bool = T::IS_FILE;
+}
+
+/// The answer of a [`Probe`] for a type that is no response, which is reported elsewhere.
+pub trait NotAResponse {
+    /// It is no file.
+    const IS_FILE: bool = false;
+}
+
+impl<T> NotAResponse for Probe<T> {}
 
 #[inline]
 fn with_content_type(content_type: HeaderValue, body: impl Into<Body>) -> Response {
@@ -87,6 +104,8 @@ impl IntoResponse for StatusCode {
 
 #[diagnostic::do_not_recommend]
 impl<T: IntoResponse> IntoResponse for (StatusCode, T) {
+    const IS_FILE: bool = T::IS_FILE;
+
     fn into_response(self) -> Result<Response> {
         let mut response = self.1.into_response()?;
         *response.status_mut() = self.0;
@@ -124,6 +143,8 @@ impl IntoResponse for Vec<u8> {
 
 #[diagnostic::do_not_recommend]
 impl<T: IntoResponse, E: Into<Error>> IntoResponse for Result<T, E> {
+    const IS_FILE: bool = T::IS_FILE;
+
     fn into_response(self) -> Result<Response> {
         self.map_err(Into::into)?.into_response()
     }
@@ -132,6 +153,8 @@ impl<T: IntoResponse, E: Into<Error>> IntoResponse for Result<T, E> {
 /// `None` is a 404.
 #[diagnostic::do_not_recommend]
 impl<T: IntoResponse> IntoResponse for Option<T> {
+    const IS_FILE: bool = T::IS_FILE;
+
     fn into_response(self) -> Result<Response> {
         self.ok_or_else(|| Error::from_status(StatusCode::NOT_FOUND))?.into_response()
     }

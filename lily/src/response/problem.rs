@@ -1,16 +1,24 @@
 //! Errors as RFC 9457 problem details.
 
+use std::sync::Arc;
+
 use http::{HeaderValue, StatusCode};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::{Response, with_content_type};
 use crate::error::Error;
+use crate::lifecycle::contain;
+use crate::request::Request;
 
 const PROBLEM: HeaderValue = HeaderValue::from_static("application/problem+json");
 
+/// The application's last word on each error's response.
+pub(crate) type Reshape = Arc<dyn Fn(&Error, &Request, Response) -> Response + Send + Sync>;
+
 /// Logs the error's private part, and makes a response of the rest.
 #[cold]
-pub(crate) fn render(error: Error, route: &str) -> Response {
+pub(crate) fn render(error: Error, request: &Request, reshape: Option<&Reshape>) -> Response {
+    let route = &request.endpoint().label;
     let status = error.status();
     // As a string field the text is escaped, so nothing that a client sent can forge a log line.
     if status.is_server_error() && is_unexpected(&error) {
@@ -28,10 +36,23 @@ pub(crate) fn render(error: Error, route: &str) -> Response {
             "request refused"
         );
     }
-    let body = serde_json::to_vec(&Problem(&error)).expect("strings and numbers always serialize");
+    let reshaped = reshape.map(|reshape| contain(|| reshape(&error, request, as_problem(&error))));
+    match reshaped {
+        Some(Ok(response)) if !response.status().is_informational() => return response,
+        Some(_) => tracing::error!(
+            route,
+            "the function given to `map_errors` panicked, or gave a 1xx status"
+        ),
+        None => {}
+    }
+    as_problem(&error)
+}
+
+fn as_problem(error: &Error) -> Response {
+    let body = serde_json::to_vec(&Problem(error)).expect("strings and numbers always serialize");
     let mut response = with_content_type(PROBLEM, body);
-    *response.status_mut() = status;
-    response.headers_mut().extend(error.0.headers);
+    *response.status_mut() = error.status();
+    response.headers_mut().extend(error.0.headers.clone());
     response
 }
 

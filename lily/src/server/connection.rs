@@ -73,7 +73,7 @@ async fn secure(
     let handshake = Patience::new(LAST_CALL).wait(
         alarm,
         server.settings.server.head_timeout,
-        tls.accept(socket),
+        tls.acceptor().accept(socket),
     );
     let stream = handshake
         .await?

@@ -67,10 +67,19 @@ impl Listener {
                 spawn(&server, self.accept().await, place);
             }
         };
+        let follow_certificate = async {
+            match &server.tls {
+                Some(certificate) => {
+                    Arc::clone(certificate).follow(server.settings.server.tls_reload).await
+                }
+                None => std::future::pending().await,
+            }
+        };
         tokio::select! {
             biased;
             () = drain_began => {}
             () = accept_all => {}
+            () = follow_certificate => {}
         }
         // Closing resets what is queued, and those clients may have sent their requests already.
         let Self::Tcp(listener) = self else { return };

@@ -10,10 +10,8 @@ mod wire;
 
 use std::sync::Arc;
 
-use tokio_rustls::TlsAcceptor;
-
 pub(crate) use listener::Listener;
-pub(crate) use tls::acceptor;
+pub(crate) use tls::Certificate;
 
 use crate::lifecycle::Gauge;
 use crate::pipeline::Pipeline;
@@ -25,7 +23,7 @@ pub(crate) struct Server {
     pub(crate) settings: Settings,
     /// The open connections, and the listener while it may still add one.
     pub(crate) connections: Arc<Gauge>,
-    pub(crate) tls: Option<TlsAcceptor>,
+    pub(crate) tls: Option<Arc<Certificate>>,
 }
 
 impl Server {

@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 use tokio::task::coop;
 use tokio_rustls::server::TlsStream;
 
+use crate::request::Upgraded;
 use crate::sync::lock;
 
 /// How much is read ahead of the protocol, to see whether the stream ends behind it.
@@ -167,6 +168,15 @@ impl Wire {
             let ahead = &mut lock(&self.stream).ahead;
             *ahead = [bytes, ahead].concat()[..].into();
         }
+    }
+
+    /// Gives the socket away, with what was read ahead. What stays behind is at its end.
+    pub(super) fn take(&self) -> Upgraded {
+        let Stream { socket, ahead } = &mut *lock(&self.stream);
+        (
+            Box::new(std::mem::replace(socket, Box::new(Box::pin(tokio::io::empty())))),
+            ahead.split().freeze(),
+        )
     }
 
     pub(super) fn reset_on_close(&self) {

@@ -1,9 +1,11 @@
 //! Reads and checks each key of Lily's own tables.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use config::Value;
+use ipnet::IpNet;
 use tracing_subscriber::filter::Targets;
 
 use super::sources::sorted;
@@ -23,16 +25,20 @@ enum Slot<'a> {
     Count(&'a mut usize),
     Text(&'a mut String),
     Filter(&'a mut String),
+    Networks(&'a mut Vec<String>),
 }
 
-fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 15] {
+fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 20] {
     let Settings { request, server, shutdown, log, tls: _ } = settings;
     [
         ("request.timeout", Slot::Timeout(&mut request.timeout)),
+        ("request.file_timeout", Slot::Timeout(&mut request.file_timeout)),
         ("request.cooperation", Slot::Pause(&mut request.cooperation)),
         ("request.cleanup", Slot::Timeout(&mut request.cleanup)),
         ("request.body_limit", Slot::Size(&mut request.body_limit)),
         ("request.upload_limit", Slot::LargeSize(&mut request.upload_limit)),
+        ("request.max_fields", Slot::Count(&mut request.max_fields)),
+        ("request.message_limit", Slot::Size(&mut request.message_limit)),
         ("server.address", Slot::Text(&mut server.address)),
         ("server.buffered_bodies", Slot::Size(&mut server.buffered_bodies)),
         ("server.max_in_flight", Slot::Count(&mut server.max_in_flight)),
@@ -40,6 +46,8 @@ fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 15] {
         ("server.head_limit", Slot::HeadSize(&mut server.head_limit)),
         ("server.head_timeout", Slot::Timeout(&mut server.head_timeout)),
         ("server.idle_timeout", Slot::Timeout(&mut server.idle_timeout)),
+        ("server.trusted_proxies", Slot::Networks(&mut server.trusted_proxies)),
+        ("server.tls_reload", Slot::Timeout(&mut server.tls_reload)),
         ("shutdown.timeout", Slot::Timeout(&mut shutdown.timeout)),
         ("shutdown.delay", Slot::Pause(&mut shutdown.delay)),
         ("log.filter", Slot::Filter(&mut log.filter)),
@@ -68,6 +76,13 @@ impl Slot<'_> {
             Self::LargeSize(slot) => **slot = size()?,
             Self::Count(slot) => **slot = text.parse().map_err(|_| expected("a whole number"))?,
             Self::Text(slot) | Self::Filter(slot) => text.clone_into(slot),
+            Self::Networks(slot) => {
+                **slot = text
+                    .split([',', ' '])
+                    .filter(|entry| !entry.is_empty())
+                    .map(str::to_owned)
+                    .collect()
+            }
         }
         Ok(())
     }
@@ -84,6 +99,14 @@ impl Slot<'_> {
             Self::HeadSize(slot) if !(KIB..=16 * MIB).contains(*slot) => {
                 Err("it must be between 1KiB and 16MiB".into())
             }
+            Self::Networks(slot) => {
+                match slot.iter().find(|entry| parse_network(entry).is_none()) {
+                    Some(entry) => Err(format!(
+                        "expected an address or a network such as \"10.0.0.0/8\", found {entry:?}"
+                    )),
+                    None => Ok(()),
+                }
+            }
             Self::Filter(slot) => match slot.parse::<Targets>() {
                 Ok(_) => Ok(()),
                 Err(error) => Err(error.to_string()),
@@ -91,6 +114,10 @@ impl Slot<'_> {
             _ => Ok(()),
         }
     }
+}
+
+pub(crate) fn parse_network(text: &str) -> Option<IpNet> {
+    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
 }
 
 /// The defaults, overridden by `sources` and then by `code`.
@@ -151,7 +178,10 @@ fn read_key(key: &str, value: Value, settings: &mut Settings) -> Result<(), Stri
         let known: Vec<_> = slots.iter().filter_map(|(name, _)| name.strip_prefix(table)).collect();
         return Err(format!("is not a setting; its table has {}", known.join(", ")));
     };
-    let text = value.into_string().map_err(|_| "is wrong: expected a single value")?;
+    let text = match (&slot, value.clone().into_array()) {
+        (Slot::Networks(_), Ok(list)) => list.iter().map(|entry| format!("{entry},")).collect(),
+        _ => value.into_string().map_err(|_| "is wrong: expected a single value")?,
+    };
     slot.set(text.trim()).and_then(|()| slot.check()).map_err(|why| format!("is wrong: {why}"))
 }
 

@@ -6,7 +6,7 @@ mod tls;
 
 use std::time::Duration;
 
-pub(crate) use keys::{OWN_TABLES, load};
+pub(crate) use keys::{OWN_TABLES, load, parse_network};
 pub(crate) use sources::Sources;
 pub use tls::Tls;
 pub(crate) use tls::{Pem, TlsChoice};
@@ -38,6 +38,8 @@ pub struct Settings {
 pub struct RequestSettings {
     /// From the parsed head to the last byte written. `#[timeout]` overrides it.
     pub timeout: Duration,
+    /// In place of `timeout`, for a `Folder` and for an action that returns a `Download`.
+    pub file_timeout: Duration,
     /// How long cancelled work may go on before it is dropped.
     pub cooperation: Duration,
     /// For each termination hook and each scoped `dispose`.
@@ -46,6 +48,10 @@ pub struct RequestSettings {
     pub body_limit: usize,
     /// The most bytes in a streamed body. `#[body_limit]` overrides it.
     pub upload_limit: u64,
+    /// The most fields in a form or a query string, and the most parts in a multipart body.
+    pub max_fields: usize,
+    /// The most bytes in a WebSocket message.
+    pub message_limit: usize,
 }
 
 /// The `[server]` table.
@@ -66,6 +72,10 @@ pub struct ServerSettings {
     pub head_timeout: Duration,
     /// How long a connection may stay open with no request.
     pub idle_timeout: Duration,
+    /// The proxies whose `X-Forwarded-For` is believed: addresses, or networks such as `10.0.0.0/8`.
+    pub trusted_proxies: Vec<String>,
+    /// How often the certificate's files are read again.
+    pub tls_reload: Duration,
 }
 
 /// The `[shutdown]` table.
@@ -91,10 +101,13 @@ impl Default for Settings {
         Self {
             request: RequestSettings {
                 timeout: Duration::from_secs(30),
+                file_timeout: Duration::from_secs(3600),
                 cooperation: Duration::from_millis(500),
                 cleanup: Duration::from_secs(5),
                 body_limit: 8 * MIB,
                 upload_limit: 256 * MIB as u64,
+                max_fields: 1000,
+                message_limit: MIB,
             },
             server: ServerSettings {
                 address: "127.0.0.1:8080".to_owned(),
@@ -104,6 +117,8 @@ impl Default for Settings {
                 head_limit: 64 * KIB,
                 head_timeout: Duration::from_secs(10),
                 idle_timeout: Duration::from_secs(75),
+                trusted_proxies: Vec::new(),
+                tls_reload: Duration::from_secs(10),
             },
             shutdown: ShutdownSettings { timeout: Duration::from_secs(25), delay: Duration::ZERO },
             log: LogSettings { filter: "info".to_owned() },

@@ -1,4 +1,3 @@
-use std::borrow::Cow;
 use std::path::PathBuf;
 use std::{fmt, fs, io};
 
@@ -15,7 +14,8 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// Names two files, which `build()` reads. The chain starts with the server's own certificate.
+    /// Names two files, which `build()` reads, and the app reads again as they change.
+    /// The chain starts with the server's own certificate.
     pub fn from_pem_files(certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
         Self { certificate: Pem::File(certificate.into()), key: Pem::File(key.into()) }
     }
@@ -33,10 +33,10 @@ pub(crate) enum Pem {
 }
 
 impl Pem {
-    pub(crate) fn read(&self) -> io::Result<Cow<'_, [u8]>> {
+    pub(crate) fn read(&self) -> io::Result<Vec<u8>> {
         match self {
-            Self::File(path) => fs::read(path).map(Cow::Owned),
-            Self::Text(text) => Ok(Cow::Borrowed(text)),
+            Self::File(path) => fs::read(path),
+            Self::Text(text) => Ok(text.clone()),
         }
     }
 }
@@ -45,6 +45,9 @@ impl Pem {
 impl fmt::Debug for Pem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::File(path) if path.to_string_lossy().contains("-----") => {
+                f.write_str("given as PEM text where a file's name belongs")
+            }
             Self::File(path) => write!(f, "`{}`", path.display()),
             Self::Text(_) => f.write_str("given in code"),
         }

@@ -15,6 +15,7 @@ use super::mailbox::{Courier, LentBody, Loan, Mailbox};
 use super::relay::Relay;
 use super::{History, Waiting};
 use crate::pipeline::{Delivery, Exchange, Outgoing, Transport};
+use crate::request::Upgraded;
 use crate::server::connection::{Connection, Parting};
 use crate::server::patience::{LAST_CALL, Patience};
 use crate::server::wire::Wire;
@@ -47,7 +48,7 @@ enum Finish {
 
 /// The life of one hyper connection.
 pub(super) struct Session<'a> {
-    /// `None` once a response was cut.
+    /// `None` once a response was cut, or the connection was upgraded.
     hyper: Option<hyper_http1::Connection<TokioIo<&'a Wire>, Courier<'a>>>,
     connection: &'a Connection<'a>,
     mailbox: &'a Mailbox<'a>,
@@ -247,6 +248,11 @@ impl Transport for Session<'_> {
         self.hyper.is_some()
             && self.finished.is_none()
             && lock(&self.mailbox.requests).admitted.is_none()
+    }
+
+    fn upgrade(&mut self) -> Option<Upgraded> {
+        self.connection.wire.unread(&self.hyper.take()?.into_parts().read_buf);
+        Some(self.connection.wire.take())
     }
 
     fn cut(&mut self) {

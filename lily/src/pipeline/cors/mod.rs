@@ -1,16 +1,23 @@
+//! Cross-origin resource sharing: how a policy is written and checked.
+
+mod policy;
+
+use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{
-    ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
-    ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE,
-    ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, VARY,
-};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use http::{HeaderName, HeaderValue, Uri};
 
-use crate::error::{Error, Location, Mistakes, Result};
-use crate::response::{IntoResponse, Response};
+use self::policy::{ANY, Ask};
+pub(super) use self::policy::{CorsPolicy, asked_method};
+use crate::container::{Binding, Dependency, Graph, Instance, Want};
+use crate::error::{Location, Mistakes, Result};
 
-const ANY: HeaderValue = HeaderValue::from_static("*");
+/// A service that decides which origins may call the app, for [`Cors::allow_origins_from`].
+pub trait AllowOrigin: Send + Sync + 'static {
+    /// Whether pages of `origin`, such as `https://shop.example`, may. It runs inside the request's deadline,
+    /// for each request whose origin is not in the policy's own list.
+    fn allows(&self, origin: &str) -> impl Future<Output = Result<bool>> + Send;
+}
 
 /// Which other sites' pages may call the app from a browser.
 ///
@@ -28,6 +35,7 @@ const ANY: HeaderValue = HeaderValue::from_static("*");
 #[must_use]
 pub struct Cors {
     origins: Vec<String>,
+    service: Option<(Dependency, Ask)>,
     methods: Option<Vec<String>>,
     headers: Option<Vec<String>>,
     exposed: Vec<String>,
@@ -46,6 +54,7 @@ impl Cors {
     pub fn new() -> Self {
         Self {
             origins: Vec::new(),
+            service: None,
             methods: None,
             headers: None,
             exposed: Vec::new(),
@@ -58,6 +67,17 @@ impl Cors {
     /// Allows these origins, each a scheme, a host and perhaps a port. `"*"` allows every origin.
     pub fn allow_origins(mut self, origins: impl IntoIterator<Item: AsRef<str>>) -> Self {
         self.origins.extend(strings(origins));
+        self
+    }
+
+    /// Also allows the origins that the singleton `S` allows.
+    #[track_caller]
+    pub fn allow_origins_from<S: AllowOrigin>(mut self) -> Self {
+        let ask: Ask = |binding: &Binding, service: Instance, origin| {
+            let service: Arc<S> = binding.cast(service);
+            Box::pin(async move { service.allows(origin).await })
+        };
+        self.service = Some((Dependency::on::<S>(Want::One, Location::here()), ask));
         self
     }
 
@@ -96,11 +116,11 @@ impl Cors {
         self
     }
 
-    pub(super) fn compile(self, mistakes: &mut Mistakes) -> CorsPolicy {
+    pub(crate) fn compile(self, graph: &Graph, mistakes: &mut Mistakes) -> CorsPolicy {
         let mut wrong =
             |why: String| mistakes.add_at(self.location, format!("the CORS policy {why}"));
         let is_open = self.origins.iter().any(|origin| origin == "*");
-        if self.origins.is_empty() {
+        if self.origins.is_empty() && self.service.is_none() {
             wrong(
                 "allows no origin\nadd `.allow_origins([..])`, or leave `.cors(..)` out".to_owned(),
             );
@@ -127,6 +147,7 @@ impl Cors {
             .map(|methods| methods.iter().map(|m| m.to_uppercase()).collect::<Vec<_>>());
         CorsPolicy {
             origins: (!is_open).then_some(origins),
+            service: self.service.map(|(dependency, ask)| ([graph.link(dependency)], ask)),
             methods: methods.as_deref().map(&mut list),
             headers: self.headers.as_deref().map(&mut list),
             exposed: (!self.exposed.is_empty()).then(|| list(&self.exposed)),
@@ -166,76 +187,4 @@ fn parse_origin(origin: &str) -> Result<String, String> {
     origin.to_lowercase().parse().ok().and_then(written).ok_or_else(|| {
         format!("allows {origin:?}, which no browser would send\nwrite an origin as \"https://shop.example\", with no path or wildcard")
     })
-}
-
-/// A [`Cors`] with its header values made.
-pub(super) struct CorsPolicy {
-    /// `None` allows every origin.
-    origins: Option<Vec<String>>,
-    methods: Option<HeaderValue>,
-    headers: Option<HeaderValue>,
-    exposed: Option<HeaderValue>,
-    credentials: bool,
-    max_age: HeaderValue,
-}
-
-impl CorsPolicy {
-    /// The `Access-Control-Allow-Origin` for this request, if it gets one.
-    pub(super) fn grant(&self, request: &HeaderMap) -> Option<HeaderValue> {
-        let Some(origins) = &self.origins else { return Some(ANY) };
-        request
-            .get(ORIGIN)
-            .filter(|origin| origins.iter().any(|allowed| *origin == allowed))
-            .cloned()
-    }
-
-    /// The answer to a preflight, if this is one.
-    pub(super) fn preflight(
-        &self,
-        method: &Method,
-        request: &HeaderMap,
-    ) -> Option<Result<Response>> {
-        if method != Method::OPTIONS || !request.contains_key(ORIGIN) {
-            return None;
-        }
-        let asked_method = request.get(ACCESS_CONTROL_REQUEST_METHOD)?;
-        if self.grant(request).is_none() {
-            return Some(Err(Error::forbidden("This origin may not call the service.")
-                .with_field("Origin", "is not allowed")));
-        }
-        Some(().into_response().map(|mut response| {
-            let headers = response.headers_mut();
-            headers.insert(
-                ACCESS_CONTROL_ALLOW_METHODS,
-                self.methods.as_ref().unwrap_or(asked_method).clone(),
-            );
-            if let Some(allowed) =
-                self.headers.as_ref().or(request.get(ACCESS_CONTROL_REQUEST_HEADERS))
-            {
-                headers.insert(ACCESS_CONTROL_ALLOW_HEADERS, allowed.clone());
-            }
-            headers.insert(ACCESS_CONTROL_MAX_AGE, self.max_age.clone());
-            let varies = "access-control-request-method, access-control-request-headers";
-            headers.insert(VARY, HeaderValue::from_static(varies));
-            response
-        }))
-    }
-
-    pub(super) fn decorate(&self, grant: Option<HeaderValue>, response: &mut HeaderMap) {
-        if self.origins.is_some() {
-            // Also without a grant, or a cache could give this answer to an origin that has one.
-            response.append(VARY, const { HeaderValue::from_static("origin") });
-        }
-        let Some(origin) = grant else { return };
-        response.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        if self.credentials {
-            response.insert(
-                ACCESS_CONTROL_ALLOW_CREDENTIALS,
-                const { HeaderValue::from_static("true") },
-            );
-        }
-        if let Some(exposed) = &self.exposed {
-            response.insert(ACCESS_CONTROL_EXPOSE_HEADERS, exposed.clone());
-        }
-    }
 }

@@ -1,0 +1,38 @@
+use std::error::Error as StdError;
+
+use http::StatusCode;
+
+use super::{Error, chain};
+
+/// An application's error that knows its status. Implement it with `#[derive(Problem)]`.
+pub trait Problem: StdError + 'static {
+    /// The status, or `None` for a plain failure.
+    fn status(&self) -> Option<StatusCode>;
+}
+
+/// One type that derives [`Problem`], as linked into the program. `?` has lost the type by the time it
+/// makes an [`Error`], so each is tried in turn.
+pub struct ProblemType(for<'a> fn(&'a (dyn StdError + 'static)) -> Option<&'a dyn Problem>);
+
+impl ProblemType {
+    /// The entry for `P`.
+    pub const fn of<P: Problem>() -> Self {
+        Self(|error| Some(error.downcast_ref::<P>()?))
+    }
+}
+
+inventory::collect!(ProblemType);
+
+/// The status and message of the outermost `Problem` in the chain that has a status.
+pub(super) fn describe(error: &(dyn StdError + 'static)) -> Option<Error> {
+    let (problem, status) = chain(error).find_map(|error| {
+        let problem = inventory::iter::<ProblemType>().find_map(|known| known.0(error))?;
+        Some((problem, problem.status()?))
+    })?;
+    // What went wrong inside the server is for the log.
+    Some(if status.is_client_error() {
+        Error::new(status, problem.to_string())
+    } else {
+        Error::from_status(status)
+    })
+}

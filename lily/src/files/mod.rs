@@ -1,0 +1,10 @@
+//! Files as responses: a static folder, and a single download.
+//!
+//! All file work runs as the request's blocking helpers, so shutdown waits for it and can name it.
+
+mod download;
+mod folder;
+mod send;
+
+pub use download::Download;
+pub use folder::Folder;

@@ -1,0 +1,205 @@
+//! Answers a request with one file: its conditions, its range, and its bytes.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::Path;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use futures_core::Stream;
+use headers::{
+    ETag, HeaderMapExt, IfMatch, IfModifiedSince, IfNoneMatch, IfRange, IfUnmodifiedSince,
+    LastModified,
+};
+use http::header::{
+    ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, IF_RANGE, RANGE,
+    X_CONTENT_TYPE_OPTIONS,
+};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http_range_header::{RangeUnsatisfiableError, parse_range_header};
+use tokio::task::JoinHandle;
+
+use crate::error::{Error, Result};
+use crate::request::{Request, Tasks};
+use crate::response::{Body, Response};
+
+const CHUNK: u64 = 256 * 1024;
+
+/// The part of a file that is still to be read.
+type Unsent = io::Take<File>;
+
+/// What the blocking helper needs of the request.
+pub(super) struct Asked {
+    method: Method,
+    pub(super) headers: HeaderMap,
+    tasks: Tasks,
+}
+
+/// Runs `answer` where it may block.
+pub(super) async fn off_the_workers(
+    request: &mut Request,
+    answer: impl FnOnce(&Asked) -> Result<Response> + Send + 'static,
+) -> Result<Response> {
+    let asked = Asked {
+        method: request.method().clone(),
+        headers: request.headers().clone(),
+        tasks: request.tasks().clone(),
+    };
+    request.tasks().spawn_blocking(move || answer(&asked)).await?
+}
+
+pub(super) fn no_such_file() -> Error {
+    Error::not_found("There is no such file.")
+}
+
+/// A file that is absent or forbidden is a 404. Anything else is the server's fault.
+pub(super) fn io_error(error: io::Error) -> Error {
+    use ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound, PermissionDenied};
+    match error.kind() {
+        NotFound | NotADirectory | PermissionDenied | InvalidFilename | InvalidInput => {
+            no_such_file().with_cause(error)
+        }
+        _ => error.into(),
+    }
+}
+
+impl Asked {
+    /// Sends the file at `path`, with the media type that `name` suggests.
+    pub(super) fn send(&self, path: &Path, name: &Path) -> Result<Response> {
+        // Before opening, which would block on a named pipe.
+        if !fs::metadata(path).map_err(io_error)?.is_file() {
+            return Err(no_such_file());
+        }
+        let mut file = File::open(path).map_err(io_error)?;
+        let metadata = file.metadata()?;
+        let (size, modified) =
+            (metadata.len(), metadata.modified()?.clamp(UNIX_EPOCH, SystemTime::now()));
+        let age = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let tag: ETag = format!("\"{:x}-{size:x}\"", age.as_nanos()).parse()?;
+
+        let mut response = Response::default();
+        response.headers_mut().typed_insert(tag.clone());
+        response.headers_mut().typed_insert(LastModified::from(modified));
+        if !self.has_changed(&tag, modified)? {
+            *response.status_mut() = StatusCode::NOT_MODIFIED;
+            return Ok(response);
+        }
+        let range = self.range(size, &tag, modified)?;
+        if let Some(range) = &range {
+            *response.status_mut() = StatusCode::PARTIAL_CONTENT;
+            response.headers_mut().insert(
+                CONTENT_RANGE,
+                format!("bytes {}-{}/{size}", range.start, range.end - 1).try_into()?,
+            );
+            file.seek(SeekFrom::Start(range.start))?;
+        }
+        let length = range.map_or(size, |range| range.end - range.start);
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, media_type(name)?);
+        headers.insert(CONTENT_LENGTH, length.into());
+        headers.insert(ACCEPT_RANGES, HeaderValue::from_static("bytes"));
+        headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+
+        let mut file = file.take(length);
+        *response.body_mut() = match length {
+            _ if self.method == Method::HEAD => Body::empty(),
+            ..=CHUNK => read_chunk(&mut file)?.into(),
+            _ => Body::from_stream(Chunks {
+                tasks: self.tasks.clone(),
+                file: Some(file),
+                reading: None,
+            }),
+        };
+        Ok(response)
+    }
+
+    /// Evaluates the conditions in the order of RFC 9110.
+    fn has_changed(&self, tag: &ETag, modified: SystemTime) -> Result<bool> {
+        if !matches!(self.method, Method::GET | Method::HEAD) {
+            return Ok(true);
+        }
+        let is_as_expected = match self.headers.typed_get::<IfMatch>() {
+            Some(expected) => expected.precondition_passes(tag),
+            None => self
+                .headers
+                .typed_get::<IfUnmodifiedSince>()
+                .is_none_or(|since| since.precondition_passes(modified)),
+        };
+        if !is_as_expected {
+            return Err(Error::new(StatusCode::PRECONDITION_FAILED, "The file has changed."));
+        }
+        Ok(match self.headers.typed_get::<IfNoneMatch>() {
+            Some(known) => known.precondition_passes(tag),
+            None => self
+                .headers
+                .typed_get::<IfModifiedSince>()
+                .is_none_or(|since| since.is_modified(modified)),
+        })
+    }
+
+    /// The one range to send. A malformed header, or one with several ranges, gets the whole file.
+    fn range(&self, size: u64, tag: &ETag, modified: SystemTime) -> Result<Option<Range<u64>>> {
+        let current = [IfRange::etag(tag.clone()), IfRange::date(modified)];
+        let is_stale = self.headers.contains_key(IF_RANGE)
+            && !self.headers.typed_get().is_some_and(|known| current.contains(&known));
+        let asked =
+            self.headers.get(RANGE).filter(|_| self.method == Method::GET && !is_stale && size > 0);
+        let ranges = asked
+            .and_then(|asked| parse_range_header(asked.to_str().ok()?).ok())
+            .filter(|ranges| ranges.len() == 1);
+        match ranges.map(|ranges| ranges.validate(size)) {
+            Some(Ok(ranges)) => Ok(ranges.first().map(|range| *range.start()..range.end() + 1)),
+            Some(Err(RangeUnsatisfiableError::Unsatisfiable)) => {
+                let refusal =
+                    Error::new(StatusCode::RANGE_NOT_SATISFIABLE, "The range is outside the file.");
+                Err(refusal.with_header(CONTENT_RANGE, format!("bytes */{size}").try_into()?))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+fn media_type(name: &Path) -> Result<HeaderValue> {
+    let guess = mime_guess::from_path(name).first_or_octet_stream();
+    let charset = if guess.type_() == mime::TEXT { "; charset=utf-8" } else { "" };
+    Ok(format!("{guess}{charset}").try_into()?)
+}
+
+fn read_chunk(file: &mut Unsent) -> io::Result<Bytes> {
+    let length = file.limit().min(CHUNK);
+    let mut chunk = Vec::with_capacity(length as usize);
+    if (file.take(length).read_to_end(&mut chunk)? as u64) < length {
+        return Err(io::Error::new(
+            ErrorKind::UnexpectedEof,
+            "the file shrank while it was being sent",
+        ));
+    }
+    Ok(chunk.into())
+}
+
+/// Reads a chunk only when one is asked for, so that a stalled client holds no thread.
+struct Chunks {
+    tasks: Tasks,
+    file: Option<Unsent>,
+    reading: Option<JoinHandle<io::Result<(Bytes, Unsent)>>>,
+}
+
+impl Stream for Chunks {
+    type Item = Result<Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if let Some(mut file) = self.file.take().filter(|file| file.limit() > 0) {
+            self.reading =
+                Some(self.tasks.spawn_blocking(move || Ok((read_chunk(&mut file)?, file))));
+        }
+        let Some(reading) = &mut self.reading else { return Poll::Ready(None) };
+        let read = ready!(Pin::new(reading).poll(cx));
+        self.reading = None;
+        let (chunk, file) = read??;
+        self.file = Some(file);
+        Poll::Ready(Some(Ok(chunk)))
+    }
+}

@@ -1,0 +1,129 @@
+//! A checked policy at work.
+
+use http::header::{
+    ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
+    ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE,
+    ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, VARY,
+};
+use http::{HeaderMap, HeaderValue, Method};
+
+use crate::container::{Binding, Instance, Link};
+use crate::error::{Error, Result};
+use crate::request::{Grant, Request};
+use crate::response::{IntoResponse, Response};
+use crate::sync::BoxFuture;
+
+pub(super) const ANY: HeaderValue = HeaderValue::from_static("*");
+
+/// Asks a service about an origin.
+pub(super) type Ask = for<'a> fn(&Binding, Instance, &'a str) -> BoxFuture<'a, Result<bool>>;
+
+/// The method that a preflight asks about, if the request is one.
+#[inline]
+pub(crate) fn asked_method<'a>(method: &Method, headers: &'a HeaderMap) -> Option<&'a HeaderValue> {
+    if method == Method::OPTIONS && headers.contains_key(ORIGIN) {
+        headers.get(ACCESS_CONTROL_REQUEST_METHOD)
+    } else {
+        None
+    }
+}
+
+/// A [`Cors`](super::Cors) with its header values made.
+pub(crate) struct CorsPolicy {
+    /// `None` allows every origin.
+    pub(super) origins: Option<Vec<String>>,
+    pub(super) service: Option<([Link; 1], Ask)>,
+    pub(super) methods: Option<HeaderValue>,
+    pub(super) headers: Option<HeaderValue>,
+    pub(super) exposed: Option<HeaderValue>,
+    pub(super) credentials: bool,
+    pub(super) max_age: HeaderValue,
+}
+
+impl CorsPolicy {
+    /// The service that it depends on, if any.
+    pub(crate) fn links(&self) -> &[Link] {
+        self.service.as_ref().map_or(&[], |(links, _)| links)
+    }
+
+    /// Decides on the request's origin, and gives the answer if the request is to go no further.
+    pub(crate) async fn check(&self, request: &mut Request) -> Option<Box<Result<Response>>> {
+        self.grant_if_listed(request);
+        if let Some(([link], ask)) = self.service.as_ref().filter(|_| request.grant.is_none())
+            && let Err(error) = Box::pin(self.ask_service(&link.bindings[0], *ask, request)).await
+        {
+            return Some(Box::new(Err(error)));
+        }
+        let asked = asked_method(request.method(), request.headers())?;
+        Some(Box::new(self.preflight(asked, request)))
+    }
+
+    pub(crate) fn grant_if_listed(&self, request: &mut Request) {
+        let origin = match &self.origins {
+            Some(listed) => request
+                .headers()
+                .get(ORIGIN)
+                .filter(|origin| listed.iter().any(|listed| *origin == listed))
+                .cloned(),
+            None => Some(ANY),
+        };
+        request.grant = origin.map(|origin| Grant { origin, has_credentials: self.credentials });
+    }
+
+    async fn ask_service(&self, binding: &Binding, ask: Ask, request: &mut Request) -> Result<()> {
+        let Some(origin) = request.headers().get(ORIGIN).cloned() else { return Ok(()) };
+        // Any site can take on "null", and "*" would come back as a wildcard.
+        let Some(text) = origin.to_str().ok().filter(|text| text.contains("://")) else {
+            return Ok(());
+        };
+        if ask(binding, request.endpoint().store.singleton(binding.node)?, text).await? {
+            request.grant = Some(Grant { origin, has_credentials: self.credentials });
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn preflight(&self, asked_method: &HeaderValue, request: &Request) -> Result<Response> {
+        if request.grant.is_none() {
+            return Err(Error::forbidden("This origin may not call the service.")
+                .with_field("Origin", "is not allowed"));
+        }
+        let mut response = ().into_response()?;
+        let headers = response.headers_mut();
+        headers.insert(
+            ACCESS_CONTROL_ALLOW_METHODS,
+            self.methods.as_ref().unwrap_or(asked_method).clone(),
+        );
+        if let Some(allowed) =
+            self.headers.as_ref().or(request.headers().get(ACCESS_CONTROL_REQUEST_HEADERS))
+        {
+            headers.insert(ACCESS_CONTROL_ALLOW_HEADERS, allowed.clone());
+        }
+        headers.insert(ACCESS_CONTROL_MAX_AGE, self.max_age.clone());
+        headers.insert(
+            VARY,
+            HeaderValue::from_static(
+                "access-control-request-method, access-control-request-headers",
+            ),
+        );
+        Ok(response)
+    }
+
+    pub(crate) fn decorate(&self, grant: Option<Grant>, response: &mut HeaderMap) {
+        if self.origins.is_some() {
+            // Also without a grant, or a cache could give this answer to an origin that has one.
+            response.append(VARY, const { HeaderValue::from_static("origin") });
+        }
+        let Some(Grant { origin, has_credentials }) = grant else { return };
+        response.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        if has_credentials {
+            response.insert(
+                ACCESS_CONTROL_ALLOW_CREDENTIALS,
+                const { HeaderValue::from_static("true") },
+            );
+        }
+        if let Some(exposed) = &self.exposed {
+            response.insert(ACCESS_CONTROL_EXPOSE_HEADERS, exposed.clone());
+        }
+    }
+}

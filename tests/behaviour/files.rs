@@ -1,0 +1,224 @@
+#![cfg(unix)]
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use lily::prelude::*;
+use lily_tests::{Protocol, Served, app, request};
+use tempfile::TempDir;
+
+#[controller]
+struct Reports(Arc<PathBuf>);
+
+#[controller("/", group = "files")]
+impl Reports {
+    #[get("/site/api")]
+    async fn api(&self, cancellation: ExecutionCancellation) -> String {
+        cancellation.remaining().unwrap().as_secs().to_string()
+    }
+
+    #[get("/report")]
+    async fn report(&self, cancellation: ExecutionCancellation) -> Result<Download> {
+        assert!(cancellation.remaining().unwrap() > Duration::from_secs(3000));
+        Ok(Download::new(self.0.join("secret.txt")).save_as("Già \"1\"\r\nx: y.csv"))
+    }
+
+    #[get("/absent")]
+    async fn absent(&self) -> Download {
+        Download::new(self.0.join("absent"))
+    }
+}
+
+fn large() -> Vec<u8> {
+    (0..1_000_003_u32).map(|number| (number % 251) as u8).collect()
+}
+
+async fn start(protocol: Protocol, configure: impl FnOnce(Folder) -> Folder) -> (Served, TempDir) {
+    let outside = tempfile::tempdir().unwrap();
+    let at = |name: &str| outside.path().join(name);
+    for (name, content) in [
+        ("secret.txt", &b"secret"[..]),
+        ("public/.env", b"secret"),
+        ("public/.git/config", b"secret"),
+        ("public/index.html", b"home"),
+        ("public/docs/index.html", b"docs"),
+        ("public/bare/a b%.js", b"0123456789"),
+        ("public/empty.txt", b""),
+        ("public/large.bin", &large()),
+    ] {
+        fs::create_dir_all(at(name).parent().unwrap()).unwrap();
+        fs::write(at(name), content).unwrap();
+    }
+    for (link, target) in
+        [("out", "../secret.txt"), ("up", ".."), ("env", ".env"), ("home.html", "index.html")]
+    {
+        symlink(target, at("public").join(link)).unwrap();
+    }
+    let builder = app("files").instance(Arc::new(outside.path().to_owned()));
+    (
+        Served::start(protocol, builder.files("/site", configure(Folder::new(at("public"))))).await,
+        outside,
+    )
+}
+
+const SCRIPT: &str = "/site/bare/a%20b%25.js";
+
+#[tokio::test]
+async fn a_folder_serves_its_files_and_leaves_actions_their_paths() {
+    for protocol in Protocol::ALL {
+        let (served, _folder) =
+            start(protocol, |folder| folder.max_age(Duration::from_secs(60))).await;
+        let mut client = served.client().await;
+        for (path, media_type, caching, text) in [
+            ("/site/", "text/html", "no-cache", "home"),
+            ("/site/home.html", "text/html", "no-cache", "home"),
+            ("/site/docs/?a", "text/html", "no-cache", "docs"),
+            ("/site/empty.txt", "text/plain", "private, max-age=60", ""),
+            (SCRIPT, "text/javascript", "private, max-age=60", "0123456789"),
+        ] {
+            let reply = client.call(&format!("GET {path}")).await;
+            assert_eq!(
+                reply.header("content-type"),
+                Some(&*format!("{media_type}; charset=utf-8")),
+                "{path}"
+            );
+            assert_eq!(reply.header("cache-control"), Some(caching));
+            assert_eq!(reply.text().await, text);
+        }
+        assert!(client.call("GET /site/large.bin").await.read().await == (large(), true));
+        let reply = client.call("HEAD /site/large.bin").await;
+        assert_eq!(reply.header("content-length"), Some("1000003"));
+        assert_eq!(reply.text().await, "");
+        assert_eq!(client.call("GET /site/docs?a").await.header("location"), Some("./docs/?a"));
+        assert_eq!(client.call("GET /site").await.header("location"), Some("./site/"));
+        assert!(served.fetch("GET /site/api").await.1.parse::<u32>().unwrap() <= 30);
+        client.call("POST /site/index.html").await.problem(405).await;
+        served.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn nothing_outside_the_folder_and_no_dotfile_is_served() {
+    for protocol in [Protocol::Http1, Protocol::Http2] {
+        let (served, outside) = start(protocol, |folder| folder).await;
+        let absolute = outside.path().join("secret.txt").display().to_string();
+        let paths = "../secret.txt %2e%2e/secret.txt ..%2fsecret.txt ..%5csecret.txt %252e%252e/secret.txt \
+            docs/../../secret.txt .env %2eenv .git/config docs/..%2f.env out up/secret.txt env bare/ \
+            docs%2Findex.html docs//index.html ./index.html index.html%00 index.html/x";
+        for path in paths.split(' ').chain(
+            [&absolute, &absolute.replace('/', "%2F"), &"x".repeat(5000)].map(String::as_str),
+        ) {
+            let (status, text) = served.fetch(&format!("GET /site/{path}")).await;
+            assert!(
+                matches!(status, 400 | 404) && !text.contains("secret"),
+                "{path}: {status} {text}"
+            );
+        }
+        assert_eq!(served.fetch("GET /site/%ff").await.0, 400);
+        served.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn a_range_gets_its_bytes() {
+    let (served, _folder) = start(Protocol::Http1, |folder| folder).await;
+    let mut client = served.client().await;
+    for (range, content_range, text) in [
+        ("bytes=2-4", Some("bytes 2-4/10"), "234"),
+        ("bytes=7-", Some("bytes 7-9/10"), "789"),
+        ("bytes=-2", Some("bytes 8-9/10"), "89"),
+        ("bytes=8-99", Some("bytes 8-9/10"), "89"),
+        ("bytes=-99", Some("bytes 0-9/10"), "0123456789"),
+        ("bytes=0-1,4-5", None, "0123456789"),
+        ("lines=1-2", None, "0123456789"),
+    ] {
+        let reply = client.get_with(SCRIPT, "range", range).await;
+        assert_eq!(reply.status(), if content_range.is_some() { 206 } else { 200 }, "{range}");
+        assert_eq!(reply.header("content-range"), content_range);
+        assert_eq!(reply.text().await, text);
+    }
+    let reply = client.get_with(SCRIPT, "range", "bytes=10-").await;
+    assert_eq!(reply.header("content-range"), Some("bytes */10"));
+    reply.problem(416).await;
+    let (bytes, _) =
+        client.get_with("/site/large.bin", "range", "bytes=5-700000").await.read().await;
+    assert!(bytes == large()[5..=700_000]);
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn conditions_are_held_against_the_file_as_it_is_now() {
+    let (served, outside) = start(Protocol::Http1, |folder| folder).await;
+    let mut client = served.client().await;
+    let first = client.call(&format!("HEAD {SCRIPT}")).await;
+    let (tag, date) = (first.header("etag").unwrap(), first.header("last-modified").unwrap());
+    let mut status = async |name: &str, value: &str| {
+        let head =
+            request(&format!("GET {SCRIPT}")).header(name, value).header("range", "bytes=0-0");
+        let reply = client.send(head, "").await;
+        (reply.status().as_u16(), reply.read().await).0
+    };
+    assert_eq!(status("if-none-match", &format!("\"other\", W/{tag}")).await, 304);
+    assert_eq!(status("if-modified-since", date).await, 304);
+    assert_eq!(status("if-range", tag).await, 206);
+    assert_eq!(status("if-range", date).await, 206);
+    assert_eq!(status("if-range", "Fri, 01 Jan 2100 00:00:00 GMT").await, 200);
+    assert_eq!(status("if-match", tag).await, 206);
+    fs::write(outside.path().join("public/bare/a b%.js"), "changed").unwrap();
+    assert_eq!(status("if-none-match", tag).await, 206);
+    assert_eq!(status("if-range", tag).await, 200);
+    assert_eq!(status("if-match", tag).await, 412);
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn the_fallback_is_for_pages_only() {
+    let (served, _folder) = start(Protocol::Http1, |folder| folder.fallback("index.html")).await;
+    let mut client = served.client().await;
+    assert_eq!(
+        client.get_with("/site/orders/7", "accept", "text/html,*/*").await.text().await,
+        "home"
+    );
+    client.get_with("/site/old.js", "accept", "*/*").await.problem(404).await;
+    client.get_with("/elsewhere", "accept", "text/html").await.problem(404).await;
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_download_has_its_own_deadline_and_its_name_stays_data() {
+    for protocol in [Protocol::Http1, Protocol::Http2] {
+        let (served, _folder) = start(protocol, |folder| folder).await;
+        let mut client = served.client().await;
+        let reply = client.get_with("/report", "range", "bytes=1-").await;
+        let name = "attachment; filename=\"Gi_ _1___x_ y.csv\"; filename*=UTF-8''Gi%C3%A0%20%221%22%0D%0Ax%3A%20y.csv";
+        assert_eq!(reply.header("content-disposition"), Some(name));
+        assert_eq!(reply.header("content-type"), Some("text/csv; charset=utf-8"));
+        assert_eq!(reply.text().await, "ecret");
+        client.call("GET /absent").await.problem(404).await;
+        served.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_shrinks_while_it_is_sent_is_visibly_cut() {
+    let (served, outside) = start(Protocol::Http2, |folder| folder).await;
+    let mut client = served.client().await;
+    let reply = client.call("GET /site/large.bin").await;
+    fs::write(outside.path().join("public/large.bin"), "").unwrap();
+    assert!(!reply.read().await.1);
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_folder_that_cannot_be_served_fails_the_build() {
+    for (prefix, folder, cause) in [
+        ("/site", Folder::new("absent"), "`absent` is not a folder"),
+        ("/site", Folder::new(".").fallback("absent.html"), "`absent.html` is not a file"),
+        ("site", Folder::new("."), "is no prefix"),
+    ] {
+        let error = app("routing").files(prefix, folder).build().await.unwrap_err().to_string();
+        assert!(error.contains(cause) && error.contains("files.rs:"), "{error}");
+    }
+}

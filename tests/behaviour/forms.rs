@@ -1,0 +1,160 @@
+use lily::headers::{ContentLength, UserAgent};
+use lily::prelude::*;
+use lily_tests::{Client, Protocol, Reply, Served, app, request};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+const FORM: &str = "application/x-www-form-urlencoded";
+
+#[derive(Deserialize, Serialize)]
+struct Pizza {
+    name: String,
+    size: Option<u32>,
+    topping: Vec<String>,
+}
+
+#[controller]
+struct Orders;
+
+#[controller("/", group = "forms")]
+impl Orders {
+    #[post("/form")]
+    async fn form(&self, Form(pizza): Form<Pizza>) -> Json<Pizza> {
+        Json(pizza)
+    }
+
+    #[post("/optional/form")]
+    async fn optional_form(&self, pizza: Option<Form<Pizza>>) -> String {
+        pizza.map_or("none".to_owned(), |Form(pizza)| pizza.name)
+    }
+
+    #[post("/optional/json")]
+    async fn optional_json(&self, number: Option<Json<u32>>) -> String {
+        format!("{:?}", number.map(|Json(number)| number))
+    }
+
+    #[get("/agent")]
+    async fn agent(&self, Header(agent): Header<UserAgent>) -> String {
+        agent.to_string()
+    }
+
+    #[get("/since")]
+    async fn since(&self, since: Option<Header<lily::headers::IfModifiedSince>>) -> String {
+        since.is_some().to_string()
+    }
+
+    #[post("/length")]
+    async fn length(&self, Header(length): Header<ContentLength>) -> String {
+        length.0.to_string()
+    }
+
+    #[get("/address")]
+    async fn address(&self, ClientIp(address): ClientIp) -> String {
+        address.to_string()
+    }
+}
+
+async fn post(client: &mut Client, path: &str, media_type: &str, body: &str) -> Reply {
+    let head = request(&format!("POST {path}")).header("content-type", media_type);
+    client.send(head, body.to_owned()).await
+}
+
+#[tokio::test]
+async fn a_form_is_read_as_browsers_and_files_send_it() {
+    for protocol in [Protocol::Http1, Protocol::Http2] {
+        let served = Served::start(protocol, app("forms")).await;
+        let mut client = served.client().await;
+        let plain = json!({"name": "Già 1", "size": null, "topping": []});
+        for (media_type, body, expected) in [
+            (FORM, "name=Gi%C3%A0+1&size=", &plain),
+            (FORM, "\u{feff}name=Già 1\r\n", &plain),
+            ("Application/X-WWW-Form-Urlencoded; charset=UTF-8", "name=Gi%C3%A0+1", &plain),
+            (FORM, "topping=a&name=&size=2", &json!({"name": "", "size": 2, "topping": ["a"]})),
+            (
+                FORM,
+                "topping=a&name=&topping=b",
+                &json!({"name": "", "size": null, "topping": ["a", "b"]}),
+            ),
+        ] {
+            assert_eq!(&post(&mut client, "/form", media_type, body).await.json().await, expected);
+        }
+        served.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_form_is_refused_with_its_cause() {
+    let served = Served::start(Protocol::Http1, app("forms")).await;
+    let mut client = served.client().await;
+    for (body, field) in [("name=a&size=big", "size"), ("size=1", "name"), ("", "name")] {
+        let problem = post(&mut client, "/form", FORM, body).await.problem(422).await;
+        assert_eq!(problem["errors"][0]["field"], field, "{body}");
+    }
+    post(&mut client, "/form", "application/json", "{}").await.problem(415).await;
+    post(&mut client, "/form", FORM, "name=%E0").await.problem(400).await;
+    let problem = post(&mut client, "/form", FORM, &"a=&".repeat(100_000)).await.problem(413).await;
+    assert_eq!(problem["detail"], "The form has more than 1000 fields.");
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn an_optional_value_may_be_absent_but_not_wrong() {
+    let served = Served::start(Protocol::Http1, app("forms")).await;
+    let mut client = served.client().await;
+    assert_eq!(client.call("POST /optional/form").await.text().await, "none");
+    assert_eq!(post(&mut client, "/optional/form", FORM, "name=a").await.text().await, "a");
+    post(&mut client, "/optional/form", FORM, "size=a").await.problem(422).await;
+
+    let json = "application/json";
+    assert_eq!(post(&mut client, "/optional/json", json, "").await.text().await, "None");
+    assert_eq!(post(&mut client, "/optional/json", json, "1").await.text().await, "Some(1)");
+    post(&mut client, "/optional/json", json, "[").await.problem(400).await;
+
+    assert_eq!(client.call("GET /since").await.text().await, "false");
+    let date = "Sat, 02 Jan 2027 08:00:00 GMT";
+    assert_eq!(client.get_with("/since", "if-modified-since", date).await.text().await, "true");
+    client.get_with("/since", "if-modified-since", "soon").await.problem(400).await;
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_typed_header_is_parsed_or_named() {
+    let served = Served::start(Protocol::Http1, app("forms")).await;
+    let mut client = served.client().await;
+    assert_eq!(client.get_with("/agent", "User-Agent", "probe/1").await.text().await, "probe/1");
+    assert_eq!(client.send(request("POST /length"), "four").await.text().await, "4");
+    let problem = client.call("GET /agent").await.problem(400).await;
+    assert_eq!(problem["errors"], json!([{"field": "user-agent", "detail": "is missing"}]));
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn the_clients_address_is_taken_only_from_trusted_proxies() {
+    let trusted = ["127.0.0.1", "10.0.0.0/8"];
+    for (proxies, lines, expected) in [
+        (&[][..], &["203.0.113.7"][..], "127.0.0.1"),
+        (&["10.0.0.0/8"], &["203.0.113.7"], "127.0.0.1"),
+        (&trusted, &[], "127.0.0.1"),
+        (&trusted, &["<junk>, 198.51.100.1, 203.0.113.7 ,10.1.1.1"], "203.0.113.7"),
+        (&trusted, &["198.51.100.1", "203.0.113.7:4711", "::ffff:10.1.1.1"], "203.0.113.7"),
+        (&trusted, &["[2001:db8::1]:443"], "2001:db8::1"),
+        (&trusted, &["203.0.113.7, unknown, 10.1.1.1"], "10.1.1.1"),
+    ] {
+        for protocol in [Protocol::Http1, Protocol::Http2] {
+            let proxies = proxies.iter().map(ToString::to_string).collect();
+            let builder = app("forms").settings(move |s| s.server.trusted_proxies = proxies);
+            let served = Served::start(protocol, builder).await;
+            let head = lines
+                .iter()
+                .fold(request("GET /address"), |head, line| head.header("x-forwarded-for", *line));
+            assert_eq!(
+                served.client().await.send(head, "").await.text().await,
+                expected,
+                "{lines:?}"
+            );
+            served.stop().await;
+        }
+    }
+    let builder = app("forms").settings(|s| s.server.trusted_proxies = vec!["proxy".into()]);
+    assert!(builder.build().await.unwrap_err().to_string().contains("trusted_proxies"));
+}

@@ -1,0 +1,5 @@
+#[derive(Debug, lily::Problem)]
+#[problem(status = 404)]
+pub struct Refusal;
+
+fn main() {}
