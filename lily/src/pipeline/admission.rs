@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use http::{Method, StatusCode};
+use http::{HeaderValue, Method, StatusCode, Uri};
 use tokio::time::Instant;
 
 use super::termination::Invocations;
@@ -35,18 +35,8 @@ impl Pipeline {
         body: Incoming,
     ) {
         let (method, headers, uri, parameters) = exchange.request.begin(head, body);
-        // A preflight takes the route that it asks about, and that route's CORS step answers it.
-        let asked = cors::asked_method(method, headers).and_then(|asked| {
-            let route = self
-                .router
-                .find(
-                    &Method::from_bytes(asked.as_bytes()).ok()?,
-                    &mut uri.clone(),
-                    &mut Parameters::new(),
-                )
-                .ok()?;
-            self.routes[route].cors.as_ref().map(|_| route)
-        });
+        let asked = cors::asked_method(method, headers)
+            .and_then(|asked| self.route_asked_about(asked, uri));
         (exchange.route, exchange.answer) =
             match asked.map_or_else(|| self.router.find(method, uri, parameters), Ok) {
                 Ok(route) => (route, None),
@@ -57,8 +47,16 @@ impl Pipeline {
         exchange.request.admission.begin(&route.endpoint);
     }
 
+    /// A preflight takes the route that it asks about, and that route's CORS step answers it.
+    #[cold]
+    fn route_asked_about(&self, asked: &HeaderValue, uri: &Uri) -> Option<usize> {
+        let method = Method::from_bytes(asked.as_bytes()).ok()?;
+        let route = self.router.find(&method, &mut uri.clone(), &mut Parameters::new()).ok()?;
+        self.routes[route].cors.as_ref().map(|_| route)
+    }
+
     /// The refusal of a request that must reach no application code.
-    #[inline]
+    #[inline(always)]
     pub(super) fn refusal(&self, request: &Request) -> Option<Error> {
         if self.timeline.stage() >= Stage::Cancelling {
             Some(Error::overloaded("The server is shutting down."))
@@ -67,10 +65,15 @@ impl Pipeline {
                 "The server has too many requests in flight. Try again shortly.",
             ))
         } else if request.headers().len() > MOST_HEADERS {
-            let message = format!("The request has more than {MOST_HEADERS} headers.");
-            Some(Error::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, message))
+            Some(too_many_headers())
         } else {
             None
         }
     }
+}
+
+#[cold]
+fn too_many_headers() -> Error {
+    let message = format!("The request has more than {MOST_HEADERS} headers.");
+    Error::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, message)
 }

@@ -118,8 +118,10 @@ impl Next<'_> {
                     position += 1;
                 }
                 Some(Step::Cors(cors)) => {
-                    if let Some(answer) = cors.check(&mut exchange.request).await {
-                        break *answer;
+                    if !cors.is_settled(&exchange.request)
+                        && let Some(answer) = Box::pin(cors.check(&mut exchange.request)).await
+                    {
+                        break answer;
                     }
                     position += 1;
                 }
@@ -139,14 +141,14 @@ impl Next<'_> {
                 },
             }
         };
-        let result = match result {
-            Ok(response) if response.body().is_deferred() => {
-                Box::pin(Body::complete(response, &mut exchange.request)).await
-            }
-            result => result,
-        };
         caller.unfinished = None;
-        result.unwrap_or_else(|error| route.render(error, &caller.exchange.request))
+        let request = &mut caller.exchange.request;
+        let completing = match result {
+            Ok(response) if !response.body().is_deferred() => return response,
+            Ok(stand_in) => Box::pin(Body::complete(stand_in, request)),
+            Err(error) => return route.render(error, request),
+        };
+        completing.await.unwrap_or_else(|error| route.render(error, &caller.exchange.request))
     }
 }
 

@@ -51,11 +51,11 @@ impl Pipeline {
             cancels_on_disconnect: route.cancels_on_disconnect(exchange.request.method()),
             has_panicked: false,
         };
+        if let Some(cors) = &route.cors {
+            cors.grant_if_listed(&mut exchange.request);
+        }
         let mut response = match self.refusal(&exchange.request) {
-            Some(refusal) => {
-                route.cors.iter().for_each(|cors| cors.grant_if_listed(&mut exchange.request));
-                route.render(refusal, &exchange.request)
-            }
+            Some(refusal) => route.render(refusal, &exchange.request),
             None => {
                 let outcome = {
                     let mut chain = pin!(Some(Next { route, position: 0 }.run(&mut exchange)));

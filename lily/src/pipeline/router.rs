@@ -78,7 +78,7 @@ impl Router {
     }
 
     /// The route, with `uri` rewritten to the path that matched it; or else what to answer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(
         &self,
         method: &Method,

@@ -78,8 +78,9 @@ impl Body {
         Self(Kind::Deferred(Box::new(Mutex::new(Box::new(make)))))
     }
 
+    #[inline]
     pub(crate) fn is_deferred(&self) -> bool {
-        matches!(self.0, Kind::Deferred(_))
+        cfg!(any(feature = "files", feature = "websocket")) && matches!(self.0, Kind::Deferred(_))
     }
 
     /// Makes a deferred response. Headers that were set on the stand-in meanwhile win.

@@ -46,18 +46,24 @@ impl CorsPolicy {
         self.service.as_ref().map_or(&[], |(links, _)| links)
     }
 
-    /// Decides on the request's origin, and gives the answer if the request is to go no further.
-    pub(crate) async fn check(&self, request: &mut Request) -> Option<Box<Result<Response>>> {
-        self.grant_if_listed(request);
-        if let Some(([link], ask)) = self.service.as_ref().filter(|_| request.grant.is_none())
-            && let Err(error) = Box::pin(self.ask_service(&link.bindings[0], *ask, request)).await
-        {
-            return Some(Box::new(Err(error)));
-        }
-        let asked = asked_method(request.method(), request.headers())?;
-        Some(Box::new(self.preflight(asked, request)))
+    /// Whether the list of origins has said all, so that the request can skip [`check`](Self::check).
+    #[inline]
+    pub(crate) fn is_settled(&self, request: &Request) -> bool {
+        (self.service.is_none() || request.grant.is_some()) && request.method() != Method::OPTIONS
     }
 
+    /// Asks the service about an origin that is not listed, and answers a preflight.
+    pub(crate) async fn check(&self, request: &mut Request) -> Option<Result<Response>> {
+        if let Some(([link], ask)) = self.service.as_ref().filter(|_| request.grant.is_none())
+            && let Err(error) = self.ask_service(&link.bindings[0], *ask, request).await
+        {
+            return Some(Err(error));
+        }
+        let asked = asked_method(request.method(), request.headers())?;
+        Some(self.preflight(asked, request))
+    }
+
+    #[inline]
     pub(crate) fn grant_if_listed(&self, request: &mut Request) {
         let origin = match &self.origins {
             Some(listed) => request
@@ -109,6 +115,7 @@ impl CorsPolicy {
         Ok(response)
     }
 
+    #[inline]
     pub(crate) fn decorate(&self, grant: Option<Grant>, response: &mut HeaderMap) {
         if self.origins.is_some() {
             // Also without a grant, or a cache could give this answer to an origin that has one.
