@@ -2,11 +2,11 @@
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::{Attribute, Data, DeriveInput, LitInt};
+use syn::{Attribute, Data, DeriveInput, Fields, Ident, LitInt, Variant};
 
 use crate::errors::{Errors, suggest};
 use crate::options::Options;
-use crate::tokens::hidden;
+use crate::tokens::{hidden, local};
 
 pub(crate) fn expand(item: TokenStream) -> TokenStream {
     let (mut errors, mut options) = (Errors::default(), Options::default());
@@ -20,19 +20,25 @@ pub(crate) fn expand(item: TokenStream) -> TokenStream {
     }
     let mut status_of = |attributes| errors.keep(status(attributes, &mut options)).flatten();
     let usual = status_of(&item.attrs);
-    let variants = match &item.data {
-        Data::Enum(data) => data.variants.iter().collect(),
+    let arms: Vec<_> = match &item.data {
+        Data::Enum(data) => (data.variants.iter())
+            .filter_map(|Variant { attrs, ident, fields, .. }| match status_of(attrs) {
+                Some(status) => Some(quote!(Self::#ident { .. } => #status,)),
+                None => passed_on(&quote!(Self::#ident), attrs, fields),
+            })
+            .collect(),
+        Data::Struct(data) if usual.is_none() => {
+            passed_on(&quote!(Self), &item.attrs, &data.fields).into_iter().collect()
+        }
         Data::Struct(_) | Data::Union(_) => Vec::new(),
     };
-    let arms = variants.into_iter().filter_map(|variant| {
-        let (name, status) = (&variant.ident, status_of(&variant.attrs)?);
-        Some(quote!(Self::#name { .. } => #status,))
-    });
-    let (arms, name, usual): (Vec<_>, _, _) = (arms.collect(), &item.ident, usual.unwrap_or(0));
+    let (name, usual) = (&item.ident, usual.unwrap_or(0));
     let implementation = quote! {
         impl __lily::Problem for #name {
             #[allow(unreachable_patterns, clippy::match_same_arms, clippy::match_single_binding)]
             fn status(&self) -> __lily::Option<__lily::StatusCode> {
+                #[allow(unused_imports)]
+                use __lily::NotAProblem as _;
                 __lily::StatusCode::from_u16(match self { #(#arms)* _ => #usual }).ok()
             }
         }
@@ -40,6 +46,19 @@ pub(crate) fn expand(item: TokenStream) -> TokenStream {
     };
     let implementation = hidden(&options, implementation);
     quote!(#implementation #errors)
+}
+
+/// thiserror's `#[error(transparent)]` hides the inner error from the chain of sources, so it is asked here.
+fn passed_on(path: &TokenStream, attributes: &[Attribute], fields: &Fields) -> Option<TokenStream> {
+    let is_transparent = |attribute: &Attribute| {
+        attribute.path().is_ident("error")
+            && attribute.parse_args::<Ident>().is_ok_and(|word| word == "transparent")
+    };
+    let (member, field) = fields.members().zip(fields).next()?;
+    let (ty, inner) = (&field.ty, local("inner"));
+    let status = quote!(__lily::Probe::<#ty>::problem_status(#inner));
+    (attributes.iter().any(is_transparent))
+        .then(|| quote!(#path { #member: #inner } if #status.is_some() => return #status,))
 }
 
 fn status(attributes: &[Attribute], options: &mut Options) -> syn::Result<Option<u16>> {

@@ -15,7 +15,7 @@ pub use crate::container::{
     Arguments, Built, Component, Dependency, Group, Instance, Key, Lifetime, NotImplemented, Probe,
     Registration, Role,
 };
-pub use crate::error::{Problem, ProblemType};
+pub use crate::error::{NotAProblem, Problem, ProblemType};
 pub use crate::extract::{NotAnExtractor, NotValidated};
 pub use crate::pipeline::{Action, Controller, OnDisconnect, Policies, Policy, Routes, Step};
 pub use crate::response::NotAResponse;

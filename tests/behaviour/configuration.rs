@@ -104,8 +104,9 @@ async fn a_file_that_cannot_be_read_is_named_with_its_cause() {
         let error = build("routing", bytes).await.unwrap_err();
         assert!(error.contains("lily.toml") && error.contains(cause), "{error}");
     }
-    let error = app("routing").config_file("absent.toml").build().await.unwrap_err().to_string();
-    assert!(error.contains("cannot read absent.toml"), "{error}");
+    let builder = AppBuilder::from_config().group("routing").config_file("absent.toml");
+    let error = builder.build().await.unwrap_err().to_string();
+    assert!(error.contains("cannot read absent.toml") && !error.contains("TLS"), "{error}");
 }
 
 #[tokio::test]

@@ -34,6 +34,14 @@ enum ShopError {
 #[error("the checkout failed")]
 struct CheckoutError(#[from] ShopError);
 
+#[derive(Debug, thiserror::Error, Problem)]
+enum AppError {
+    #[error(transparent)]
+    Shop(#[from] ShopError),
+    #[error(transparent)]
+    Other(#[from] anyhow::Error),
+}
+
 #[controller]
 struct Shop;
 
@@ -63,6 +71,11 @@ impl Shop {
     #[get("/passed-on")]
     async fn passed_on(&self) -> Result<()> {
         Err(CheckoutError(ShopError::OutOfStock(3)))?
+    }
+
+    #[get("/wrapped")]
+    async fn wrapped(&self) -> Result<(), AppError> {
+        Err(ShopError::OutOfStock(4))?
     }
 
     #[get("/panic")]
@@ -108,8 +121,11 @@ async fn a_type_with_rules_is_checked_wherever_it_is_extracted() {
 async fn a_problem_shows_a_clients_mistake_and_hides_the_servers() {
     let served = Served::start(Protocol::Http1, app("errors")).await;
     let mut client = served.client().await;
-    for (path, detail) in [("/fail/stock", "Only 2 are left."), ("/passed-on", "Only 3 are left.")]
-    {
+    for (path, detail) in [
+        ("/fail/stock", "Only 2 are left."),
+        ("/passed-on", "Only 3 are left."),
+        ("/wrapped", "Only 4 are left."),
+    ] {
         assert_eq!(client.call(&format!("GET {path}")).await.problem(409).await["detail"], detail);
     }
     for (how, status, cause) in

@@ -171,7 +171,7 @@ impl AppBuilder {
     pub async fn build(self) -> Result<App, BuildError> {
         let Self { edits, policies, services, container } = self;
         let mut mistakes = Mistakes::default();
-        let sources = Sources::read(services.config_file.as_deref(), &mut mistakes);
+        let sources = Sources::read(services.config_file.as_deref())?;
         let code = |settings: &mut Settings| edits.into_iter().for_each(|edit| edit(settings));
         let settings = settings::load(&sources, code, &mut mistakes);
         console::install(&settings.log);

@@ -54,7 +54,7 @@ impl ContainerBuilder {
     /// If that fails, or this future is dropped, what was constructed is disposed, last first.
     pub async fn build(self) -> Result<Container, BuildError> {
         let mut mistakes = Mistakes::default();
-        let sources = Sources::read(self.config_file.as_deref(), &mut mistakes);
+        let sources = Sources::read(self.config_file.as_deref())?;
         let settings = settings::load(&sources, |_| {}, &mut mistakes);
         check_group(self.group.as_deref(), &mut mistakes);
         let container = self.assemble(sources, &settings, &mut mistakes);

@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 pub(crate) use build::Mistakes;
 pub use build::{BuildError, Location};
-pub use problem::{Problem, ProblemType};
+pub use problem::{NotAProblem, Problem, ProblemType};
 
 use crate::cancellation::CancelReason;
 

@@ -3,12 +3,30 @@ use std::error::Error as StdError;
 use http::StatusCode;
 
 use super::{Error, chain};
+use crate::container::Probe;
 
 /// An application's error that knows its status. Implement it with `#[derive(Problem)]`.
 pub trait Problem: StdError + 'static {
     /// The status, or `None` for a plain failure.
     fn status(&self) -> Option<StatusCode>;
 }
+
+impl<P: Problem> Probe<P> {
+    /// The status of a `Problem` that another one wraps.
+    pub fn problem_status(problem: &P) -> Option<StatusCode> {
+        problem.status()
+    }
+}
+
+/// The answer of a [`Probe`] for any other error.
+pub trait NotAProblem<E> {
+    /// It has none.
+    fn problem_status(_: &E) -> Option<StatusCode> {
+        None
+    }
+}
+
+impl<E> NotAProblem<E> for Probe<E> {}
 
 /// One type that derives [`Problem`], as linked into the program. `?` has lost the type by the time it
 /// makes an [`Error`], so each is tried in turn.

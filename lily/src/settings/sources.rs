@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use config::{Config, Environment, File, FileFormat, Map, Value};
 use serde::de::DeserializeOwned;
 
-use crate::error::{BoxError, Mistakes};
+use crate::error::{BoxError, BuildError, Mistakes};
 
 const DEFAULT_FILE: &str = "lily.toml";
 
@@ -17,8 +17,10 @@ pub(crate) struct Sources {
 }
 
 impl Sources {
-    /// Reads `file`, which must exist, or else `lily.toml` if there is one.
-    pub(crate) fn read(file: Option<&Path>, mistakes: &mut Mistakes) -> Self {
+    /// Reads `file`, which must exist, or else `lily.toml` if there is one. A failure ends the build at
+    /// once, since the other checks would miss what the file holds.
+    pub(crate) fn read(file: Option<&Path>) -> Result<Self, BuildError> {
+        let mut mistakes = Mistakes::default();
         let path = file.unwrap_or(Path::new(DEFAULT_FILE));
         let variables = Environment::with_prefix("LILY").separator("__");
         let environment = Config::builder().add_source(variables).build().unwrap_or_else(|error| {
@@ -45,7 +47,8 @@ impl Sources {
             mistakes.add(format!("cannot read {}: {}", path.display(), cause.join(": ")));
             Config::default()
         });
-        Self { merged, environment, file: path.to_owned() }
+        mistakes.check()?;
+        Ok(Self { merged, environment, file: path.to_owned() })
     }
 
     /// The entries at the top of the configuration, by name.
