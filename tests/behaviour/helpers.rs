@@ -16,7 +16,7 @@ impl ServiceTrait for Workspace {
 }
 
 #[middleware]
-struct Hooked(Arc<Journal>);
+pub(crate) struct Hooked(Arc<Journal>);
 
 impl Middleware for Hooked {
     async fn handle(

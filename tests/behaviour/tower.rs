@@ -6,28 +6,7 @@ use tower_http::limit::RequestBodyLimitLayer;
 use tower_http::set_header::{SetRequestHeaderLayer, SetResponseHeaderLayer};
 use tower_http::timeout::TimeoutLayer;
 
-#[middleware]
-struct Leased(Arc<Journal>);
-
-impl Middleware for Leased {
-    async fn handle(
-        &self,
-        exchange: &mut Exchange,
-        next: Next<'_>,
-        _: ExecutionCancellation,
-    ) -> Result<Response> {
-        Ok(next.run(exchange).await)
-    }
-
-    async fn on_request_termination(
-        &self,
-        _: &mut TerminationContext<'_>,
-        _: CleanupCancellation,
-    ) -> Result<()> {
-        self.0.record("hook");
-        Ok(())
-    }
-}
+use crate::helpers::Hooked;
 
 #[controller]
 struct Moved;
@@ -45,7 +24,7 @@ impl Moved {
     }
 
     #[lily::get("/slow")]
-    #[middleware(Leased)]
+    #[middleware(Hooked)]
     async fn slow(&self) {
         std::future::pending().await
     }

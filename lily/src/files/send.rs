@@ -75,9 +75,9 @@ impl Asked {
         }
         let mut file = File::open(path).map_err(io_error)?;
         let metadata = file.metadata()?;
-        let (size, modified) =
-            (metadata.len(), metadata.modified()?.clamp(UNIX_EPOCH, SystemTime::now()));
-        let age = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let (size, written) = (metadata.len(), metadata.modified()?);
+        let modified = written.clamp(UNIX_EPOCH, SystemTime::now());
+        let age = written.duration_since(UNIX_EPOCH).unwrap_or_default();
         let tag: ETag = format!("\"{:x}-{size:x}\"", age.as_nanos()).parse()?;
 
         let mut response = Response::default();

@@ -35,6 +35,8 @@ pub(crate) use plan::AppPolicies;
 #[cfg(any(feature = "files", feature = "tower"))]
 pub(crate) use plan::Mount;
 pub use route::{RouteInfo, Step};
+#[cfg(feature = "tower")]
+pub(crate) use router::with_path;
 pub use termination::{TerminationContext, TerminationReason, TerminationState};
 pub(crate) use transport::{Delivery, Transport};
 

@@ -21,7 +21,7 @@ pub enum Step {
     Guard(Arc<dyn AnyGuard>),
     /// Runs around what follows.
     Middleware(Arc<dyn AnyMiddleware>),
-    /// Decides on the origin, and answers a preflight. It comes first.
+    /// Asks about an origin that is not listed, and answers a preflight. It comes first.
     Cors(Arc<CorsPolicy>),
 }
 

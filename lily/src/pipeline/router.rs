@@ -177,8 +177,9 @@ fn matching(
     Some(*found.value)
 }
 
+/// The same target with another path.
 #[cold]
-fn with_path(uri: &Uri, path: &str) -> Result<Uri> {
+pub(crate) fn with_path(uri: &Uri, path: &str) -> Result<Uri> {
     let target = uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
     let mut parts = uri.clone().into_parts();
     let too_long = |_| Error::new(StatusCode::URI_TOO_LONG, "The path is too long.");

@@ -11,7 +11,7 @@ use tower_service::Service;
 
 pub use self::layer::Inner;
 use crate::container::Instance;
-use crate::pipeline::Mount;
+use crate::pipeline::{Mount, with_path};
 use crate::sync::BoxFuture;
 use crate::{AppBuilder, Body, BoxError, Error, Location, Request, Response, Result};
 
@@ -59,14 +59,9 @@ fn serve<'a, S: HttpService>(
     let service: &S = crate::__private::controller(service);
     Box::pin(async move {
         let path = Some(request.path_below_mount()).filter(|path| !path.is_empty()).unwrap_or("/");
-        let target = request
-            .uri()
-            .query()
-            .map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
-        let mut uri = request.uri().clone().into_parts();
-        uri.path_and_query = Some(target.try_into()?);
+        let uri = with_path(request.uri(), path)?;
         let mut outgoing = convert::request(request)?;
-        *outgoing.uri_mut() = uri.try_into()?;
+        *outgoing.uri_mut() = uri;
         call(service.clone(), outgoing).await
     })
 }

@@ -112,8 +112,15 @@ impl WebSocketUpgrade {
             let route = request.endpoint().label.clone();
             request.takeover = Some(Takeover(Box::new(Mutex::new(Box::new(
                 move |upgraded, cancels_on_disconnect, countdown, alarm| {
-                    let limits = Limits { cancels_on_disconnect, ..limits };
-                    Box::pin(socket::serve(upgraded, handler, limits, route, countdown, alarm))
+                    Box::pin(socket::serve(
+                        upgraded,
+                        handler,
+                        limits,
+                        cancels_on_disconnect,
+                        route,
+                        countdown,
+                        alarm,
+                    ))
                 },
             )))));
             let mut response = Response::default();

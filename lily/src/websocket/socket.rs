@@ -25,9 +25,8 @@ use crate::time::Alarm;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
     pub(super) message: usize,
-    pub(super) silence: Duration,
-    pub(super) closing: Duration,
-    pub(super) cancels_on_disconnect: bool,
+    silence: Duration,
+    closing: Duration,
 }
 
 impl Limits {
@@ -36,7 +35,6 @@ impl Limits {
             message: settings.request.message_limit,
             silence: settings.server.idle_timeout,
             closing: settings.request.cooperation,
-            cancels_on_disconnect: true,
         }
     }
 }
@@ -184,6 +182,7 @@ pub(super) async fn serve<F: Future<Output = Result<()>>>(
     (io, read): Upgraded,
     handler: impl FnOnce(WebSocket) -> F,
     limits: Limits,
+    cancels_on_disconnect: bool,
     route: String,
     countdown: &mut Countdown,
     alarm: &mut Alarm,
@@ -204,7 +203,7 @@ pub(super) async fn serve<F: Future<Output = Result<()>>>(
         next_check: Instant::now() + limits.silence / 2,
         is_pinged: false,
         owes_pong: false,
-        cancels_on_disconnect: limits.cancels_on_disconnect,
+        cancels_on_disconnect,
     };
     // A helper that holds the socket raises the signal from another task.
     let cancellation = countdown.cancellation.clone();
