@@ -259,6 +259,9 @@ inside_controllers! {
     route
     /// Gives a controller or an action its own CORS policy: `#[cors(Cors::new().allow_any_origin())]`.
     cors
+    /// Takes guards that the app or the controller has off a controller or an action, by their types:
+    /// `#[skip_guard(SignedIn)]`.
+    skip_guard
     /// Gives a controller's or an action's requests their own deadline: `#[timeout("5min")]`.
     timeout
     /// Gives a controller's or an action's bodies their own limit: `#[body_limit("64MiB")]`.

@@ -1,12 +1,12 @@
 //! `#[derive(Problem)]`.
 
 use proc_macro2::TokenStream;
-use quote::quote;
+use quote::{ToTokens, quote};
 use syn::{Attribute, Data, DeriveInput, Fields, Ident, LitInt, Variant};
 
 use crate::errors::{Errors, suggest};
 use crate::options::Options;
-use crate::tokens::{hidden, local};
+use crate::tokens::{docs, hidden, local};
 
 pub(crate) fn expand(item: TokenStream) -> TokenStream {
     let (mut errors, mut options) = (Errors::default(), Options::default());
@@ -20,45 +20,70 @@ pub(crate) fn expand(item: TokenStream) -> TokenStream {
     }
     let mut status_of = |attributes| errors.keep(status(attributes, &mut options)).flatten();
     let usual = status_of(&item.attrs);
-    let arms: Vec<_> = match &item.data {
+    let mut cases: Vec<_> = match &item.data {
         Data::Enum(data) => (data.variants.iter())
             .filter_map(|Variant { attrs, ident, fields, .. }| match status_of(attrs) {
-                Some(status) => Some(quote!(Self::#ident { .. } => #status,)),
-                None => passed_on(&quote!(Self::#ident), attrs, fields),
+                Some(status) => Some(Case::of(&quote!(Self::#ident { .. }), status, ident, attrs)),
+                None => Case::passed_on(&quote!(Self::#ident), attrs, fields),
             })
             .collect(),
         Data::Struct(data) if usual.is_none() => {
-            passed_on(&quote!(Self), &item.attrs, &data.fields).into_iter().collect()
+            Case::passed_on(&quote!(Self), &item.attrs, &data.fields).into_iter().collect()
         }
         Data::Struct(_) | Data::Union(_) => Vec::new(),
     };
-    let (name, usual) = (&item.ident, usual.unwrap_or(0));
+    cases.extend(usual.map(|status| Case::of(&quote!(_), status, &item.ident, &item.attrs)));
+    let (arms, listed): (Vec<_>, Vec<_>) =
+        cases.into_iter().map(|case| (case.arm, case.listed)).unzip();
+    let name = &item.ident;
     let implementation = quote! {
         impl __lily::Problem for #name {
             #[allow(unreachable_patterns, clippy::match_same_arms, clippy::match_single_binding)]
             fn status(&self) -> __lily::Option<__lily::StatusCode> {
                 #[allow(unused_imports)]
                 use __lily::NotAProblem as _;
-                __lily::StatusCode::from_u16(match self { #(#arms)* _ => #usual }).ok()
+                __lily::StatusCode::from_u16(match self { #(#arms)* _ => 0 }).ok()
             }
         }
-        __lily::submit! { __lily::ProblemType::of::<#name>() }
+        __lily::submit! { __lily::ProblemType::of::<#name>(|| __lily::vec![#(#listed),*]) }
     };
     let implementation = hidden(&options, implementation);
     quote!(#implementation #errors)
 }
 
-/// thiserror's `#[error(transparent)]` hides the inner error from the chain of sources, so it is asked here.
-fn passed_on(path: &TokenStream, attributes: &[Attribute], fields: &Fields) -> Option<TokenStream> {
-    let is_transparent = |attribute: &Attribute| {
-        attribute.path().is_ident("error")
-            && attribute.parse_args::<Ident>().is_ok_and(|word| word == "transparent")
-    };
-    let (member, field) = fields.members().zip(fields).next()?;
-    let (ty, inner) = (&field.ty, local("inner"));
-    let status = quote!(__lily::Probe::<#ty>::problem_status(#inner));
-    (attributes.iter().any(is_transparent))
-        .then(|| quote!(#path { #member: #inner } if #status.is_some() => return #status,))
+/// One way in which the error gets a status.
+struct Case {
+    arm: TokenStream,
+    /// The statuses that it can give, each with its description.
+    listed: TokenStream,
+}
+
+impl Case {
+    fn of(pattern: &TokenStream, status: u16, name: &Ident, attributes: &[Attribute]) -> Self {
+        let description = match docs(attributes).as_slice() {
+            [] => name.to_string().into_token_stream(),
+            lines => quote!(::core::concat!(#(#lines),*).trim()),
+        };
+        Self {
+            arm: quote!(#pattern => #status,),
+            listed: quote!(__lily::vec![(#status, #description)]),
+        }
+    }
+
+    /// thiserror's `#[error(transparent)]` hides the inner error from the chain of sources, so it is asked here.
+    fn passed_on(path: &TokenStream, attributes: &[Attribute], fields: &Fields) -> Option<Self> {
+        let is_transparent = |attribute: &Attribute| {
+            attribute.path().is_ident("error")
+                && attribute.parse_args::<Ident>().is_ok_and(|word| word == "transparent")
+        };
+        let (member, field) = fields.members().zip(fields).next()?;
+        let (ty, inner) = (&field.ty, local("inner"));
+        let status = quote!(__lily::Probe::<#ty>::problem_status(#inner));
+        attributes.iter().any(is_transparent).then(|| Self {
+            arm: quote!(#path { #member: #inner } if #status.is_some() => return #status,),
+            listed: quote!(__lily::ProblemType::statuses_of::<#ty>()),
+        })
+    }
 }
 
 fn status(attributes: &[Attribute], options: &mut Options) -> syn::Result<Option<u16>> {

@@ -67,3 +67,9 @@ pub(crate) fn without_self(tokens: &impl ToTokens, self_ty: &Type) -> TokenStrea
     };
     tokens.to_token_stream().into_iter().flat_map(replace).collect()
 }
+
+/// The lines of a doc comment.
+pub(crate) fn docs(attributes: &[Attribute]) -> Vec<syn::Expr> {
+    let docs = attributes.iter().filter(|attribute| attribute.path().is_ident("doc"));
+    docs.filter_map(|doc| Some(doc.meta.require_name_value().ok()?.value.clone())).collect()
+}

@@ -36,12 +36,17 @@ mod extract;
 #[cfg(feature = "files")]
 mod files;
 mod lifecycle;
+mod outbound;
 mod pipeline;
+#[cfg(feature = "rate-limit")]
+mod rate_limit;
 mod request;
 mod response;
+mod role;
 mod server;
 mod settings;
 mod sync;
+mod telemetry;
 mod time;
 #[cfg(feature = "tower")]
 mod tower;
@@ -51,7 +56,17 @@ mod websocket;
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
+#[cfg(feature = "jwt")]
+pub mod jwt;
+#[cfg(feature = "mongodb")]
+pub mod mongodb;
+#[cfg(feature = "openapi")]
+pub mod openapi;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 pub mod prelude;
+#[cfg(feature = "redis")]
+pub mod redis;
 pub mod rules;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -66,7 +81,7 @@ pub use headers;
 pub use lily_macros::test;
 pub use lily_macros::{
     Problem, body_limit, config, controller, cors, delete, get, guard, head, main, middleware,
-    on_disconnect, options, patch, post, put, route, service, timeout,
+    on_disconnect, options, patch, post, put, route, service, skip_guard, timeout,
 };
 pub use tokio_util::sync::CancellationToken;
 pub use {garde, http, tokio, tracing};
@@ -88,12 +103,14 @@ pub use crate::pipeline::{
     AllowOrigin, Cors, Exchange, Guard, Middleware, Next, RouteInfo, TerminationContext,
     TerminationReason, TerminationState,
 };
-pub use crate::request::{BodyStream, Request, Tasks};
+pub use crate::request::{BodyStream, Principal, Request, Tasks};
 pub use crate::response::{
     Body, Created, Event, IntoResponse, Redirect, Response, Sse, SseClosed, SseSender, Streaming,
 };
+pub use crate::role::RequireRole;
 pub use crate::settings::{
-    LogSettings, RequestSettings, ServerSettings, Settings, ShutdownSettings, Tls,
+    LogFormat, LogSettings, OtlpSettings, RequestSettings, Secret, ServerSettings, Settings,
+    ShutdownSettings, Tls,
 };
 
 #[cfg(feature = "compression")]
@@ -104,6 +121,12 @@ pub use crate::extract::Header;
 pub use crate::extract::{Multipart, Part};
 #[cfg(feature = "files")]
 pub use crate::files::{Download, Folder};
+#[cfg(feature = "rate-limit")]
+pub use crate::rate_limit::RateLimit;
+#[cfg(all(feature = "rate-limit", feature = "redis"))]
+pub use crate::rate_limit::SharedRateLimit;
+#[cfg(feature = "otlp")]
+pub use crate::telemetry::trace_headers;
 #[cfg(feature = "tower")]
 pub use crate::tower::{HttpService, Inner};
 #[cfg(feature = "websocket")]

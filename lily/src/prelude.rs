@@ -10,14 +10,16 @@ pub use crate::Compression;
 pub use crate::Header;
 #[cfg(feature = "multipart")]
 pub use crate::Multipart;
+#[cfg(feature = "rate-limit")]
+pub use crate::RateLimit;
 pub use crate::{
     App, AppBuilder, BackgroundService, BodyStream, Bytes, CancelReason, CancellationToken,
     Cancelled, CleanupCancellation, ClientIp, Container, Cors, Created, Error, Event, Exchange,
     ExecutionCancellation, Form, Guard, IntoResponse, Json, LastEventId, Local, Middleware, Next,
-    Problem, Query, Redirect, Request, Response, Result, Scoped, Service, ServiceTrait,
-    ShutdownReport, Sse, Streaming, Tasks, TerminationContext, TerminationReason, Tls, body_limit,
-    config, controller, cors, delete, get, guard, head, middleware, on_disconnect, options, patch,
-    post, put, route, service, timeout,
+    Principal, Problem, Query, Redirect, Request, RequireRole, Response, Result, Scoped, Service,
+    ServiceTrait, ShutdownReport, Sse, Streaming, Tasks, TerminationContext, TerminationReason,
+    Tls, body_limit, config, controller, cors, delete, get, guard, head, middleware, on_disconnect,
+    options, patch, post, put, route, service, skip_guard, timeout,
 };
 #[cfg(feature = "cookies")]
 pub use crate::{Cookie, Cookies, PrivateCookies, SignedCookies};

@@ -9,6 +9,8 @@ mod process;
 mod protocol;
 mod raw;
 mod served;
+#[cfg(feature = "stores")]
+pub mod stores;
 mod usage;
 
 use std::time::Duration;
@@ -28,6 +30,16 @@ pub async fn eventually<F: IntoFuture>(what: &str, work: F) -> F::Output {
     tokio::time::timeout(patience, work)
         .await
         .unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// Asks until the answer is yes, for a state that another program keeps and announces to no one.
+pub async fn until(what: &str, mut is_so: impl AsyncFnMut() -> bool) {
+    let ask = async {
+        while !is_so().await {
+            tokio::time::sleep(ms(10)).await;
+        }
+    };
+    eventually(what, ask).await;
 }
 
 /// Short for a number of milliseconds.

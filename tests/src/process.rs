@@ -48,7 +48,16 @@ impl Process {
 
     /// Waits for the program to log its address.
     pub async fn address(&mut self) -> SocketAddr {
-        self.expect("listening on").await.rsplit("//").next().unwrap().parse().unwrap()
+        self.expect("listening on")
+            .await
+            .split("//")
+            .nth(1)
+            .unwrap()
+            .split('"')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     /// Starts `program`, and connects to it over HTTP/1.1.
@@ -67,6 +76,11 @@ impl Process {
     pub async fn signal(&self, name: &str) {
         let kill = format!("kill -s {name} {}", self.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+    }
+
+    /// Waits for its exit status, and leaves its log in the pipe.
+    pub async fn exit_unread(&mut self) -> Option<i32> {
+        self.child.wait().await.unwrap().code()
     }
 
     /// Waits for it to end. Returns its exit status, unless a signal killed it, and its whole log.

@@ -66,6 +66,17 @@ impl Served {
         (reply.status().as_u16(), reply.text().await)
     }
 
+    /// Sends one request on a connection of its own, and returns the future of its status.
+    pub async fn begin(&self, line: &str) -> impl Future<Output = u16> + use<> {
+        let mut client = self.client().await;
+        let reply = client.begin(line).await;
+        async move {
+            let status = reply.await.status().as_u16();
+            drop(client);
+            status
+        }
+    }
+
     /// Waits until every request has been cleaned up.
     pub async fn settled(&self) {
         eventually("the requests to end", self.app.idle()).await;

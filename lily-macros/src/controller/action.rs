@@ -5,19 +5,20 @@ use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::parse::ParseStream;
 use syn::{
-    Attribute, FnArg, Ident, ImplItemFn, LitStr, Pat, PatType, ReceiverKind, ReturnType, Signature,
-    Token, Type, parse_quote,
+    Attribute, Expr, FnArg, Ident, ImplItemFn, LitStr, Pat, PatType, ReceiverKind, ReturnType,
+    Signature, Token, Type, parse_quote,
 };
 
 use super::attributes::Marks;
 use super::path::{Path, Segment};
 use super::policies::Policies;
 use crate::errors::{Errors, nearest};
-use crate::tokens::{bare, cfgs, mentions};
+use crate::tokens::{bare, cfgs, docs, mentions};
 
 pub(super) struct Action {
     pub(super) name: Ident,
     pub(super) cfgs: TokenStream,
+    pub(super) docs: Vec<Expr>,
     pub(super) output: ReturnType,
     pub(super) policies: Policies,
     pub(super) routes: Vec<Route>,
@@ -72,6 +73,7 @@ impl Action {
         (is_callable && prefix.is_some()).then(|| Self {
             name: signature.ident.clone(),
             cfgs: cfgs(&method.attrs),
+            docs: docs(&method.attrs),
             output: signature.output.clone(),
             policies,
             routes,

@@ -8,8 +8,8 @@ use crate::misplaced;
 use crate::options::Options;
 
 const ROUTES: [&str; 8] = ["get", "post", "put", "patch", "delete", "head", "options", "route"];
-const POLICIES: [&str; 6] =
-    ["guard", "middleware", "cors", "timeout", "body_limit", "on_disconnect"];
+const POLICIES: [&str; 7] =
+    ["guard", "skip_guard", "middleware", "cors", "timeout", "body_limit", "on_disconnect"];
 
 pub(crate) fn is_route(name: &str) -> bool {
     ROUTES.contains(&name)

@@ -67,6 +67,7 @@ fn declare(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
         }
         _ => None,
     };
+    let description = describe(self_ty, action, route);
     let needs = extractors(self_ty, route).map(|(Argument { cfgs, ty: written, .. }, ty)| {
         let here = location(written.span());
         quote!(#cfgs #declared.extracts(#here, <#ty as __lily::FromRequest>::declare);)
@@ -78,9 +79,39 @@ fn declare(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
             let mut #declared = __lily::Action::new(#name, #method, #path, #here, #policies, #call);
             #(#needs)*
             #is_file
+            __lily::describe!(#declared, #description);
             #actions.push(#declared);
         }
     }
+}
+
+/// The route's part of the OpenAPI document. Without that feature, the runtime's macro drops it unread.
+fn describe(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
+    let (operation, docs) = (local("operation"), &action.docs);
+    let arguments = route.arguments.iter().filter_map(|Argument { cfgs, ty, source }| {
+        let (here, ty) = (location(ty.span()), without_self(ty, self_ty));
+        match source {
+            Source::Path(index) => {
+                let name = route.path.0[*index].parameter();
+                Some(quote!(#cfgs __lily::Probe::<#ty>::describe_parameter(#operation, #name);))
+            }
+            Source::Extractor => {
+                Some(quote!(#cfgs __lily::Probe::<#ty>::describe_input(#operation, #here);))
+            }
+            Source::Borrowed => None,
+        }
+    });
+    let output = match &action.output {
+        ReturnType::Type(_, ty) if mentions(ty, "impl") => quote!(__lily::Response),
+        ReturnType::Type(_, ty) => without_self(ty, self_ty),
+        ReturnType::Default => quote!(()),
+    };
+    let here = location(action.name.span());
+    quote!(|#operation| {
+        #operation.document(&[#(#docs),*]);
+        #(#arguments)*
+        __lily::Probe::<#output>::describe_output(#operation, #here);
+    })
 }
 
 fn call(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {

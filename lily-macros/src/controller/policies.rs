@@ -8,7 +8,7 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Attribute, Expr, Ident, LitStr, Token, Type};
+use syn::{Attribute, Expr, ExprPath, Ident, LitStr, Token, Type};
 
 use super::attributes::Mark;
 use crate::errors::{Errors, suggest};
@@ -17,6 +17,7 @@ use crate::tokens::{local, location, without_self};
 #[derive(Default)]
 pub(super) struct Policies {
     guards: Vec<Expr>,
+    skipped_guards: Vec<Type>,
     middleware: Vec<Expr>,
     cors: Option<Expr>,
     timeout: Option<Duration>,
@@ -32,6 +33,9 @@ impl Policies {
             match name {
                 "guard" => add_listed(name, &attribute, &mut policies.guards, errors),
                 "middleware" => add_listed(name, &attribute, &mut policies.middleware, errors),
+                "skip_guard" => policies
+                    .skipped_guards
+                    .extend(errors.keep(skipped(&attribute)).into_iter().flatten()),
                 _ if seen.contains(&name) => {
                     errors.add(
                         &attribute,
@@ -55,6 +59,10 @@ impl Policies {
         let guards = self.guards.iter().map(|guard| use_of("Guard", guard, self_ty));
         let middleware =
             self.middleware.iter().map(|middleware| use_of("Middleware", middleware, self_ty));
+        let skipped_guards = self.skipped_guards.iter().map(|guard| {
+            let (here, guard) = (location(guard.span()), without_self(guard, self_ty));
+            quote!((__lily::Key::of::<#guard>(), #here))
+        });
         let timeout = optional(self.timeout.map(|timeout| {
             let (seconds, nanos) = (timeout.as_secs(), timeout.subsec_nanos());
             quote!(__lily::Duration::new(#seconds, #nanos))
@@ -71,6 +79,7 @@ impl Policies {
         quote! {
             __lily::Policies {
                 guards: __lily::vec![#(#guards),*],
+                skipped_guards: __lily::vec![#(#skipped_guards),*],
                 middleware: __lily::vec![#(#middleware),*],
                 cors: #cors,
                 timeout: #timeout,
@@ -92,6 +101,10 @@ fn use_of(kind: &str, policy: &Expr, self_ty: &Type) -> TokenStream {
         (format_ident!("Injected{kind}"), format_ident!("{kind}Value", span = policy.span()));
     match policy {
         Expr::Group(group) => use_of(kind, &group.expr, self_ty),
+        Expr::Path(ExprPath { qself: None, path, .. }) => {
+            let ty = without_self(path, self_ty);
+            quote!(<#ty as __lily::#injected>::policy(#here))
+        }
         Expr::Path(_) => quote!(<#tokens as __lily::#injected>::policy(#here)),
         _ => {
             quote_spanned!(policy.span()=> __lily::Policy::value(#here, || __lily::#value::step(#tokens)))
@@ -109,11 +122,27 @@ struct List(Punctuated<Expr, Token![,]>);
 
 impl Parse for List {
     fn parse(input: ParseStream<'_>) -> syn::Result<Self> {
-        let list = Punctuated::parse_terminated(input)?;
+        let list = Punctuated::parse_terminated_with(input, type_or_value)?;
         let is_wrong = list.is_empty()
             || list.iter().any(|item| matches!(item, Expr::Assign(_) | Expr::Lit(_)));
         if is_wrong { Err(input.error("not a list of policies")) } else { Ok(Self(list)) }
     }
+}
+
+/// `Jwt<User>` is a type here, though an expression would need `Jwt::<User>`.
+fn type_or_value(input: ParseStream<'_>) -> syn::Result<Expr> {
+    let ahead = input.fork();
+    if ahead.parse::<syn::Path>().is_ok() && (ahead.is_empty() || ahead.peek(Token![,])) {
+        return Ok(Expr::Path(ExprPath { attrs: Vec::new(), qself: None, path: input.parse()? }));
+    }
+    input.parse()
+}
+
+fn skipped(attribute: &Attribute) -> syn::Result<Vec<Type>> {
+    let types = attribute.parse_args_with(Punctuated::<Type, Token![,]>::parse_terminated);
+    types.ok().filter(|types| !types.is_empty()).map(Vec::from_iter).ok_or_else(|| {
+        syn::Error::new_spanned(attribute, "name each guard by its type: `#[skip_guard(SignedIn)]`")
+    })
 }
 
 fn add_listed(name: &str, attribute: &Attribute, list: &mut Vec<Expr>, errors: &mut Errors) {

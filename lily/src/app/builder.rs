@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::control::Control;
-use super::{App, console};
+use super::{App, health};
 use crate::container::{Container, ContainerBuilder, check_group};
 use crate::error::{BuildError, Error, Location, Mistakes};
 use crate::pipeline::{AppPolicies, Blueprint, Cors, Guard, Middleware, Policy};
@@ -12,6 +12,7 @@ use crate::response::Response;
 use crate::rules::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
 use crate::server::{Certificate, Server};
 use crate::settings::{self, Settings, Sources, Tls, TlsChoice};
+use crate::telemetry::Telemetry;
 
 type Edit = Box<dyn FnOnce(&mut Settings) + Send>;
 
@@ -35,8 +36,11 @@ type Edit = Box<dyn FnOnce(&mut Settings) + Send>;
 pub struct AppBuilder {
     edits: Vec<Edit>,
     pub(crate) policies: AppPolicies,
-    services: ContainerBuilder,
+    pub(super) services: ContainerBuilder,
     container: Option<Container>,
+    health: Option<Location>,
+    #[cfg(feature = "openapi")]
+    pub(super) openapi: Option<crate::openapi::OpenApi>,
 }
 
 impl AppBuilder {
@@ -54,6 +58,9 @@ impl AppBuilder {
             policies: AppPolicies::default(),
             services: Container::builder(),
             container: None,
+            health: None,
+            #[cfg(feature = "openapi")]
+            openapi: None,
         }
     }
 
@@ -115,6 +122,16 @@ impl AppBuilder {
         self
     }
 
+    /// Adds `GET /health/live` and `GET /health/ready`, to which no guard applies.
+    ///
+    /// Readiness is 503 from the moment that shutdown is asked for, and while a singleton's
+    /// [`check`](crate::ServiceTrait::check) fails.
+    #[track_caller]
+    pub fn health(mut self) -> Self {
+        self.health = Some(Location::here());
+        self
+    }
+
     /// Gives the app the last word on the response of every error, Lily's own included. `reshape` gets the
     /// error, the request, and the problem that would be sent.
     ///
@@ -169,12 +186,12 @@ impl AppBuilder {
     /// The checks run before any constructor, and one error lists all that they find. If a constructor
     /// fails or panics, or this future is dropped, what the app had constructed is disposed, last first.
     pub async fn build(self) -> Result<App, BuildError> {
-        let Self { edits, policies, services, container } = self;
+        let Self { edits, mut policies, services, container, .. } = self;
         let mut mistakes = Mistakes::default();
         let sources = Sources::read(services.config_file.as_deref())?;
         let code = |settings: &mut Settings| edits.into_iter().for_each(|edit| edit(settings));
         let settings = settings::load(&sources, code, &mut mistakes);
-        console::install(&settings.log);
+        let telemetry = Telemetry::start(&settings, &mut mistakes);
         let tls = Certificate::load(&settings.tls, &mut mistakes);
 
         let owns_container = container.is_none();
@@ -190,9 +207,19 @@ impl AppBuilder {
             None => services.assemble(sources, &settings, &mut mistakes),
         };
         let store = container.store();
-        let blueprint = Blueprint::new(store, group.as_deref(), policies, &settings, &mut mistakes);
+        let closing = store.closing.child_token();
+        policies
+            .mounts
+            .extend(self.health.into_iter().flat_map(|at| health::routes(at, closing.clone())));
+        #[cfg(feature = "openapi")]
+        let document = self.openapi.map(|api| super::openapi::Served::mount(api, &mut policies));
+        #[cfg_attr(not(feature = "openapi"), expect(unused_mut))]
+        let mut blueprint =
+            Blueprint::new(store, group.as_deref(), policies, &settings, &mut mistakes);
         let plan = store.plan(Some(&blueprint.consumers()), &mut mistakes);
         mistakes.check()?;
+        #[cfg(feature = "openapi")]
+        document.map(|document| document.write(&mut blueprint)).transpose()?;
         store.attach(&mut mistakes);
         mistakes.check()?;
 
@@ -203,13 +230,22 @@ impl AppBuilder {
                 if owns_container { Arc::clone(&store.timeline) } else { Arc::default() };
             blueprint.construct(store, &settings, timeline).await
         };
-        let pipeline = match constructed.await {
-            Ok(pipeline) => Arc::new(pipeline),
+        let mut pipeline = match constructed.await {
+            Ok(pipeline) => pipeline,
             Err(error) if owns_container => return Err(container.roll_back(error).await),
             Err(error) => return Err(error),
         };
-        let server = Server { pipeline, settings, connections: Arc::default(), tls };
-        Ok(App::new(Control::new(container, owns_container, server, group.as_deref())))
+        pipeline.observer = telemetry.observer(&settings, store, &pipeline.load);
+        let server =
+            Server { pipeline: Arc::new(pipeline), settings, connections: Arc::default(), tls };
+        Ok(App::new(Control::new(
+            container,
+            owns_container,
+            server,
+            group.as_deref(),
+            closing,
+            telemetry,
+        )))
     }
 }
 

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use super::StartError;
 use super::background::Background;
@@ -19,6 +20,7 @@ use crate::container::Container;
 use crate::lifecycle::{Entry, ShutdownReport};
 use crate::server::{Listener, Server};
 use crate::sync::lock;
+use crate::telemetry::Telemetry;
 use crate::time::Stage;
 
 /// How the app was asked to start.
@@ -41,6 +43,7 @@ pub(super) struct Control {
     pub(super) draft: Mutex<ShutdownReport>,
     pub(super) report: watch::Sender<Option<ShutdownReport>>,
     background: Vec<Background>,
+    telemetry: Arc<Telemetry>,
     /// Fires at a second signal.
     hurry: CancellationToken,
     /// The app itself, as work that the caller's container must wait for. `None` if the app owns it.
@@ -53,6 +56,8 @@ impl Control {
         owns_container: bool,
         server: Server,
         group: Option<&str>,
+        closing: CancellationToken,
+        telemetry: Telemetry,
     ) -> Self {
         let store = container.store();
         let guest = if owns_container {
@@ -63,7 +68,8 @@ impl Control {
         };
         Self {
             server: Arc::new(server),
-            closing: store.closing.child_token(),
+            closing,
+            telemetry: Arc::new(telemetry),
             address: watch::Sender::new(None),
             failure: OnceLock::new(),
             draft: Mutex::default(),
@@ -96,6 +102,7 @@ impl Control {
         let start = self.closing.run_until_cancelled(started).await.and_then(Result::ok);
         let Some(Start { token, listener }) = start else { return self.shut_down(false).await };
         let serve = async {
+            let _buffering = self.telemetry.buffer();
             let has_served = self.serve(listener).await;
             self.shut_down(has_served).await;
         };
@@ -174,6 +181,25 @@ impl Control {
     }
 
     async fn shut_down(&self, has_served: bool) {
+        let report = self.end_work(has_served).instrument(tracing::info_span!("shutdown")).await;
+        if report.is_clean() {
+            tracing::info!("{report}");
+        } else {
+            tracing::error!("{report}");
+            Process::current().inspect(|process| process.note_unclean_shutdown());
+        }
+        // Half of what is left, so that `main` still has time to return.
+        let limit = (self.server.pipeline.timeline.end_of(Stage::Closed) - Instant::now()) / 2;
+        let telemetry = Arc::clone(&self.telemetry);
+        let _ = tokio::task::spawn_blocking(move || telemetry.flush(limit)).await;
+        match &self.guest {
+            Some(guest) => drop(lock(guest).take()),
+            None => self.container.store().publish(report.clone()),
+        }
+        self.report.send_replace(Some(report));
+    }
+
+    async fn end_work(&self, has_served: bool) -> ShutdownReport {
         let (began, budget) = (Instant::now(), &self.server.settings.shutdown);
         let (store, pipeline) = (self.container.store(), &self.server.pipeline);
         let timeline = &pipeline.timeline;
@@ -209,7 +235,7 @@ impl Control {
         }
         timeline.advance(Stage::Closed);
         report.elapsed = began.elapsed();
-        self.publish(report);
+        report
     }
 
     /// Enters `stage`, and waits for its `work` no longer than its share of the budget.
@@ -226,19 +252,5 @@ impl Control {
         if self.guest.is_none() {
             self.container.store().jobs_ended().await;
         }
-    }
-
-    fn publish(&self, report: ShutdownReport) {
-        if report.is_clean() {
-            tracing::info!("{report}");
-        } else {
-            tracing::error!("{report}");
-            Process::current().inspect(|process| process.note_unclean_shutdown());
-        }
-        match &self.guest {
-            Some(guest) => drop(lock(guest).take()),
-            None => self.container.store().publish(report.clone()),
-        }
-        self.report.send_replace(Some(report));
     }
 }

@@ -2,9 +2,11 @@
 
 mod background;
 mod builder;
-mod console;
 mod control;
 mod error;
+mod health;
+#[cfg(feature = "openapi")]
+mod openapi;
 mod process;
 mod signals;
 

@@ -13,6 +13,8 @@ pub enum CancelReason {
     ClientDisconnected,
     /// The request panicked or its response stream failed, so its helpers should stop.
     RequestFailed,
+    /// An operation's own token was cancelled. No signal has this reason.
+    Token,
 }
 
 impl fmt::Display for CancelReason {
@@ -22,6 +24,7 @@ impl fmt::Display for CancelReason {
             Self::Shutdown => "the app is shutting down",
             Self::ClientDisconnected => "the client went away",
             Self::RequestFailed => "the request failed",
+            Self::Token => "the operation's token was cancelled",
         })
     }
 }
@@ -36,6 +39,11 @@ impl Error for CancelReason {}
 pub struct Cancelled(pub(crate) CancelReason);
 
 impl Cancelled {
+    /// The error of an operation that stopped at a token from
+    /// [`bridge`](crate::ExecutionCancellation::bridge). If the request's signal has fired, the client
+    /// gets the status of the signal's reason, and otherwise 503.
+    pub const BY_TOKEN: Self = Self(CancelReason::Token);
+
     /// Why the work stopped.
     pub fn reason(&self) -> CancelReason {
         self.0

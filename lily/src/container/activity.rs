@@ -30,6 +30,11 @@ impl Store {
         self.track(name, links.into_iter().flat_map(reachable).collect())
     }
 
+    /// Registers work that may use any service.
+    pub(crate) fn track_all(&self, name: String) -> Arc<Activity> {
+        self.track(name, (0..self.slots.len()).collect())
+    }
+
     pub(crate) fn running(&self) -> Vec<Arc<Activity>> {
         let activities = lock(&self.activities);
         activities.iter().filter(|activity| activity.running.count() > 0).cloned().collect()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::graph::Graph;
 use super::replacement::Replacement;
-use super::{Container, Owner, Role, Store, check_group, registered};
+use super::{Component, Container, Owner, Role, Store, check_group, registered};
 use crate::error::{BuildError, Mistakes};
 use crate::settings::{self, OWN_TABLES, Settings, Sources};
 
@@ -90,6 +90,7 @@ impl ContainerBuilder {
             .into_iter()
             .filter(|component| matches!(component.role, Role::Service(_)))
             .partition(|service| service.group.is_none() || service.group == group);
+        services.push(Component::settings(settings));
         for replacement in &self.replacements {
             replacement.apply(&mut services, mistakes);
         }

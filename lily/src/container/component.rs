@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use super::service::Hooks;
 use super::{Arguments, Dependency, Key, Run};
 use crate::error::{Error, Location, Result};
-use crate::settings::Sources;
+use crate::settings::{Settings, Sources};
 use crate::sync::BoxFuture;
 
 /// A constructed component, without its type.
@@ -200,6 +200,16 @@ impl Component {
         let mut component = Self::new(Key::of::<T>(), role, location, unread);
         component.table = Some(Table { name, read });
         component.on_demand().provides(concrete::<T>);
+        component
+    }
+
+    /// Lily's own settings, for a service that asks for them.
+    pub(super) fn settings(settings: &Settings) -> Self {
+        let (role, settings) = (Role::Service(Lifetime::Singleton), Arc::new(settings.clone()));
+        let share: Constructor = Arc::new(move |_| Ok(Built::Now(Arc::clone(&settings) as _)));
+        let mut component =
+            Self::with_constructor(Key::of::<Settings>(), role, Location::here(), share);
+        component.on_demand().provides(concrete::<Settings>);
         component
     }
 

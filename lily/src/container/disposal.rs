@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use tokio::time::{Instant, timeout_at};
+use tracing::Instrument;
 
 use super::Store;
 use super::scope::Made;
@@ -75,7 +76,11 @@ impl Store {
             let name = self.graph.name(node);
             let what = format!("the dispose of {name}");
             self.slots[node].undisposed.fetch_sub(1, Ordering::Relaxed);
-            match self.dispose_apart(instance, hooks, timeline).await {
+            match self
+                .dispose_apart(instance, hooks, timeline)
+                .instrument(Ledger::span(&what))
+                .await
+            {
                 Some(outcome) => {
                     if self.ledger.record(what, outcome, timeline) {
                         report.disposed.push(name);
@@ -102,11 +107,11 @@ impl Store {
     ) -> Option<Outcome<Result<()>>> {
         let cleanup = CleanupCancellation::until(timeline.allow(FOREVER).until);
         let view = cleanup.clone();
-        let mut task = self.workers.spawn_apart(async move {
+        let mut task = self.workers.spawn_apart(Instrument::in_current_span(async move {
             let mut signal = pin!(view.cancelled());
             let dispose = |cleanup| (hooks.dispose)(instance, cleanup);
             Ledger::attempt(&view, dispose, |cx| signal.as_mut().poll(cx)).await
-        });
+        }));
         let ended = match timeout_at(cleanup.deadline()?, &mut task).await {
             Ok(ended) => ended,
             Err(_) => {

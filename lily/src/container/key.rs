@@ -14,6 +14,13 @@ impl Key {
     pub fn of<T: ?Sized + 'static>() -> Self {
         Self { id: TypeId::of::<T>(), path: type_name::<T>() }
     }
+
+    /// A type's name as its user writes it: without module paths.
+    pub(crate) fn shortened(path: &str) -> String {
+        let path = path.replace("{{closure}}::", "");
+        let parts = path.split_inclusive([' ', '<', '(', '[', '&']);
+        parts.map(|part| part.rsplit("::").next().unwrap_or(part)).collect()
+    }
 }
 
 impl PartialEq for Key {
@@ -30,11 +37,8 @@ impl Hash for Key {
     }
 }
 
-/// The name as its user writes it: without module paths.
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = self.path.replace("{{closure}}::", "");
-        path.split_inclusive([' ', '<', '(', '[', '&'])
-            .try_for_each(|part| f.write_str(part.rsplit("::").next().unwrap_or(part)))
+        f.write_str(&Self::shortened(self.path))
     }
 }

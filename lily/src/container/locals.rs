@@ -39,8 +39,12 @@ pub struct Locals(Vec<Instance>);
 impl Locals {
     /// Attaches a value, in place of any other of its type.
     pub fn insert<T: Send + Sync + 'static>(&mut self, value: T) {
+        self.insert_shared(Arc::new(value));
+    }
+
+    pub(crate) fn insert_shared<T: Send + Sync + 'static>(&mut self, value: Arc<T>) {
         self.0.retain(|held| !held.is::<T>());
-        self.0.push(Arc::new(value));
+        self.0.push(value);
     }
 
     /// The value of this type.

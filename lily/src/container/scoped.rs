@@ -139,10 +139,10 @@ impl OpenScope {
         }
         let (mut scope, running) = (std::mem::take(&mut self.scope), self.running.take());
         let (store, mut alarm) = (Arc::clone(&self.store), Alarm::new(Arc::clone(&self.timeline)));
-        Some(self.store.workers.spawn(async move {
+        Some(self.store.workers.spawn(tracing::Instrument::in_current_span(async move {
             scope.dispose(&store, &mut alarm).await;
             drop(running);
-        }))
+        })))
     }
 }
 

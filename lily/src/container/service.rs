@@ -30,6 +30,16 @@ pub trait ServiceTrait: Send + Sync + 'static {
         async { Ok(()) }
     }
 
+    /// Tells whether a singleton can do its work now. The readiness route of
+    /// [`AppBuilder::health`](crate::AppBuilder::health) asks every singleton that has started.
+    fn check(
+        &self,
+        cancellation: ExecutionCancellation,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let _ = cancellation;
+        async { Ok(()) }
+    }
+
     /// Runs once, after everything that uses the service has ended, and before what it depends on
     /// is disposed. A client does not wait for it, so it is no place to commit.
     fn dispose(&self, cleanup: CleanupCancellation) -> impl Future<Output = Result<()>> + Send {
@@ -67,6 +77,7 @@ pub trait BackgroundService: Send + Sync + 'static {
 #[derive(Clone, Copy)]
 pub struct Hooks {
     pub(super) initialize: fn(Instance) -> BoxFuture<'static, Result<()>>,
+    pub(super) check: Run,
     pub(super) dispose: fn(Instance, CleanupCancellation) -> BoxFuture<'static, Result<()>>,
 }
 
@@ -81,6 +92,9 @@ impl<T: ServiceTrait> Probe<T> {
     /// `T` implements [`ServiceTrait`].
     pub const HOOKS: Option<Hooks> = Some(Hooks {
         initialize: |service| Box::pin(async move { concrete::<T>(service).initialize().await }),
+        check: |service, cancellation| {
+            Box::pin(async move { concrete::<T>(service).check(cancellation).await })
+        },
         dispose: |service, cleanup| {
             Box::pin(async move { concrete::<T>(service).dispose(cleanup).await })
         },

@@ -9,9 +9,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::graph::{Graph, reachable};
 use super::{Activity, Consumer, Instance, Key, Lifetime, Recipe, Scope};
+use crate::cancellation::ExecutionCancellation;
 use crate::error::{BuildError, Error, Location, Mistakes, Result};
 use crate::lifecycle::{Ledger, Outcome, ShutdownReport, Workers, supervise};
 use crate::settings::{OWN_TABLES, Settings, Sources};
+use crate::sync::BoxFuture;
 use crate::time::Timeline;
 
 /// The inside of a container: the graph, and what has been made from it.
@@ -137,6 +139,18 @@ impl Store {
         recipe: &Recipe,
     ) -> Result<Instance, BuildError> {
         starting(recipe, self.construct(recipe, &self.root, None)).await
+    }
+
+    /// The `check` of each singleton that has started, with its name.
+    pub(crate) fn checks(
+        &self,
+        cancellation: &ExecutionCancellation,
+    ) -> Vec<(String, BoxFuture<'static, Result<()>>)> {
+        let check = |(node, slot): (usize, &Slot)| {
+            let (instance, hooks) = slot.singleton.get().zip(self.graph.component(node).hooks)?;
+            Some((self.graph.name(node), (hooks.check)(Arc::clone(instance), cancellation.clone())))
+        };
+        self.slots.iter().enumerate().filter_map(check).collect()
     }
 
     pub(crate) fn singleton(&self, node: usize) -> Result<Instance> {

@@ -14,7 +14,7 @@ pub(crate) use build::Mistakes;
 pub use build::{BuildError, Location};
 pub use problem::{NotAProblem, Problem, ProblemType};
 
-use crate::cancellation::CancelReason;
+use crate::cancellation::{CancelReason, ExecutionCancellation};
 
 /// Any standard error, boxed.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -153,6 +153,18 @@ impl Error {
         Self::unavailable(message).with_header(RETRY_AFTER, HeaderValue::from_static("1"))
     }
 
+    /// A token does not know why it was cancelled, but the signal that it follows does.
+    pub(crate) fn with_reason_of(mut self, signal: &ExecutionCancellation) -> Self {
+        if self.status() == StatusCode::SERVICE_UNAVAILABLE
+            && self.cause().and_then(|cause| cancel_reason(cause)) == Some(CancelReason::Token)
+            && let Some(reason) = signal.raised()
+        {
+            let Details { status, message, .. } = *Self::cancelled(reason).0;
+            (self.0.status, self.0.message) = (status, message);
+        }
+        self
+    }
+
     fn cancelled(reason: CancelReason) -> Self {
         match reason {
             CancelReason::DeadlineExceeded => {
@@ -162,6 +174,7 @@ impl Error {
             CancelReason::ClientDisconnected => {
                 Self::unavailable("The client closed the connection.")
             }
+            CancelReason::Token => Self::unavailable("An operation was cancelled."),
             CancelReason::RequestFailed => Self::from_status(StatusCode::INTERNAL_SERVER_ERROR),
         }
     }

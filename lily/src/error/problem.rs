@@ -1,3 +1,4 @@
+use std::any::TypeId;
 use std::error::Error as StdError;
 
 use http::StatusCode;
@@ -30,12 +31,25 @@ impl<E> NotAProblem<E> for Probe<E> {}
 
 /// One type that derives [`Problem`], as linked into the program. `?` has lost the type by the time it
 /// makes an [`Error`], so each is tried in turn.
-pub struct ProblemType(for<'a> fn(&'a (dyn StdError + 'static)) -> Option<&'a dyn Problem>);
+pub struct ProblemType {
+    recover: for<'a> fn(&'a (dyn StdError + 'static)) -> Option<&'a dyn Problem>,
+    id: fn() -> TypeId,
+    cases: fn() -> Vec<Statuses>,
+}
+
+/// Statuses, each with its description.
+type Statuses = Vec<(u16, &'static str)>;
 
 impl ProblemType {
     /// The entry for `P`.
-    pub const fn of<P: Problem>() -> Self {
-        Self(|error| Some(error.downcast_ref::<P>()?))
+    pub const fn of<P: Problem>(cases: fn() -> Vec<Statuses>) -> Self {
+        Self { recover: |error| Some(error.downcast_ref::<P>()?), id: TypeId::of::<P>, cases }
+    }
+
+    /// The statuses that an `E` can have, which are none unless it is a `Problem`.
+    pub fn statuses_of<E: 'static>() -> Statuses {
+        let known = inventory::iter::<Self>().find(|known| (known.id)() == TypeId::of::<E>());
+        known.map(|known| (known.cases)().concat()).unwrap_or_default()
     }
 }
 
@@ -44,7 +58,7 @@ inventory::collect!(ProblemType);
 /// The status and message of the outermost `Problem` in the chain that has a status.
 pub(super) fn describe(error: &(dyn StdError + 'static)) -> Option<Error> {
     let (problem, status) = chain(error).find_map(|error| {
-        let problem = inventory::iter::<ProblemType>().find_map(|known| known.0(error))?;
+        let problem = inventory::iter::<ProblemType>().find_map(|known| (known.recover)(error))?;
         Some((problem, problem.status()?))
     })?;
     // What went wrong inside the server is for the log.

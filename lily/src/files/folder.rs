@@ -10,7 +10,7 @@ use super::send::{Asked, io_error, no_such_file, off_the_workers};
 use crate::app::AppBuilder;
 use crate::container::{Instance, concrete};
 use crate::error::{Error, Location, Result};
-use crate::pipeline::Mount;
+use crate::pipeline::{Mount, MountKind};
 use crate::request::Request;
 use crate::response::{IntoResponse, Redirect, Response};
 use crate::sync::BoxFuture;
@@ -161,7 +161,7 @@ impl AppBuilder {
             prefix,
             name,
             location: Location::here(),
-            is_folder: true,
+            kind: MountKind::Folder,
             target,
         });
         self

@@ -3,6 +3,8 @@ use std::sync::Mutex;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use tracing::{Instrument, Span};
+
 use super::{CleanupCounts, Outcome, Panic, ShutdownReport, supervise};
 use crate::cancellation::CleanupCancellation;
 use crate::error::Result;
@@ -39,9 +41,18 @@ impl Ledger {
     ) -> bool {
         let mut allowance = alarm.timeline().allow(self.limit);
         let cleanup = CleanupCancellation::until(allowance.until);
-        let outcome =
-            Self::attempt(&cleanup, step, |cx| alarm.poll_spent(cx, &mut allowance)).await;
-        self.record(what, outcome, alarm.timeline())
+        let span = Self::span(&what);
+        let attempt = Self::attempt(&cleanup, step, |cx| alarm.poll_spent(cx, &mut allowance));
+        let outcome = attempt.instrument(span.clone()).await;
+        span.in_scope(|| self.record(what, outcome, alarm.timeline()))
+    }
+
+    /// The span of one step, if what it cleans up after has one.
+    pub(crate) fn span(what: &impl Display) -> Span {
+        if Span::current().is_none() {
+            return Span::none();
+        }
+        tracing::info_span!("cleanup", otel.name = what.to_string())
     }
 
     /// Runs one step until `time_is_up`; then signals it, polls it once more, and drops it.
@@ -97,6 +108,11 @@ impl Ledger {
 
     pub(crate) fn record_destructor(&self, owner: &str, panic: Panic, timeline: &Timeline) {
         self.record(format_args!("a destructor of {owner}"), Outcome::Panicked(panic), timeline);
+    }
+
+    #[cfg(feature = "otlp")]
+    pub(crate) fn counts(&self) -> CleanupCounts {
+        lock(&self.books).counts
     }
 
     pub(crate) fn report(&self, report: &mut ShutdownReport) {

@@ -23,7 +23,13 @@ impl Pipeline {
         let cancellation =
             ExecutionCancellation::new(Arc::clone(&self.timeline), Stage::Cancelling);
         let request = Request::vacant(cancellation, &self.routes[0].endpoint, peer);
-        Box::new(Exchange { route: 0, invocations: Invocations::default(), answer: None, request })
+        Box::new(Exchange {
+            route: 0,
+            invocations: Invocations::default(),
+            answer: None,
+            observation: None,
+            request,
+        })
     }
 
     /// Routes a request, counts it as in flight, and starts its deadline.
@@ -60,7 +66,7 @@ impl Pipeline {
     pub(super) fn refusal(&self, request: &Request) -> Option<Error> {
         if self.timeline.stage() >= Stage::Cancelling {
             Some(Error::overloaded("The server is shutting down."))
-        } else if request.admission.is_over_capacity {
+        } else if request.admission.is_over_capacity && !request.endpoint().is_probe {
             Some(Error::overloaded(
                 "The server has too many requests in flight. Try again shortly.",
             ))

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::plan::{AppPolicies, Plan, PlannedPolicy, PlannedRoute, Target};
+use super::plan::{AppPolicies, MountKind, Plan, PlannedPolicy, PlannedRoute, Target};
 use super::route::{Route, Step};
-use super::router::Router;
+use super::router::{Router, check_plain};
 use super::{Pipeline, RouteInfo};
 use crate::container::{Consumer, Store};
 use crate::error::{BuildError, Mistakes};
@@ -32,8 +32,12 @@ impl Blueprint {
         for (index, route) in plan.routes.iter().enumerate() {
             match route.target {
                 Target::Action { .. } => router.add_action(&plan.infos, index, mistakes),
-                Target::Mount { is_folder, .. } => {
-                    router.add_mount(&plan.infos[index], index, is_folder, mistakes)
+                Target::Mount { kind, .. } if kind.is_one_route() => {
+                    check_plain(&plan.infos[index], mistakes);
+                    router.add_action(&plan.infos, index, mistakes)
+                }
+                Target::Mount { kind, .. } => {
+                    router.add_mount(&plan.infos[index], index, kind == MountKind::Folder, mistakes)
                 }
                 Target::None => {}
             }
@@ -59,6 +63,34 @@ impl Blueprint {
             .collect()
     }
 
+    /// The OpenAPI document. Of all the constructors, it runs only the guards' that are given as values.
+    #[cfg(feature = "openapi")]
+    pub(crate) fn describe(&mut self, api: &crate::openapi::OpenApi) -> Result<String, BuildError> {
+        let Plan { policies, traits, infos, routes, .. } = &mut self.plan;
+        let mut values = Vec::new();
+        for (policy, traits) in policies.iter_mut().zip(&*traits) {
+            values.push(match policy {
+                PlannedPolicy::Value(value) if traits.describe.is_some() => Some(value.step()?),
+                _ => None,
+            });
+        }
+        let (mut document, mut mistakes) = (crate::openapi::Document::new(), Mistakes::default());
+        for (route, info) in routes.iter().zip(&*infos) {
+            let Target::Action { describe, .. } = route.target else { continue };
+            document.add((&info.method, info.path, &info.action), |operation| {
+                for &step in &route.steps {
+                    traits[step].describe.inspect(|describe| describe(operation));
+                    if let Some(Step::Guard(guard)) = values[step] {
+                        guard.describe(operation);
+                    }
+                }
+                describe.inspect(|describe| describe(operation));
+            });
+        }
+        let text = document.finish(api, &mut mistakes);
+        mistakes.check().map(|()| text)
+    }
+
     /// Constructs the controllers and the policies.
     pub(crate) async fn construct(
         self,
@@ -66,7 +98,7 @@ impl Blueprint {
         settings: &Settings,
         timeline: Arc<Timeline>,
     ) -> Result<Pipeline, BuildError> {
-        let Plan { controllers, policies, infos, mut routes, reshape, cors: _ } = self.plan;
+        let Plan { controllers, policies, infos, mut routes, reshape, .. } = self.plan;
         let load =
             Arc::new(Load::new(settings.server.max_in_flight, settings.server.buffered_bodies));
         let trusted_proxies: Arc<[_]> = settings
@@ -87,11 +119,16 @@ impl Blueprint {
                 route.steps.iter().filter_map(|&step| policies[step].recipe()).chain(controller);
             let links = recipes.map(|recipe| &recipe.links[..]).chain([&route.needs[..]]);
             let body_limit = route.body_limit.map(|limit| limit.try_into().unwrap_or(usize::MAX));
+            let links = links.chain(route.cors.iter().map(|cors| cors.links()));
+            let is_probe = matches!(route.target, Target::Mount { kind: MountKind::Probe, .. });
+            let links: Vec<_> = links.collect();
             Arc::new(Endpoint {
-                activity: store.track_links(
-                    label.clone(),
-                    links.chain(route.cors.iter().map(|cors| cors.links())),
-                ),
+                activity: if is_probe {
+                    store.track_all(label.clone())
+                } else {
+                    store.track_links(label.clone(), links)
+                },
+                is_probe,
                 label,
                 template: info.map(|info| info.path),
                 body_limit: body_limit.unwrap_or(settings.request.body_limit),
@@ -125,7 +162,7 @@ impl Blueprint {
                     steps: route.cors.clone().map(Step::Cors).into_iter().chain(policies).collect(),
                     cors: route.cors,
                     action: match route.target {
-                        Target::Action { controller, call } => {
+                        Target::Action { controller, call, .. } => {
                             Some((Arc::clone(&instances[controller]), call))
                         }
                         Target::Mount { target, .. } => Some(target),
@@ -145,6 +182,7 @@ impl Blueprint {
             cancelled: 0.into(),
             router: self.router,
             cooperation: settings.request.cooperation,
+            observer: None,
         })
     }
 }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use tracing::Instrument;
+
 use super::route::Step;
 use super::{Exchange, Pipeline, TerminationContext, TerminationReason};
 use crate::cancellation::{CancelReason, Countdown};
@@ -39,7 +41,7 @@ impl Remains {
     }
 
     fn spawn(mut self, pipeline: Arc<Pipeline>) {
-        tokio::spawn(async move {
+        let clean_up = async move {
             let mut alarm = Alarm::new(Arc::clone(&pipeline.timeline));
             self.await_helpers(&mut alarm).await;
             self.countdown.cancellation.seal();
@@ -47,7 +49,8 @@ impl Remains {
             let store = &pipeline.routes[self.exchange.route].endpoint.store;
             self.exchange.request.scope.dispose(store, &mut alarm).await;
             self.finish(&pipeline);
-        });
+        };
+        tokio::spawn(clean_up.in_current_span());
     }
 
     async fn await_helpers(&mut self, alarm: &mut Alarm) {
@@ -92,6 +95,9 @@ impl Remains {
                 self.countdown.cancellation.raised() == Some(CancelReason::Shutdown);
             let count = if was_cancelled { &pipeline.cancelled } else { &pipeline.finished };
             count.fetch_add(1, Ordering::Relaxed);
+        }
+        if let (Some(_), Some(observer)) = (self.exchange.observation.take(), &pipeline.observer) {
+            observer.finished(&self.exchange.request);
         }
         self.exchange.request.end();
     }

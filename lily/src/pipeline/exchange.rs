@@ -5,6 +5,7 @@ use super::termination::Invocations;
 use crate::error::Result;
 use crate::request::Request;
 use crate::response::Response;
+use crate::telemetry::Observation;
 
 /// A request on its way through the middleware.
 pub struct Exchange {
@@ -13,6 +14,7 @@ pub struct Exchange {
     pub(super) invocations: Invocations,
     /// What Lily answers in place of an action, such as a 404.
     pub(super) answer: Option<Box<Result<Response>>>,
+    pub(super) observation: Option<Box<Observation>>,
     /// Last, for the same reason as its own last field.
     pub(super) request: Request,
 }

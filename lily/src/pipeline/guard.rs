@@ -1,5 +1,8 @@
 use crate::cancellation::ExecutionCancellation;
 use crate::error::Result;
+use crate::extract::Needs;
+#[cfg(feature = "openapi")]
+use crate::openapi::Operation;
 use crate::request::Request;
 use crate::sync::BoxFuture;
 
@@ -34,15 +37,41 @@ pub trait Guard: Send + Sync + 'static {
         request: &mut Request,
         cancellation: ExecutionCancellation,
     ) -> impl Future<Output = Result<()>> + Send;
+
+    /// Declares the services and locals that it takes from the request, as an extractor does. A guard that
+    /// is given as a value has no other way to get a service.
+    fn declare(needs: &mut Needs) {
+        let _ = needs;
+    }
+
+    /// Adds what it requires, and its refusals, to the OpenAPI document.
+    #[cfg(feature = "openapi")]
+    fn describe(operation: &mut Operation<'_>) {
+        let _ = operation;
+    }
+
+    /// Adds what only the value knows, for a guard that is given as one.
+    #[cfg(feature = "openapi")]
+    fn describe_value(&self, operation: &mut Operation<'_>) {
+        let _ = operation;
+    }
 }
 
 pub(super) trait AnyGuard: Send + Sync {
     fn check<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Result<()>>;
+
+    #[cfg(feature = "openapi")]
+    fn describe(&self, operation: &mut Operation<'_>);
 }
 
 impl<G: Guard> AnyGuard for G {
     fn check<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Result<()>> {
         let cancellation = request.cancellation.clone();
         Box::pin(self.can_activate(request, cancellation))
+    }
+
+    #[cfg(feature = "openapi")]
+    fn describe(&self, operation: &mut Operation<'_>) {
+        self.describe_value(operation);
     }
 }

@@ -12,6 +12,8 @@ mod outgoing;
 mod owner;
 mod path;
 mod plan;
+mod planner;
+mod policy;
 mod route;
 mod router;
 mod termination;
@@ -23,17 +25,13 @@ use std::time::Duration;
 
 pub(crate) use blueprint::Blueprint;
 pub use cors::{AllowOrigin, Cors};
-pub use declare::{
-    Action, Controller, GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue,
-    OnDisconnect, Policies, Policy, Routes,
-};
+pub use declare::{Action, Controller, OnDisconnect, Policies, Routes};
 pub use exchange::Exchange;
 pub use guard::Guard;
 pub use middleware::{Middleware, Next};
 pub(crate) use outgoing::Outgoing;
-pub(crate) use plan::AppPolicies;
-#[cfg(any(feature = "files", feature = "tower"))]
-pub(crate) use plan::Mount;
+pub(crate) use plan::{AppPolicies, Mount, MountKind};
+pub use policy::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue, Policy};
 pub use route::{RouteInfo, Step};
 #[cfg(feature = "tower")]
 pub(crate) use router::with_path;
@@ -42,6 +40,7 @@ pub(crate) use transport::{Delivery, Transport};
 
 use crate::container::Activity;
 use crate::request::{Load, Parameters};
+use crate::telemetry::Observer;
 use crate::time::Timeline;
 
 /// An app's routes, ready to serve.
@@ -56,6 +55,7 @@ pub(crate) struct Pipeline {
     /// In the order of `infos`, and then the one for requests that match none.
     routes: Vec<route::Route>,
     cooperation: Duration,
+    pub(crate) observer: Option<Observer>,
 }
 
 impl Pipeline {

@@ -11,6 +11,7 @@ use std::task::{Context, Poll, ready};
 use http::StatusCode;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
+use tracing::{Instrument, Span};
 
 use super::cleanup::Remains;
 use super::route::Route;
@@ -35,7 +36,23 @@ struct Owner<'a, T> {
 impl Pipeline {
     /// Sees one request through. It returns when the transport is free again; cleanup that has to
     /// wait for something goes on in a task of its own. Otherwise the exchange is vacant again.
-    pub(crate) async fn serve(
+    #[inline]
+    pub(crate) fn serve(
+        self: &Arc<Self>,
+        mut exchange: Box<Exchange>,
+        transport: &mut impl Transport,
+        alarm: &mut Alarm,
+    ) -> impl Future<Output = Option<Box<Exchange>>> {
+        let span = match &self.observer {
+            Some(observer) if !exchange.request.endpoint().is_probe => {
+                exchange.observation.insert(observer.begin(&mut exchange.request)).span.clone()
+            }
+            _ => Span::none(),
+        };
+        self.own(exchange, transport, alarm).instrument(span)
+    }
+
+    async fn own(
         self: &Arc<Self>,
         mut exchange: Box<Exchange>,
         transport: &mut impl Transport,
@@ -83,10 +100,17 @@ impl Pipeline {
         if let Some(cors) = &route.cors {
             cors.decorate(exchange.request.grant.take(), response.headers_mut());
         }
+        if let Some(observation) = &mut exchange.observation {
+            observation.stamp(&mut response);
+        }
         let mut sending = owner.commit(response, &mut exchange);
-        match poll_fn(|cx| owner.poll_delivery(cx, &mut sending, &exchange.request)).await {
-            Some(Delivery::Sent) if !sending.is_events => {}
-            delivery => owner.conclude(delivery),
+        let delivery = poll_fn(|cx| owner.poll_delivery(cx, &mut sending, &exchange.request)).await;
+        let is_cut = !matches!(delivery, Some(Delivery::Sent));
+        if is_cut || sending.is_events {
+            owner.conclude(delivery);
+        }
+        if let (Some(observation), Some(observer)) = (&mut exchange.observation, &self.observer) {
+            observer.responded(observation, &exchange.request, is_cut);
         }
         if let Some(takeover) = exchange.request.takeover.take() {
             Box::pin(owner.hand_over(takeover, sending.is_switching)).await;

@@ -61,16 +61,7 @@ impl Router {
         mistakes: &mut Mistakes,
     ) {
         let prefix = route.path.trim_end_matches('/');
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
-        if !route.path.starts_with('/') || !prefix.chars().all(is_plain) {
-            mistakes.add_at(
-                route.location,
-                format!(
-                    "{:?} is no prefix\nwrite one such as \"/assets\", with no parameters",
-                    route.path
-                ),
-            );
-        } else if self.mounts.iter().any(|mount| mount.prefix == prefix) {
+        if check_plain(route, mistakes) && self.mounts.iter().any(|mount| mount.prefix == prefix) {
             mistakes.add_at(route.location, format!("two things are mounted at {:?}", route.path));
         }
         self.mounts.push(Mounted { prefix, index, is_folder });
@@ -154,6 +145,17 @@ impl Router {
             Error::new(StatusCode::METHOD_NOT_ALLOWED, "This path does not take this method.");
         Err(refusal.with_header(ALLOW, allow))
     }
+}
+
+/// Checks a path that the builder was given, which no macro has seen.
+pub(super) fn check_plain(route: &RouteInfo, mistakes: &mut Mistakes) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
+    let is_plain = route.path.starts_with('/') && route.path.chars().all(is_allowed);
+    if !is_plain {
+        let fix = "write one such as \"/assets\", with no parameters";
+        mistakes.add_at(route.location, format!("{:?} is no prefix\n{fix}", route.path));
+    }
+    is_plain
 }
 
 fn matching(

@@ -29,6 +29,7 @@ impl From<CancelReason> for TerminationReason {
             CancelReason::Shutdown => Self::Shutdown,
             CancelReason::ClientDisconnected => Self::ClientDisconnected,
             CancelReason::RequestFailed => Self::Panicked,
+            CancelReason::Token => Self::Abandoned,
         }
     }
 }

@@ -13,6 +13,8 @@ pub(crate) struct Endpoint {
     /// For logs and reports: `GET /orders/{id}`.
     pub(crate) label: String,
     pub(crate) template: Option<&'static str>,
+    /// A health route, which answers also under overload and stays out of the telemetry.
+    pub(crate) is_probe: bool,
     pub(crate) body_limit: usize,
     pub(crate) upload_limit: u64,
     pub(crate) settings: Arc<Settings>,

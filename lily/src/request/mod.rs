@@ -8,6 +8,7 @@ mod cookies;
 mod endpoint;
 mod incoming;
 mod origin;
+mod principal;
 pub(crate) mod spare_headers;
 mod takeover;
 mod tasks;
@@ -32,6 +33,7 @@ use endpoint::Admission;
 pub(crate) use endpoint::{Endpoint, Load};
 pub(crate) use incoming::Incoming;
 pub(crate) use origin::Grant;
+pub use principal::Principal;
 #[cfg(feature = "websocket")]
 pub(crate) use takeover::Io;
 pub(crate) use takeover::{Takeover, Upgraded};

@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use tokio::task::{AbortHandle, JoinHandle};
+use tracing::{Instrument, Span};
 
 use crate::lifecycle::{Entry, Gauge, Workers};
 use crate::sync::lock;
@@ -44,7 +45,7 @@ impl Tasks {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        self.start(future, |counted| {
+        self.start(future.in_current_span(), |counted| {
             self.0.workers.spawn(async move {
                 let counted = counted;
                 counted.work.await
@@ -60,12 +61,16 @@ impl Tasks {
         &self,
         closure: impl FnOnce() -> R + Send + 'static,
     ) -> JoinHandle<R> {
-        self.start(closure, |counted| {
-            self.0.workers.spawn_blocking(move || {
-                let counted = counted;
-                (counted.work)()
-            })
-        })
+        let span = Span::current();
+        self.start(
+            move || span.in_scope(closure),
+            |counted| {
+                self.0.workers.spawn_blocking(move || {
+                    let counted = counted;
+                    (counted.work)()
+                })
+            },
+        )
     }
 
     fn start<W, R: Send + 'static>(

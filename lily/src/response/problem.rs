@@ -18,6 +18,7 @@ pub(crate) type Reshape = Arc<dyn Fn(&Error, &Request, Response) -> Response + S
 /// Logs the error's private part, and makes a response of the rest.
 #[cold]
 pub(crate) fn render(error: Error, request: &Request, reshape: Option<&Reshape>) -> Response {
+    let error = error.with_reason_of(&request.cancellation);
     let route = &request.endpoint().label;
     let status = error.status();
     // As a string field the text is escaped, so nothing that a client sent can forge a log line.

@@ -9,11 +9,11 @@ use ipnet::IpNet;
 use tracing_subscriber::filter::Targets;
 
 use super::sources::sorted;
-use super::{KIB, MIB, Settings, Sources, Tls, TlsChoice};
+use super::{KIB, LogFormat, MIB, Settings, Sources, Tls, TlsChoice};
 use crate::error::Mistakes;
 use crate::time::FOREVER;
 
-pub(crate) const OWN_TABLES: [&str; 5] = ["request", "server", "shutdown", "log", "tls"];
+pub(crate) const OWN_TABLES: [&str; 6] = ["request", "server", "shutdown", "log", "otlp", "tls"];
 
 /// A setting's place in [`Settings`], by the kind of value that it takes.
 enum Slot<'a> {
@@ -26,10 +26,13 @@ enum Slot<'a> {
     Text(&'a mut String),
     Filter(&'a mut String),
     Networks(&'a mut Vec<String>),
+    Switch(&'a mut bool),
+    Share(&'a mut f64),
+    Format(&'a mut LogFormat),
 }
 
-fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 20] {
-    let Settings { request, server, shutdown, log, tls: _ } = settings;
+fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 29] {
+    let Settings { request, server, shutdown, log, otlp, tls: _ } = settings;
     [
         ("request.timeout", Slot::Timeout(&mut request.timeout)),
         ("request.file_timeout", Slot::Timeout(&mut request.file_timeout)),
@@ -51,6 +54,15 @@ fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 20] {
         ("shutdown.timeout", Slot::Timeout(&mut shutdown.timeout)),
         ("shutdown.delay", Slot::Pause(&mut shutdown.delay)),
         ("log.filter", Slot::Filter(&mut log.filter)),
+        ("log.format", Slot::Format(&mut log.format)),
+        ("log.access", Slot::Switch(&mut log.access)),
+        ("log.request_id", Slot::Switch(&mut log.request_id)),
+        ("otlp.endpoint", Slot::Text(&mut otlp.endpoint)),
+        ("otlp.service_name", Slot::Text(&mut otlp.service_name)),
+        ("otlp.sample_ratio", Slot::Share(&mut otlp.sample_ratio)),
+        ("otlp.filter", Slot::Filter(&mut otlp.filter)),
+        ("otlp.interval", Slot::Timeout(&mut otlp.interval)),
+        ("otlp.ca_file", Slot::Text(&mut otlp.ca_file)),
     ]
 }
 
@@ -63,18 +75,25 @@ impl Slot<'_> {
         };
         match self {
             Self::Timeout(slot) | Self::Pause(slot) => {
-                // The parser panics at a sum that overflows by less than a second.
-                let parsed = std::panic::catch_unwind(|| humantime::parse_duration(text).ok())
-                    .ok()
-                    .flatten();
-                **slot =
-                    parsed.ok_or_else(|| expected("a duration such as \"30s\" or \"500ms\""))?;
+                **slot = parse_duration(text)
+                    .ok_or_else(|| expected("a duration such as \"30s\" or \"500ms\""))?;
             }
             Self::Size(slot) | Self::HeadSize(slot) => {
                 **slot = size()?.try_into().unwrap_or(usize::MAX);
             }
             Self::LargeSize(slot) => **slot = size()?,
             Self::Count(slot) => **slot = text.parse().map_err(|_| expected("a whole number"))?,
+            Self::Switch(slot) => {
+                **slot = text.to_lowercase().parse().map_err(|_| expected("`true` or `false`"))?;
+            }
+            Self::Share(slot) => **slot = text.parse().map_err(|_| expected("a number"))?,
+            Self::Format(slot) => {
+                **slot = match text.to_lowercase().as_str() {
+                    "text" => LogFormat::Text,
+                    "json" => LogFormat::Json,
+                    _ => return Err(expected("\"text\" or \"json\"")),
+                }
+            }
             Self::Text(slot) | Self::Filter(slot) => text.clone_into(slot),
             Self::Networks(slot) => {
                 **slot = text
@@ -95,6 +114,9 @@ impl Slot<'_> {
                 **slot = FOREVER.min(**slot);
                 Ok(())
             }
+            Self::Share(slot) if !(0.0..=1.0).contains(*slot) => {
+                Err("it must be from 0 to 1".into())
+            }
             Self::Count(0) => Err("it must be at least 1".into()),
             Self::HeadSize(slot) if !(KIB..=16 * MIB).contains(*slot) => {
                 Err("it must be between 1KiB and 16MiB".into())
@@ -114,6 +136,11 @@ impl Slot<'_> {
             _ => Ok(()),
         }
     }
+}
+
+pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
+    // The parser panics at a sum that overflows by less than a second.
+    std::panic::catch_unwind(|| humantime::parse_duration(text).ok()).ok().flatten()
 }
 
 pub(crate) fn parse_network(text: &str) -> Option<IpNet> {

@@ -1,12 +1,16 @@
 //! Lily's own settings: the defaults, then `lily.toml`, then the environment, then code.
 
 mod keys;
+mod secret;
 mod sources;
 mod tls;
 
 use std::time::Duration;
 
+#[cfg(any(feature = "jwt", feature = "mongodb", feature = "postgres", feature = "redis"))]
+pub(crate) use keys::parse_duration;
 pub(crate) use keys::{OWN_TABLES, load, parse_network};
+pub use secret::Secret;
 pub(crate) use sources::Sources;
 pub use tls::Tls;
 pub(crate) use tls::{Pem, TlsChoice};
@@ -17,7 +21,7 @@ const MIB: usize = 1024 * KIB;
 /// Every setting of an app, as [`AppBuilder::settings`](crate::AppBuilder::settings) shows them.
 ///
 /// `settings.request.timeout` is `timeout` in the `[request]` table of `lily.toml`, and
-/// `LILY__REQUEST__TIMEOUT` in the environment.
+/// `LILY__REQUEST__TIMEOUT` in the environment. A service reads them by injecting `Arc<Settings>`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
@@ -29,6 +33,8 @@ pub struct Settings {
     pub shutdown: ShutdownSettings,
     /// The console log.
     pub log: LogSettings,
+    /// The export of traces and metrics.
+    pub otlp: OtlpSettings,
     pub(crate) tls: TlsChoice,
 }
 
@@ -88,12 +94,46 @@ pub struct ShutdownSettings {
     pub delay: Duration,
 }
 
-/// The `[log]` table. It applies only where Lily installs the console log.
+/// The `[log]` table. `filter` and `format` apply only where Lily installs the console log.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LogSettings {
     /// A level, with exceptions by module: `info`, or `warn,my_app=debug`.
     pub filter: String,
+    /// How each line is written.
+    pub format: LogFormat,
+    /// Whether each request gets a line, with the target `lily::access`.
+    pub access: bool,
+    /// Whether each request gets an `X-Request-Id`, which its response and its log lines carry.
+    pub request_id: bool,
+}
+
+/// How the console log is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogFormat {
+    /// For people: `"text"`.
+    Text,
+    /// One object a line: `"json"`.
+    Json,
+}
+
+/// The `[otlp]` table. It needs the `otlp` feature.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OtlpSettings {
+    /// The collector's HTTP address, such as `http://localhost:4318`. If it is empty, nothing is exported.
+    pub endpoint: String,
+    /// If it is empty, `OTEL_SERVICE_NAME` is used.
+    pub service_name: String,
+    /// The share of new traces that is kept, from 0 to 1. A caller's own decision is followed.
+    pub sample_ratio: f64,
+    /// Which spans and events are exported, written as `log.filter` is.
+    pub filter: String,
+    /// How often metrics are sent.
+    pub interval: Duration,
+    /// The authorities to trust in place of the system's, as PEM.
+    pub ca_file: String,
 }
 
 impl Default for Settings {
@@ -121,7 +161,20 @@ impl Default for Settings {
                 tls_reload: Duration::from_secs(10),
             },
             shutdown: ShutdownSettings { timeout: Duration::from_secs(25), delay: Duration::ZERO },
-            log: LogSettings { filter: "info".to_owned() },
+            log: LogSettings {
+                filter: "info".to_owned(),
+                format: LogFormat::Text,
+                access: false,
+                request_id: false,
+            },
+            otlp: OtlpSettings {
+                endpoint: String::new(),
+                service_name: String::new(),
+                sample_ratio: 1.0,
+                filter: "info".to_owned(),
+                interval: Duration::from_secs(60),
+                ca_file: String::new(),
+            },
             tls: TlsChoice::Undecided,
         }
     }

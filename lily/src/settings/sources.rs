@@ -10,6 +10,7 @@ use crate::error::{BoxError, BuildError, Mistakes};
 const DEFAULT_FILE: &str = "lily.toml";
 
 /// The configuration file with the environment laid over it.
+#[derive(Default)]
 pub(crate) struct Sources {
     merged: Config,
     environment: Config,

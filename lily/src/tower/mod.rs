@@ -11,7 +11,7 @@ use tower_service::Service;
 
 pub use self::layer::Inner;
 use crate::container::Instance;
-use crate::pipeline::{Mount, with_path};
+use crate::pipeline::{Mount, MountKind, with_path};
 use crate::sync::BoxFuture;
 use crate::{AppBuilder, Body, BoxError, Error, Location, Request, Response, Result};
 
@@ -81,7 +81,7 @@ impl AppBuilder {
             prefix,
             name,
             location: Location::here(),
-            is_folder: false,
+            kind: MountKind::Service,
             target,
         });
         self

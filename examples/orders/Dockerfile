@@ -1,0 +1,16 @@
+# From the repository's root: docker build --file examples/orders/Dockerfile --tag orders:0.1.0 .
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --release --locked --package orders
+
+FROM debian:bookworm-slim
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /source/target/release/orders /usr/local/bin/
+WORKDIR /etc/orders
+COPY examples/orders/lily.toml .
+ENV LILY__SERVER__ADDRESS=0.0.0.0:8080 LILY__LOG__FORMAT=json
+USER 65534:65534
+EXPOSE 8080
+# No shell in between, so that SIGTERM reaches the service.
+ENTRYPOINT ["orders"]

@@ -1,0 +1,100 @@
+use garde::Validate;
+use lily::prelude::*;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::idempotency::IdempotencyKey;
+use super::{KeyReused, Line, Order, OrderCache, OrderStore};
+use crate::audit::Audit;
+use crate::auth::User;
+
+#[derive(Deserialize, JsonSchema, Validate)]
+struct NewOrder {
+    #[garde(length(min = 1, max = 100), dive)]
+    lines: Vec<Line>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Page {
+    /// The last id of the page before.
+    before: Option<i64>,
+}
+
+#[controller]
+struct Orders {
+    store: Arc<dyn OrderStore>,
+    cache: Arc<dyn OrderCache>,
+}
+
+#[controller("/orders")]
+#[body_limit("64KiB")]
+impl Orders {
+    /// Places an order.
+    ///
+    /// If no answer comes, or a 5xx, send it again with the same key: it is stored once.
+    #[post("/")]
+    #[middleware(Audit)]
+    async fn place(
+        &self,
+        user: Local<User>,
+        IdempotencyKey(key): IdempotencyKey,
+        Json(new): Json<NewOrder>,
+        cancellation: ExecutionCancellation,
+    ) -> Result<Result<Created<Order>, KeyReused>> {
+        let order = self.store.place(&user.tenant, &key, &new.lines, &cancellation).await?;
+        if order.lines != new.lines {
+            return Ok(Err(KeyReused));
+        }
+        Ok(Ok(Created::new(format!("/orders/{}", order.id), order)))
+    }
+
+    /// Lists fifty orders, the newest first.
+    #[get("/")]
+    async fn list(
+        &self,
+        user: Local<User>,
+        Query(page): Query<Page>,
+        cancellation: ExecutionCancellation,
+    ) -> Result<Json<Vec<Order>>> {
+        self.store
+            .list(&user.tenant, page.before.unwrap_or(i64::MAX), &cancellation)
+            .await
+            .map(Json)
+    }
+
+    /// Finds one order.
+    #[get("/{id}")]
+    async fn find(
+        &self,
+        id: i64,
+        user: Local<User>,
+        cancellation: ExecutionCancellation,
+    ) -> Result<Option<Json<Order>>> {
+        let token = cancellation.bridge();
+        if let Some(order) = self.cache.get(&user.tenant, id, &token).await {
+            return Ok(Some(Json(order)));
+        }
+        let Some(order) = self.store.find(&user.tenant, id, &cancellation).await? else {
+            return Ok(None);
+        };
+        self.cache.put(&user.tenant, &order, &token).await;
+        Ok(Some(Json(order)))
+    }
+
+    /// Cancels an order. Doing so again changes nothing.
+    #[post("/{id}/cancellation")]
+    #[guard(RequireRole::new("clerk"))]
+    #[middleware(Audit)]
+    async fn cancel(
+        &self,
+        id: i64,
+        user: Local<User>,
+        cancellation: ExecutionCancellation,
+    ) -> Result<Option<Json<Order>>> {
+        let Some(order) = self.store.cancel(&user.tenant, id, &cancellation).await? else {
+            return Ok(None);
+        };
+        self.cache.put(&user.tenant, &order, &cancellation.bridge()).await;
+        Ok(Some(Json(order)))
+    }
+}

@@ -1,0 +1,43 @@
+//! Placing, reading and cancelling orders.
+
+mod cache;
+mod controller;
+mod idempotency;
+mod store;
+
+use garde::Validate;
+use lily::Problem;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::cache::OrderCache;
+pub use self::store::OrderStore;
+
+/// An order.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub struct Order {
+    /// Later orders have higher ids.
+    pub id: i64,
+    /// What was ordered.
+    pub lines: Vec<Line>,
+    /// Whether a clerk has cancelled it.
+    pub is_cancelled: bool,
+}
+
+/// One article of an order.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, Validate)]
+pub struct Line {
+    /// The article's code.
+    #[garde(pattern("^[A-Za-z0-9-]{1,64}$"))]
+    #[schemars(example = &"TEA-1")]
+    pub sku: String,
+    /// How many.
+    #[garde(range(min = 1, max = 1000))]
+    pub quantity: i32,
+}
+
+/// The idempotency key was used before, for other lines.
+#[derive(Debug, thiserror::Error, Problem)]
+#[error("This idempotency key belongs to another order.")]
+#[problem(status = 409)]
+pub struct KeyReused;

@@ -1,0 +1,94 @@
+//! The built service against real servers. `tests/run` in the repository's root provides them.
+
+mod load;
+mod openapi;
+mod stack;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lily_tests::stores::free_port;
+use lily_tests::{Process, until};
+use tokio::process::Command;
+
+use self::load::Load;
+use self::stack::{Stack, status_of};
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the three servers' programs"]
+async fn no_order_is_lost_doubled_halved_or_leaked_through_faults() {
+    let mut stack = Stack::start().await;
+    let (port, settings) =
+        (free_port(), [("REQUEST__TIMEOUT", "700ms"), ("POSTGRES__POOL_SIZE", "4")]);
+    let mut replica = stack.replica(port, &settings).await;
+    let load = Load::start(port, true).await;
+    for round in 0..3 {
+        load.progress(40).await;
+        // Orders stall half-way, until their deadlines.
+        let observer = stack.postgres.observer().await;
+        observer.batch_execute("BEGIN; LOCK order_lines").await.unwrap();
+        load.failures_with("504", 4).await;
+        observer.batch_execute("COMMIT").await.unwrap();
+
+        load.progress(40).await;
+        replica.signal("TERM").await;
+        let (status, log) = replica.exit().await;
+        assert_eq!(status, Some(0), "round {round}: {log}");
+        replica = stack.replica(port, &settings).await;
+
+        load.progress(40).await;
+        stack.postgres.stop();
+        stack.postgres.start().await;
+    }
+    load.progress(40).await;
+    let failures = load.stop_and_check(&stack).await;
+    println!("failed attempts: {failures:?}");
+    assert!(failures.keys().all(|kind| ["500", "503", "504", "broken"].contains(&kind.as_str())));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the three servers' programs, and HAProxy"]
+async fn twenty_rolling_restarts_behind_haproxy_fail_no_request() {
+    let stack = Stack::start().await;
+    let (front, ports, settings) =
+        (free_port(), [free_port(), free_port()], [("SHUTDOWN__DELAY", "1s")]);
+    let mut replicas =
+        vec![stack.replica(ports[0], &settings).await, stack.replica(ports[1], &settings).await];
+    let mut haproxy = Command::new("haproxy");
+    haproxy.args(["-db", "-f", "deploy/haproxy.cfg"]);
+    for (name, port) in [("FRONT", front), ("FIRST", ports[0]), ("SECOND", ports[1])] {
+        haproxy.env(name, format!("127.0.0.1:{port}"));
+    }
+    let mut haproxy = Process::spawn(&mut haproxy);
+    until("HAProxy", async || status_of(front, "GET /health/ready").await == Some(200)).await;
+
+    let load: Arc<Load> = Load::start(front, false).await;
+    for round in 0..20 {
+        load.progress(20).await;
+        let replica = replicas.remove(0);
+        replica.signal("TERM").await;
+        let (status, log) = replica.exit().await;
+        assert_eq!(status, Some(0), "round {round}: {log}");
+        replicas.push(stack.replica(ports[round % 2], &settings).await);
+        haproxy.expect("is UP").await;
+    }
+    assert_eq!(load.stop_and_check(&stack).await, [].into());
+}
+
+#[test]
+fn the_manifest_gives_shutdown_the_time_that_it_needs() {
+    let manifest = include_str!("../../deploy/kubernetes.yaml");
+    let number = |text: &str, path: &[&str]| {
+        let rest = path.iter().fold(text, |rest, key| rest.split_once(key).unwrap().1);
+        let digits = rest.trim_start_matches([':', ' ', '"']).split(|c: char| !c.is_ascii_digit());
+        digits.into_iter().next().unwrap().parse::<u32>().unwrap()
+    };
+    let seconds = |text, path| Duration::from_secs(number(text, path).into());
+    let delay = seconds(manifest, &["SHUTDOWN__DELAY", "value"]);
+    let timeout = seconds(manifest, &["SHUTDOWN__TIMEOUT", "value"]);
+    let noticed_after = seconds(manifest, &["readinessProbe", "periodSeconds"])
+        * number(manifest, &["readinessProbe", "failureThreshold"]);
+    assert!(delay > noticed_after);
+    assert!((timeout - delay) / 2 > seconds(include_str!("../../lily.toml"), &["timeout ="]));
+    assert!(seconds(manifest, &["terminationGracePeriodSeconds"]) > timeout);
+}

@@ -1,0 +1,183 @@
+use std::collections::{HashMap, HashSet};
+
+use http::Method;
+use schemars::SchemaGenerator;
+use schemars::generate::SchemaSettings;
+use serde_json::{Map, Value, json};
+
+use super::operation::problem;
+use super::{OpenApi, Operation};
+use crate::error::{Location, Mistakes};
+
+pub(super) const PROBLEM: &str = "ProblemDetails";
+/// Where references to the requests' types point until those have their names.
+const INPUTS: &str = "#/inputs/";
+/// OpenAPI 3.1 has no place for any other.
+const METHODS: [&str; 8] = ["get", "put", "post", "delete", "options", "head", "patch", "trace"];
+
+/// What the operations share. A type can be read and written in different shapes, so it has two schemas.
+pub(super) struct Components {
+    pub(super) inputs: SchemaGenerator,
+    pub(super) outputs: SchemaGenerator,
+    pub(super) security: Map<String, Value>,
+    pub(super) mistakes: Vec<(Location, String)>,
+}
+
+/// A document that is being written, route by route.
+pub(crate) struct Document {
+    components: Components,
+    paths: Map<String, Value>,
+    /// Paths that differ only in their parameters' names are one path, with the names of the first.
+    templates: HashMap<String, &'static str>,
+    ids: HashSet<String>,
+}
+
+impl Document {
+    pub(crate) fn new() -> Self {
+        let settings = |path: &'static str| {
+            SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = path.into())
+        };
+        let components = Components {
+            inputs: settings("/inputs").for_deserialize().into_generator(),
+            outputs: settings("/components/schemas").for_serialize().into_generator(),
+            security: Map::new(),
+            mistakes: Vec::new(),
+        };
+        Self { components, paths: Map::new(), templates: HashMap::new(), ids: HashSet::new() }
+    }
+
+    /// Adds the route of `action`, which is named as `Orders::find`.
+    pub(crate) fn add(
+        &mut self,
+        (method, path, action): (&Method, &'static str, &str),
+        describe: impl FnOnce(&mut Operation<'_>),
+    ) {
+        let method = method.as_str().to_lowercase();
+        if !METHODS.contains(&method.as_str()) {
+            return;
+        }
+        let mut operation = Operation {
+            components: &mut self.components,
+            fields: Map::new(),
+            parameters: Vec::new(),
+            is_optional: false,
+            has_any_status: false,
+        };
+        describe(&mut operation);
+        operation.answer("default", "Any other failure.", Some(problem()));
+
+        let shape =
+            path.split('/').map(|segment| if segment.starts_with('{') { "{}" } else { segment });
+        let template = *self.templates.entry(shape.collect::<Vec<_>>().join("/")).or_insert(path);
+        let (mut in_path, mut parameters): (Vec<_>, Vec<_>) =
+            operation.parameters.drain(..).partition(|parameter| parameter["in"] == "path");
+        let named = parameter_names(path).zip(parameter_names(template)).map(|(own, name)| {
+            let typed = in_path.iter_mut().find(|parameter| parameter["name"] == own);
+            let schema = typed.map_or(json!({ "type": "string" }), |typed| typed["schema"].take());
+            json!({ "in": "path", "name": name, "required": true, "schema": schema })
+        });
+        parameters.splice(..0, named.collect::<Vec<_>>());
+        if path.contains('{') {
+            operation.problem(400, "A parameter in the path is wrong.");
+        }
+
+        let (controller, name) = action.rsplit_once("::").unwrap_or(("", action));
+        let numbered = (2..).map(|number| format!("{controller}_{name}_{number}"));
+        let mut ids = std::iter::once(format!("{controller}_{name}")).chain(numbered);
+        let mut fields = Value::Object(operation.fields);
+        fields["operationId"] = ids.find(|id| self.ids.insert(id.clone())).into();
+        fields["tags"] = json!([controller]);
+        if !parameters.is_empty() {
+            fields["parameters"] = parameters.into();
+        }
+        self.paths.entry(template.replace("{*", "{")).or_insert(Value::Null)[method] = fields;
+    }
+
+    /// The document as JSON.
+    pub(crate) fn finish(self, api: &OpenApi, mistakes: &mut Mistakes) -> String {
+        let Components { mut inputs, mut outputs, security, mistakes: own } = self.components;
+        own.into_iter().for_each(|(location, message)| mistakes.add_at(location, message));
+        let mut schemas = outputs.take_definitions(true);
+        if schemas.insert(PROBLEM.to_owned(), problem_schema()).is_some() {
+            mistakes.add(format!(
+                "the schema `{PROBLEM}` is Lily's own; rename yours with `#[schemars(rename)]`"
+            ));
+        }
+        let (inputs, mut names) = (inputs.take_definitions(true), HashMap::new());
+        let input_names: HashSet<_> = inputs.keys().cloned().collect();
+        for (name, schema) in inputs {
+            let mut free = name.clone();
+            while schemas.get(&free).is_some_and(|other| *other != schema)
+                || (free != name && input_names.contains(&free))
+            {
+                free.push_str("Input");
+            }
+            schemas.insert(free.clone(), schema);
+            names.insert(name, free);
+        }
+        let mut document = json!({
+            "openapi": "3.1.0",
+            "info": { "title": api.title, "version": api.version },
+            "paths": self.paths,
+            "components": { "schemas": schemas, "securitySchemes": security },
+        });
+        if let Some(description) = &api.description {
+            document["info"]["description"] = description.as_str().into();
+        }
+        finish_schemas(&mut document, &names);
+        format!("{document:#}\n")
+    }
+}
+
+fn parameter_names(path: &str) -> impl Iterator<Item = &str> {
+    path.split('/').filter_map(|segment| {
+        Some(segment.strip_prefix('{')?.strip_suffix('}')?.trim_start_matches('*'))
+    })
+}
+
+/// Points the references at the inputs' final names, and states the limits that schemars leaves to `format`.
+fn finish_schemas(value: &mut Value, names: &HashMap<String, String>) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| finish_schemas(item, names)),
+        Value::Object(fields) => {
+            if let Some(Value::String(target)) = fields.get_mut("$ref")
+                && let Some(name) = target.strip_prefix(INPUTS)
+            {
+                *target = format!(
+                    "#/components/schemas/{}",
+                    names.get(name).map_or(name, String::as_str)
+                );
+            }
+            let most = match fields.get("format").and_then(Value::as_str) {
+                Some("uint32") => Some(u32::MAX.into()),
+                Some("uint64" | "uint") => Some(u64::MAX),
+                _ => None,
+            };
+            if let Some(most) = most {
+                fields.entry("maximum").or_insert(most.into());
+            }
+            fields.values_mut().for_each(|field| finish_schemas(field, names));
+        }
+        _ => {}
+    }
+}
+
+fn problem_schema() -> Value {
+    let text = json!({ "type": "string" });
+    let fault = json!({
+        "type": "object",
+        "properties": { "field": text, "detail": text },
+        "required": ["field", "detail"],
+    });
+    json!({
+        "description": "A refusal or a failure, as RFC 9457 describes it.",
+        "type": "object",
+        "properties": {
+            "title": text,
+            "status": { "type": "integer" },
+            "detail": text,
+            "errors": { "type": "array", "items": fault },
+        },
+        "required": ["title", "status"],
+    })
+}

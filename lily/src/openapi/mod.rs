@@ -1,0 +1,72 @@
+//! OpenAPI 3.1, from the actions' signatures, doc comments and guards. Needs the `openapi` feature.
+
+mod document;
+mod input;
+mod operation;
+mod output;
+#[cfg(feature = "openapi-ui")]
+mod page;
+
+pub(crate) use self::document::Document;
+pub use self::input::Input;
+pub use self::operation::Operation;
+#[doc(hidden)]
+pub use self::operation::Undescribed;
+pub use self::output::Output;
+
+use crate::error::Location;
+
+/// What the document says of the API as a whole. See [`AppBuilder::openapi`](crate::AppBuilder::openapi).
+///
+/// ```
+/// use lily::openapi::OpenApi;
+///
+/// let api = OpenApi::new("Orders", "1.0").description("Takes orders.");
+/// let builder = lily::AppBuilder::from_config().openapi(api);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct OpenApi {
+    title: String,
+    version: String,
+    description: Option<String>,
+    pub(crate) path: &'static str,
+    #[cfg(feature = "openapi-ui")]
+    page: Option<&'static str>,
+    pub(crate) location: Location,
+}
+
+impl OpenApi {
+    /// An API with this title, in this version of its own.
+    #[track_caller]
+    pub fn new(title: impl Into<String>, version: impl Into<String>) -> Self {
+        Self {
+            title: title.into(),
+            version: version.into(),
+            description: None,
+            path: "/openapi.json",
+            #[cfg(feature = "openapi-ui")]
+            page: None,
+            location: Location::here(),
+        }
+    }
+
+    /// Adds an introduction, in Markdown.
+    pub fn description(mut self, text: impl Into<String>) -> Self {
+        self.description = Some(text.into());
+        self
+    }
+
+    /// Serves the document here, in place of `/openapi.json`.
+    pub fn at(mut self, path: &'static str) -> Self {
+        self.path = path;
+        self
+    }
+
+    /// Also serves Swagger UI at `path`. It loads nothing from elsewhere. Needs the `openapi-ui` feature.
+    #[cfg(feature = "openapi-ui")]
+    pub fn page(mut self, path: &'static str) -> Self {
+        self.page = Some(path);
+        self
+    }
+}

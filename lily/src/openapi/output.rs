@@ -1,0 +1,114 @@
+use bytes::Bytes;
+use http::StatusCode;
+use schemars::JsonSchema;
+use serde_json::json;
+
+use super::Operation;
+use crate::error::ProblemType;
+use crate::extract::Json;
+use crate::response::{Created, Redirect, Response, Sse, Streaming};
+
+/// A return type that can say which responses it makes.
+///
+/// ```
+/// use lily::openapi::{Operation, Output};
+///
+/// struct Csv(String);
+///
+/// impl Output for Csv {
+///     fn describe(operation: &mut Operation<'_>) {
+///         let schema = operation.output_schema::<String>();
+///         operation.response(200, "A table.", Some(("text/csv", schema)));
+///     }
+/// }
+/// ```
+pub trait Output {
+    /// Adds its responses.
+    fn describe(operation: &mut Operation<'_>);
+}
+
+macro_rules! outputs {
+    ($($output:ty => $media_type:literal, $schema:tt;)*) => {$(
+        impl Output for $output {
+            fn describe(operation: &mut Operation<'_>) {
+                operation.response(200, "Success.", Some(($media_type, json!($schema))));
+            }
+        }
+    )*};
+}
+
+outputs! {
+    String => "text/plain", { "type": "string" };
+    &'static str => "text/plain", { "type": "string" };
+    Bytes => "application/octet-stream", {};
+    Vec<u8> => "application/octet-stream", {};
+    Sse => "text/event-stream", {};
+    Streaming => "*/*", {};
+}
+
+#[cfg(feature = "files")]
+outputs! {
+    crate::files::Download => "*/*", {};
+}
+
+impl Output for () {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.response(204, "Success.", None);
+    }
+}
+
+impl Output for StatusCode {
+    fn describe(operation: &mut Operation<'_>) {
+        <(Self, ())>::describe(operation);
+    }
+}
+
+impl Output for Response {
+    fn describe(operation: &mut Operation<'_>) {
+        <(StatusCode, Streaming)>::describe(operation);
+    }
+}
+
+impl Output for Redirect {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.answer("3XX", "A redirect to `Location`.", None);
+    }
+}
+
+impl<T: JsonSchema> Output for Json<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        let schema = operation.output_schema::<T>();
+        operation.response(200, "Success.", Some(("application/json", schema)));
+    }
+}
+
+impl<T: JsonSchema> Output for Created<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        let schema = operation.output_schema::<T>();
+        operation.response(201, "Created, at `Location`.", Some(("application/json", schema)));
+    }
+}
+
+impl<T: Output> Output for (StatusCode, T) {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.has_any_status = true;
+        T::describe(operation);
+        operation.has_any_status = false;
+    }
+}
+
+impl<T: Output> Output for Option<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        T::describe(operation);
+        operation.problem(404, "There is no such thing.");
+    }
+}
+
+impl<T: Output, E: 'static> Output for Result<T, E> {
+    fn describe(operation: &mut Operation<'_>) {
+        T::describe(operation);
+        for (status, description) in ProblemType::statuses_of::<E>() {
+            operation.problem(status, description);
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! Time limits in a client's table.
+
+use std::time::Duration;
+
+use serde::de::{Deserialize, Deserializer, Error};
+
+use crate::settings::parse_duration;
+use crate::time::FOREVER;
+
+pub(crate) const fn connect_timeout() -> Duration {
+    Duration::from_secs(5)
+}
+
+/// Reads a duration such as `"5s"`.
+pub(crate) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let duration = parse_duration(String::deserialize(deserializer)?.trim());
+    let duration = duration.map(|duration| duration.min(FOREVER));
+    duration.ok_or_else(|| Error::custom("expected a duration such as \"5s\""))
+}
+
+/// Reads a duration that may not be zero.
+pub(crate) fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    match duration(deserializer)? {
+        Duration::ZERO => Err(Error::custom("expected a duration above zero")),
+        timeout => Ok(timeout),
+    }
+}

@@ -1,0 +1,23 @@
+use std::path::Path;
+
+use crate::error::{Error, Result};
+
+/// The text of a PEM file, without the byte-order mark that some editors add.
+pub(crate) fn read(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| Error::internal(format!("cannot read {}: {error}", path.display())))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The certificates in `ca_file`, or else those that the system trusts.
+#[cfg(any(feature = "jwt", feature = "otlp", feature = "postgres"))]
+pub(crate) fn authorities(
+    ca_file: Option<&Path>,
+) -> Result<Vec<rustls::pki_types::CertificateDer<'static>>> {
+    let Some(path) = ca_file else { return Ok(rustls_native_certs::load_native_certs().certs) };
+    let found: Result<Vec<_>, _> =
+        rustls::pki_types::pem::PemObject::pem_slice_iter(read(path)?.as_bytes()).collect();
+    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| {
+        Error::internal(format!("{} holds no certificate in PEM form", path.display()))
+    })
+}

@@ -1,0 +1,107 @@
+//! The end of a transaction, which is the one thing that a signal does not interrupt.
+
+use std::time::Duration;
+use std::{error, fmt};
+
+use http::StatusCode;
+use tokio_postgres::error::Severity;
+
+use super::lease::{Answer, COMMANDS_TO_COMMIT, COMMIT, Lease};
+use crate::sync::BoxFuture;
+use crate::{Error, ExecutionCancellation, Result};
+
+/// The cause of an error after which the transaction may or may not have been committed: the
+/// connection broke during `COMMIT`, or the server had not answered as the cooperation window ran out.
+///
+/// The client gets a 500 that says so. After any other error from
+/// [`transaction`](super::Postgres::transaction), nothing was committed.
+#[derive(Debug)]
+pub struct CommitUnknown(Option<tokio_postgres::Error>);
+
+impl CommitUnknown {
+    /// Whether `error` is of this kind.
+    pub fn is_cause_of(error: &Error) -> bool {
+        error.cause().is_some_and(|cause| cause.is::<Self>())
+    }
+
+    fn into_error(self) -> Error {
+        let message = "It is not known whether the change was saved.";
+        Error::new(StatusCode::INTERNAL_SERVER_ERROR, message).with_cause(self)
+    }
+}
+
+impl fmt::Display for CommitUnknown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the outcome of a PostgreSQL commit is unknown")
+    }
+}
+
+impl error::Error for CommitUnknown {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        self.0.as_ref().map(|error| error as _)
+    }
+}
+
+/// Commits, and waits for the answer until `grace` after the signal.
+pub(super) async fn commit(
+    lease: Lease,
+    cancellation: &ExecutionCancellation,
+    grace: Duration,
+) -> Result<()> {
+    let tasks = lease.server().tasks.clone();
+    let commit: BoxFuture<'static, _> = Box::pin(async move {
+        let answer = lease.send(COMMIT).await;
+        lease.settle(&answer);
+        outcome(answer)
+    });
+    let mut awaited = Awaited { commit: Some(commit), tasks };
+    let out_of_time = async {
+        cancellation.cancelled().await;
+        tokio::time::sleep(grace).await;
+    };
+    tokio::select! {
+        biased;
+        outcome = awaited.commit.as_mut().expect("it was just put there") => {
+            awaited.commit = None;
+            outcome
+        }
+        () = out_of_time => Err(CommitUnknown(None).into_error()),
+    }
+}
+
+fn outcome(answer: Answer) -> Result<()> {
+    let Some(error) = answer.error.filter(|_| answer.commands_completed < COMMANDS_TO_COMMIT)
+    else {
+        return Ok(());
+    };
+    // A fatal error, such as that of a shutdown, can come after the commit was written.
+    match error.as_db_error().and_then(|error| error.parsed_severity()) {
+        Some(Severity::Error) => Err(error.into()),
+        _ => Err(CommitUnknown(Some(error)).into_error()),
+    }
+}
+
+/// Hands a commit that its caller has left to a task, which logs how it ends.
+struct Awaited {
+    commit: Option<BoxFuture<'static, Result<()>>>,
+    tasks: tokio_util::task::TaskTracker,
+}
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        let Some(commit) = self.commit.take() else { return };
+        tracing::warn!("a PostgreSQL commit is still running, and its outcome is unknown");
+        let report = async move {
+            match commit.await {
+                Ok(()) => tracing::warn!("a PostgreSQL commit succeeded after its caller had left"),
+                Err(error) => tracing::warn!(
+                    error = error.to_string(),
+                    "a PostgreSQL commit failed after its caller had left"
+                ),
+            }
+        };
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            self.tasks.spawn_on(tracing::Instrument::in_current_span(report), &runtime);
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! PostgreSQL, through [`tokio_postgres`]. Needs the `postgres` feature.
+
+mod commit;
+mod config;
+mod connection;
+mod lease;
+mod listener;
+mod rows;
+mod server;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deadpool::managed::Pool;
+use futures_util::future::join;
+pub use tokio_postgres::{self, Row};
+
+pub use self::commit::CommitUnknown;
+pub use self::config::PostgresConfig;
+pub use self::connection::Connection;
+use self::lease::{Lease, RESET, ROLLBACK};
+pub use self::listener::Listener;
+pub use self::rows::Rows;
+use self::server::Server;
+use crate::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTrait, Settings};
+
+/// The values of a statement's `$1`, `$2` and so on.
+pub type Parameters<'a> = &'a [&'a (dyn tokio_postgres::types::ToSql + Sync)];
+
+/// A pool of connections to the server that `[postgres]` names. It starts when something injects it.
+///
+/// Every method stops waiting at the signal. What was running is then cancelled on the server, as it is
+/// when a future is dropped, and that connection is closed. Any other connection is reset before its
+/// next borrower gets it.
+///
+/// ```
+/// use lily::postgres::Postgres;
+/// use lily::prelude::*;
+///
+/// #[service]
+/// struct Accounts {
+///     db: Arc<Postgres>,
+/// }
+///
+/// impl Accounts {
+///     async fn pay(&self, from: i64, to: i64, cancellation: &ExecutionCancellation) -> Result<()> {
+///         let add = "UPDATE accounts SET balance = balance + $2 WHERE id = $1";
+///         self.db
+///             .transaction(cancellation, async |db| {
+///                 db.execute(add, &[&from, &-5_i64]).await?;
+///                 db.execute(add, &[&to, &5_i64]).await?;
+///                 Ok(())
+///             })
+///             .await
+///     }
+/// }
+/// ```
+pub struct Postgres {
+    pool: Pool<Server>,
+    /// How long a commit is awaited after the signal: most of the window, with the rest to say so.
+    commit_grace: Duration,
+}
+
+#[crate::service(on_demand, crate = crate)]
+impl Postgres {
+    /// Connects. Lily calls this; call it yourself only for a second server, and then `dispose` too.
+    pub async fn new(config: Arc<PostgresConfig>, settings: Arc<Settings>) -> Result<Self> {
+        let pool = Pool::builder(Server::new(&config)?).max_size(config.pool_size.get()).build()?;
+        Lease::take(&pool).await?.give_back(RESET);
+        Ok(Self { pool, commit_grace: settings.request.cooperation * 4 / 5 })
+    }
+
+    /// Runs one statement, and gives its rows. It is the quickest way to read.
+    ///
+    /// A write that is cancelled here may still have been committed. Use
+    /// [`transaction`](Self::transaction) to know.
+    pub async fn query(
+        &self,
+        cancellation: &ExecutionCancellation,
+        sql: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<Row>> {
+        let query = async {
+            let lease = Lease::take(&self.pool).await?;
+            if let Err(error) = lease.prepare_cached(sql).await {
+                lease.give_back(RESET);
+                return Err(error.into());
+            }
+            // It is prepared, so its first poll sends it, and the reset follows in the same packet.
+            let (rows, reset) = join(lease.query(sql, parameters), lease.send(RESET)).await;
+            lease.settle(&reset);
+            Ok(rows?)
+        };
+        cancellation.run(query).await?
+    }
+
+    /// Lends `work` a connection, on which each statement commits by itself. At the signal, `work` is
+    /// dropped.
+    pub async fn run<T>(
+        &self,
+        cancellation: &ExecutionCancellation,
+        work: impl AsyncFnOnce(&Connection) -> Result<T>,
+    ) -> Result<T> {
+        let lease = cancellation.run(Lease::take(&self.pool)).await??;
+        let result = cancellation.run(work(&lease)).await?;
+        lease.give_back(RESET);
+        result
+    }
+
+    /// Runs `work` in a transaction, which is committed before this returns `Ok`.
+    ///
+    /// It is rolled back if `work` fails or panics, if one of its statements failed or was dropped, and
+    /// at the signal. A commit that has begun is never cancelled: see [`CommitUnknown`].
+    pub async fn transaction<T>(
+        &self,
+        cancellation: &ExecutionCancellation,
+        work: impl AsyncFnOnce(&Connection) -> Result<T>,
+    ) -> Result<T> {
+        let lease = cancellation.run(Lease::take(&self.pool)).await??;
+        // Awaited: were `BEGIN` cancelled with a statement queued behind it, that would commit alone.
+        cancellation.run(lease.batch_execute("BEGIN")).await??;
+        let result = cancellation.run(work(&lease)).await?;
+        let committable = async {
+            let value = result?;
+            cancellation.run(async {}).await?;
+            if lease.has_unfinished() {
+                return Err(Error::internal(
+                    "rolled back, because a statement was dropped half-way",
+                ));
+            }
+            Ok(value)
+        };
+        match committable.await {
+            Ok(value) => {
+                commit::commit(lease, cancellation, self.commit_grace).await.map(|()| value)
+            }
+            Err(error) => {
+                lease.give_back(ROLLBACK);
+                Err(error)
+            }
+        }
+    }
+
+    /// Runs one statement whose rows are read as they are needed, by a
+    /// [`Streaming`](crate::Streaming) response for instance.
+    pub async fn stream(
+        &self,
+        cancellation: &ExecutionCancellation,
+        sql: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Rows> {
+        let lease = cancellation.run(Lease::take(&self.pool)).await??;
+        let begin = async {
+            let statement = lease.prepare_cached(sql).await?;
+            lease.query_raw(&statement, parameters.iter().copied()).await
+        };
+        match cancellation.run(begin).await? {
+            Ok(rows) => Ok(Rows::new(rows, lease, cancellation.clone())),
+            Err(error) => {
+                lease.forget_if_stale(&error);
+                lease.give_back(RESET);
+                Err(error.into())
+            }
+        }
+    }
+
+    /// Listens on `channel`, on a connection outside the pool.
+    pub async fn listen(
+        &self,
+        cancellation: &ExecutionCancellation,
+        channel: &str,
+    ) -> Result<Listener> {
+        let open = Listener::open(self.pool.manager(), channel, cancellation.clone());
+        cancellation.run(open).await?
+    }
+}
+
+impl ServiceTrait for Postgres {
+    async fn check(&self, cancellation: ExecutionCancellation) -> Result<()> {
+        // On a connection of its own, so that a busy pool does not pass for a dead server.
+        let (client, driver) = cancellation.run(self.pool.manager().connect()).await??;
+        drop(client);
+        Ok(cancellation.run(driver).await??)
+    }
+
+    async fn dispose(&self, cleanup: CleanupCancellation) -> Result<()> {
+        let server = self.pool.manager();
+        self.pool.close();
+        server.tasks.close();
+        Ok(cleanup.run(server.tasks.wait()).await?)
+    }
+}
+
+impl fmt::Debug for Postgres {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Postgres").field(&self.pool.manager().name).finish()
+    }
+}

@@ -1,0 +1,113 @@
+//! Standard error, behind a buffer and a thread, so that a full pipe holds up nothing else.
+
+use std::io::{self, Write};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
+use std::{mem, thread};
+
+use crate::sync::lock;
+
+/// Lines that would take the buffer past this are dropped, and counted.
+const MOST_BUFFERED: usize = 8 << 20;
+/// The pause after each write, in which a busy app's lines gather.
+const GATHER: Duration = Duration::from_millis(2);
+const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
+
+pub(super) static WRITER: Writer = Writer {
+    state: Mutex::new(State {
+        buffer: Vec::new(),
+        dropped: 0,
+        is_busy: false,
+        is_stalled: false,
+        apps_serving: 0,
+    }),
+    filled: Condvar::new(),
+    emptied: Condvar::new(),
+};
+
+pub(super) struct Writer {
+    state: Mutex<State>,
+    filled: Condvar,
+    emptied: Condvar,
+}
+
+struct State {
+    buffer: Vec<u8>,
+    dropped: u64,
+    /// The thread is awake, and will look at the buffer again.
+    is_busy: bool,
+    /// A flush has given up, so others do not try until the pipe moves.
+    is_stalled: bool,
+    /// With none, no shutdown will flush, so each line is waited for.
+    apps_serving: usize,
+}
+
+impl Writer {
+    /// Writes for as long as the process lives.
+    pub(super) fn run(&self) {
+        let mut batch = Vec::new();
+        loop {
+            let mut state = lock(&self.state);
+            while state.buffer.is_empty() && state.dropped == 0 {
+                (state.is_busy, state.is_stalled) = (false, false);
+                self.emptied.notify_all();
+                state = self.filled.wait(state).unwrap_or_else(PoisonError::into_inner);
+            }
+            mem::swap(&mut batch, &mut state.buffer);
+            let (dropped, is_serving) = (mem::take(&mut state.dropped), state.apps_serving > 0);
+            drop(state);
+            let _ = io::stderr().write_all(&batch);
+            batch.clear();
+            if dropped > 0 {
+                tracing::warn!(
+                    dropped,
+                    "log lines were dropped, because standard error was blocked"
+                );
+            }
+            if is_serving {
+                thread::sleep(GATHER);
+            }
+        }
+    }
+
+    pub(super) fn app_began(&self) {
+        lock(&self.state).apps_serving += 1;
+    }
+
+    pub(super) fn app_ended(&self) {
+        lock(&self.state).apps_serving -= 1;
+    }
+
+    /// Waits until all is written, but no longer than `limit`.
+    pub(super) fn flush(&self, limit: Duration) {
+        let is_worth_waiting = |state: &mut State| state.is_busy && !state.is_stalled;
+        let limit = limit.min(FLUSH_PATIENCE);
+        let waited = self.emptied.wait_timeout_while(lock(&self.state), limit, is_worth_waiting);
+        let (mut state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+        state.is_stalled |= wait.timed_out();
+    }
+}
+
+/// The formatter hands over each line whole.
+impl Write for &Writer {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let mut state = lock(&self.state);
+        if state.buffer.len() + line.len() > MOST_BUFFERED {
+            state.dropped += 1;
+        } else {
+            state.buffer.extend_from_slice(line);
+        }
+        if !mem::replace(&mut state.is_busy, true) {
+            self.filled.notify_one();
+        }
+        if state.apps_serving == 0 {
+            drop(state);
+            Writer::flush(self, FLUSH_PATIENCE);
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

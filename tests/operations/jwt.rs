@@ -1,0 +1,277 @@
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Algorithm, EncodingKey, Header, get_current_timestamp};
+use lily::jwt::{Jwt, JwtConfig, Tokens};
+use lily::prelude::*;
+use lily_tests::{Protocol, Served, app, ms, until};
+use rcgen::KeyPair;
+use serde_json::{Value, json};
+
+const SECRET: &str = "thirty-two bytes, or a few more than that";
+
+#[derive(serde::Deserialize)]
+struct User {
+    sub: String,
+    #[serde(default)]
+    roles: Vec<String>,
+}
+
+impl Principal for User {
+    fn id(&self) -> &str {
+        &self.sub
+    }
+
+    fn has_role(&self, role: &str) -> bool {
+        self.roles.iter().any(|held| held == role)
+    }
+}
+
+#[controller]
+struct Me;
+
+#[controller(group = "jwt")]
+#[guard(Jwt<User>)]
+impl Me {
+    #[get("/me")]
+    async fn name(&self, user: Local<User>) -> String {
+        user.sub.clone()
+    }
+
+    #[get("/refunds")]
+    #[guard(RequireRole::new("clerk"))]
+    async fn refunds(&self) {}
+}
+
+#[service(group = "issuer")]
+struct Published {
+    /// With `None`, the issuer fails.
+    #[init]
+    keys: Mutex<Option<Vec<Value>>>,
+    #[init]
+    fetches: AtomicUsize,
+}
+
+#[controller]
+struct Issuer(Arc<Published>);
+
+#[controller(group = "issuer")]
+impl Issuer {
+    #[get("/keys")]
+    async fn keys(&self) -> Option<Json<Value>> {
+        self.0.fetches.fetch_add(1, Relaxed);
+        self.0.keys.lock().unwrap().clone().map(|keys| Json(json!({ "keys": keys })))
+    }
+}
+
+struct Signer(Header, EncodingKey);
+
+impl Signer {
+    fn with_secret(algorithm: Algorithm, secret: &str) -> Self {
+        Self(Header::new(algorithm), EncodingKey::from_secret(secret.as_bytes()).unwrap())
+    }
+
+    /// With the PEM of its public key.
+    fn generate(algorithm: Algorithm, id: &str) -> (Self, String) {
+        let (kind, parse): (_, fn(&[u8]) -> _) = match algorithm {
+            Algorithm::RS256 => (&rcgen::PKCS_RSA_SHA256, EncodingKey::from_rsa_pem),
+            Algorithm::ES256 => (&rcgen::PKCS_ECDSA_P256_SHA256, EncodingKey::from_ec_pem),
+            _ => (&rcgen::PKCS_ED25519, EncodingKey::from_ed_pem),
+        };
+        let (pair, mut header) = (KeyPair::generate_for(kind).unwrap(), Header::new(algorithm));
+        header.kid = Some(id.to_owned());
+        (Self(header, parse(pair.serialize_pem().as_bytes()).unwrap()), pair.public_key_pem())
+    }
+
+    fn jwk(&self) -> Value {
+        let mut jwk = Jwk::from_encoding_key(&self.1, self.0.alg).unwrap();
+        jwk.common.key_id.clone_from(&self.0.kid);
+        json!(jwk)
+    }
+
+    /// A valid token, but for `changes`. A null takes a claim out.
+    fn token(&self, changes: Value) -> String {
+        let mut claims = json!({ "sub": "ada", "iss": "us", "aud": "api", "exp": get_current_timestamp() + 600 });
+        let fields = claims.as_object_mut().unwrap();
+        fields.extend(changes.as_object().unwrap().clone());
+        fields.retain(|_, value| !value.is_null());
+        jsonwebtoken::encode(&self.0, &claims, &self.1).unwrap()
+    }
+}
+
+fn guarded(configure: impl FnOnce(&mut JwtConfig)) -> AppBuilder {
+    let mut config = JwtConfig::new("us", "api");
+    configure(&mut config);
+    app("jwt").instance(Arc::new(config))
+}
+
+async fn status(served: &Served, target: &str, token: &str) -> u16 {
+    let mut client = served.client().await;
+    let reply = client.get_with(target, "authorization", &format!("bearer  {token}")).await;
+    assert_eq!(reply.status() == 401, reply.header("www-authenticate").is_some());
+    reply.status().as_u16()
+}
+
+async fn accepts(served: &Served, signer: &Signer) -> bool {
+    status(served, "/me", &signer.token(json!({}))).await == 200
+}
+
+async fn issuer(protocol: Protocol, keys: Vec<Value>) -> (Served, Arc<Published>) {
+    let issuer = Served::start(protocol, app("issuer")).await;
+    let published: Arc<Published> = issuer.container().get().unwrap();
+    *published.keys.lock().unwrap() = Some(keys);
+    (issuer, published)
+}
+
+#[tokio::test]
+async fn only_a_token_that_is_right_in_every_way_passes() {
+    let served =
+        Served::start(Protocol::Http1, guarded(|config| config.secret = Some(SECRET.into()))).await;
+    let (signer, now) = (Signer::with_secret(Algorithm::HS256, SECRET), get_current_timestamp());
+    let valid = signer.token(json!({ "aud": ["other", "api"] }));
+    assert_eq!(status(&served, "/me", &valid).await, 200);
+
+    let changes = [
+        json!({ "exp": now - 10 }),
+        json!({ "nbf": now + 60 }),
+        json!({ "aud": "other" }),
+        json!({ "iss": "them" }),
+        json!({ "exp": null }),
+        json!({ "aud": null }),
+        json!({ "iss": null }),
+        json!({ "sub": null }),
+    ];
+    let claims = valid.split('.').nth(1).unwrap();
+    let forged = [
+        // The header is `{"alg":"none"}`.
+        format!("eyJhbGciOiJub25lIn0.{claims}."),
+        format!("{}.", valid.rsplit_once('.').unwrap().0),
+        Signer::with_secret(Algorithm::HS256, "another secret").token(json!({})),
+        Signer::generate(Algorithm::ES256, "a").0.token(json!({})),
+        "junk".to_owned(),
+        String::new(),
+    ];
+    for token in changes.map(|change| signer.token(change)).into_iter().chain(forged) {
+        assert_eq!(status(&served, "/me", &token).await, 401, "{token}");
+    }
+    assert_eq!(served.fetch("GET /me").await.0, 401);
+
+    let tokens: Arc<Tokens> = served.container().get().unwrap();
+    let clerk = tokens
+        .issue(&json!({ "sub": "bob", "roles": ["clerk"] }), Duration::from_secs(60))
+        .unwrap();
+    assert_eq!(
+        [status(&served, "/refunds", &valid).await, status(&served, "/refunds", &clerk).await],
+        [403, 204]
+    );
+}
+
+#[tokio::test]
+async fn a_public_key_accepts_its_own_algorithms_and_is_never_taken_for_a_secret() {
+    let folder = tempfile::tempdir().unwrap();
+    for algorithm in [Algorithm::RS256, Algorithm::ES256, Algorithm::EdDSA] {
+        let ((signer, pem), file) =
+            (Signer::generate(algorithm, "a"), folder.path().join("key.pem"));
+        std::fs::write(&file, format!("\u{feff}{}", pem.replace('\n', "\r\n"))).unwrap();
+        let served =
+            Served::start(Protocol::Http1, guarded(|config| config.public_key = Some(file))).await;
+        assert!(accepts(&served, &signer).await, "{algorithm:?}");
+        assert!(!accepts(&served, &Signer::with_secret(Algorithm::HS256, &pem)).await);
+        assert!(!accepts(&served, &Signer::generate(algorithm, "a").0).await);
+    }
+    let only = guarded(|config| {
+        (config.secret, config.algorithm) = (Some(SECRET.into()), Some(Algorithm::HS512))
+    });
+    let served = Served::start(Protocol::Http1, only).await;
+    assert!(accepts(&served, &Signer::with_secret(Algorithm::HS512, SECRET)).await);
+    assert!(!accepts(&served, &Signer::with_secret(Algorithm::HS256, SECRET)).await);
+}
+
+#[tokio::test]
+async fn an_unsafe_configuration_fails_the_build() {
+    let expected: [(fn(&mut JwtConfig), _); 4] = [
+        (|_| {}, "exactly one of"),
+        (|config| config.secret = Some("hush".into()), "at least 32 random bytes"),
+        (|config| config.jwks_url = Some("http://issuer.invalid/keys".into()), "must be HTTPS"),
+        (
+            |config| {
+                (config.secret, config.algorithm) = (Some(SECRET.into()), Some(Algorithm::RS256))
+            },
+            "does not suit",
+        ),
+    ];
+    for (configure, message) in expected {
+        let error = guarded(configure).build().await.unwrap_err().to_string();
+        assert!(error.contains(message) && !error.contains("hush"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_rotated_key_is_picked_up_and_a_withdrawn_one_stops_working() {
+    let [(old, _), (new, _)] =
+        [Signer::generate(Algorithm::RS256, "old"), Signer::generate(Algorithm::ES256, "new")];
+    let mut secret = Signer::with_secret(Algorithm::HS256, SECRET);
+    secret.0.kid = Some("secret".to_owned());
+    let (issuer, published) =
+        issuer(Protocol::Http1Tls, vec![json!({ "kty": 7 }), secret.jwk(), old.jwk()]).await;
+    let (folder, url) =
+        (tempfile::tempdir().unwrap(), format!("https://localhost:{}/keys", issuer.address.port()));
+    let error = guarded(|config| config.jwks_url = Some(url.clone())).build().await.unwrap_err();
+    assert!(error.to_string().contains("certificate"), "{error}");
+
+    let ca_file = folder.path().join("ca.pem");
+    std::fs::write(&ca_file, lily_tests::certificate().0).unwrap();
+    let builder = guarded(|config| {
+        (config.jwks_url, config.ca_file) = (Some(url), Some(ca_file));
+        (config.jwks_cooldown, config.jwks_refresh) = (Duration::from_nanos(1), ms(300));
+    });
+    let served = Served::start(Protocol::Http1, builder).await;
+    assert!(
+        accepts(&served, &old).await
+            && !accepts(&served, &new).await
+            && !accepts(&served, &secret).await
+    );
+
+    *published.keys.lock().unwrap() = Some(vec![old.jwk(), new.jwk()]);
+    assert!(accepts(&served, &new).await);
+
+    *published.keys.lock().unwrap() = None;
+    assert!(
+        !accepts(&served, &secret).await && accepts(&served, &old).await,
+        "an outage keeps the keys"
+    );
+
+    *published.keys.lock().unwrap() = Some(vec![new.jwk()]);
+    until("the old key to go", async || !accepts(&served, &old).await).await;
+    assert!(served.stop().await.is_clean());
+}
+
+#[tokio::test]
+async fn a_flood_of_unknown_key_ids_makes_one_fetch_for_each_cooldown() {
+    let (mut signer, _) = Signer::generate(Algorithm::ES256, "known");
+    let (issuer, published) = issuer(Protocol::Http1, vec![signer.jwk()]).await;
+    let (url, began) = (format!("http://{}/keys", issuer.address), std::time::Instant::now());
+    let builder = guarded(|config| (config.jwks_url, config.jwks_cooldown) = (Some(url), ms(500)));
+    let served = Served::start(Protocol::Http1, builder).await;
+    let mut requests = 0;
+    while published.fetches.load(Relaxed) < 3 {
+        let tokens = [(); 50].map(|()| {
+            requests += 1;
+            signer.0.kid = Some(format!("unknown-{requests}"));
+            signer.token(json!({}))
+        });
+        assert_eq!(
+            join_all(tokens.iter().map(|token| status(&served, "/me", token))).await,
+            [401; 50]
+        );
+    }
+    let most = 1 + began.elapsed().as_millis() as usize / 500;
+    assert!(
+        published.fetches.load(Relaxed) <= most,
+        "{:?} for {requests} requests",
+        published.fetches
+    );
+}

@@ -1,0 +1,22 @@
+//! What a service needs in operation.
+
+mod health;
+mod jwt;
+mod logs;
+mod openapi;
+mod otlp;
+mod rate_limit;
+mod skipped_guards;
+
+use lily_tests::{Client, Process, Protocol};
+
+/// Starts the `observed` program with these settings, and connects to it.
+async fn observed(arguments: &[&str], settings: &[(&str, &str)]) -> (Process, Client) {
+    let mut command = Process::command(env!("CARGO_BIN_EXE_observed"));
+    command
+        .args(arguments)
+        .envs(settings.iter().map(|(key, value)| (format!("LILY__{key}"), value)));
+    let mut process = Process::spawn(&mut command);
+    let client = Client::connect(process.address().await, Protocol::Http1).await;
+    (process, client)
+}

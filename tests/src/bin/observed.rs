@@ -1,0 +1,71 @@
+//! A program for the tests of telemetry, which needs a process's one subscriber to itself.
+
+use lily::prelude::*;
+use lily::tracing::{Instrument, info, info_span};
+
+#[service]
+struct Pool;
+
+impl ServiceTrait for Pool {}
+
+#[service(scoped)]
+struct Lease {
+    _pool: Arc<Pool>,
+}
+
+impl ServiceTrait for Lease {
+    async fn dispose(&self, _: CleanupCancellation) -> Result<()> {
+        Err(Error::internal("the lease is lost"))
+    }
+}
+
+#[middleware]
+struct Audit;
+
+impl Middleware for Audit {
+    async fn handle(
+        &self,
+        exchange: &mut Exchange,
+        next: Next<'_>,
+        _: ExecutionCancellation,
+    ) -> Result<Response> {
+        Ok(next.run(exchange).await)
+    }
+}
+
+#[controller]
+struct Observed;
+
+#[controller]
+impl Observed {
+    #[get("/notes/{id}")]
+    async fn note(&self, id: u32, tasks: Tasks) -> Result<String> {
+        tasks.spawn(async move { info!(note = id, "from a helper") }).await?;
+        let onward = async { lily::trace_headers() }.instrument(info_span!("onward")).await;
+        Ok(onward.get("traceparent").map_or(Ok(""), |value| value.to_str())?.to_owned())
+    }
+
+    #[get("/stuck")]
+    #[middleware(Audit)]
+    async fn stuck(&self, _lease: Service<Lease>) {
+        info!("stuck");
+        std::future::pending().await
+    }
+
+    #[get("/noise")]
+    async fn noise(&self) {
+        info!(noise = "x".repeat(1 << 20));
+    }
+}
+
+#[lily::main]
+async fn main() -> Result<()> {
+    if std::env::args().any(|argument| argument == "own-subscriber") {
+        tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_ansi(false)
+            .without_time()
+            .init();
+    }
+    Ok(AppBuilder::from_config().tls_disabled().health().build().await?.start().await?)
+}
