@@ -60,8 +60,10 @@ mod manual {
     pages! {
         readme: "../../README.md",
         cancellation: "../../docs/cancellation.md",
+        coming_from: "../../docs/coming-from.md",
         controllers: "../../docs/controllers.md",
         cors: "../../docs/cors.md",
+        deployment: "../../docs/deployment.md",
         errors: "../../docs/errors.md",
         files: "../../docs/files.md",
         lifecycle: "../../docs/lifecycle.md",
@@ -71,6 +73,15 @@ mod manual {
         settings: "../../docs/settings.md",
         testing: "../../docs/testing.md",
         tower: "../../docs/tower.md",
+        tutorial: "../../docs/tutorial.md",
         websockets: "../../docs/websockets.md",
+    }
+
+    #[cfg(all(feature = "stores", feature = "operations"))]
+    pages! {
+        openapi: "../../docs/openapi.md",
+        sign_in: "../../docs/sign-in.md",
+        stores: "../../docs/stores.md",
+        telemetry: "../../docs/telemetry.md",
     }
 }
