@@ -103,11 +103,11 @@ fn service(constructor: &Constructor, options: &Options, errors: &mut Errors) ->
 
 fn policy(owner: Macro, constructor: &Constructor, options: &Options) -> TokenStream {
     let (self_ty, sets, component) = (&constructor.self_ty, &options.sets, local("component"));
-    let method = match owner {
-        Macro::Guard => quote!(<#self_ty as __lily::GuardValue>::step),
-        _ => quote!(<#self_ty as __lily::MiddlewareValue>::step),
+    let check = match owner {
+        Macro::Guard => quote!(<#self_ty as __lily::GuardValue>::IS_IMPLEMENTED),
+        _ => quote!(<#self_ty as __lily::MiddlewareValue>::IS_IMPLEMENTED),
     };
-    let details = quote!(let _ = #method; #(#component.sets::<#sets>();)*);
+    let details = quote!(#check; #(#component.sets::<#sets>();)*);
     let registration = constructor.expand(options, &quote!(__lily::Role::Policy), &details);
     let no_hooks = refuse_hooks(self_ty);
     quote!(#registration #no_hooks)

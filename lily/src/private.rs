@@ -20,7 +20,7 @@ pub use crate::error::{NotAProblem, Problem, ProblemType};
 pub use crate::extract::{NotAnExtractor, NotValidated};
 #[cfg(feature = "openapi")]
 pub use crate::openapi::Undescribed;
-pub use crate::pipeline::{Action, Controller, OnDisconnect, Policies, Policy, Routes, Step};
+pub use crate::pipeline::{Action, Controller, OnDisconnect, Policies, Routes};
 pub use crate::response::NotAResponse;
 pub use crate::rules::*;
 pub use crate::sync::BoxFuture;

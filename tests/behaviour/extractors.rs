@@ -136,6 +136,10 @@ async fn wrong_json_is_refused_with_its_cause() {
     let problem = client.send(post("/order"), r#"{"lines":[{}]}"#).await.problem(422).await;
     assert_eq!(problem["errors"][0]["field"], "lines[0].quantity");
 
+    let whole = r#"{"lines":[{"quantity":4.00}],"note":"\"1.0"}"#;
+    assert!(client.send(post("/order"), whole).await.status().is_success());
+    client.send(post("/order"), r#"{"lines":[{"quantity":4.01}]}"#).await.problem(422).await;
+
     let long = format!(r#"{{"lines":"{}"}}"#, "é".repeat(100_000));
     assert!(client.send(post("/order"), long).await.problem(422).await.to_string().len() < 1000);
 

@@ -15,12 +15,13 @@ struct Relay {
 }
 
 impl ServiceTrait for Relay {
-    async fn check(&self, _: ExecutionCancellation) -> Result<()> {
+    async fn check(&self, cancellation: ExecutionCancellation) -> Result<()> {
         self.checks.fetch_add(1, Relaxed);
         match self.mood.load(Relaxed) {
             0 => Ok(()),
             1 => Err(Error::internal("the relay at 10.0.0.7 is down")),
             2 => std::future::pending().await,
+            4 => Ok(cancellation.run(sleep(Duration::from_secs(1))).await?),
             _ => panic!("the check is broken"),
         }
     }
@@ -82,5 +83,13 @@ async fn an_overloaded_app_is_still_live() {
     let app = TestApp::start(builder).await.unwrap();
     let _busy = app.get("/slow").send().await;
     assert_eq!(app.get("/slow").await.status(), 503);
+    assert_eq!(probes(&app).await, [200, 200]);
+}
+
+#[lily::test]
+async fn a_prober_that_leaves_spoils_no_verdict() {
+    let app = TestApp::start(app("health").health()).await.unwrap();
+    app.container().get::<Relay>().unwrap().mood.store(4, Relaxed);
+    app.get("/health/ready").send().await.disconnect().await;
     assert_eq!(probes(&app).await, [200, 200]);
 }

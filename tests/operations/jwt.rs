@@ -275,3 +275,21 @@ async fn a_flood_of_unknown_key_ids_makes_one_fetch_for_each_cooldown() {
         published.fetches
     );
 }
+
+#[tokio::test]
+async fn keys_far_past_their_time_are_not_believed_and_an_empty_set_fails_the_build() {
+    let (signer, _) = Signer::generate(Algorithm::ES256, "known");
+    let (issuer, published) = issuer(Protocol::Http1, vec![signer.jwk()]).await;
+    let builder = || {
+        guarded(|config| {
+            config.jwks_url = Some(format!("http://{}/keys", issuer.address));
+            (config.jwks_cooldown, config.jwks_refresh) =
+                (Duration::from_nanos(1), Duration::from_nanos(1));
+        })
+    };
+    let served = Served::start(Protocol::Http1, builder()).await;
+    assert!(accepts(&served, &signer).await);
+    *published.keys.lock().unwrap() = Some(Vec::new());
+    assert!(!accepts(&served, &signer).await);
+    assert!(builder().build().await.unwrap_err().to_string().contains("publishes no signing key"));
+}

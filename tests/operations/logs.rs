@@ -61,6 +61,7 @@ async fn a_blocked_pipe_stalls_neither_requests_nor_the_exit() {
     let (mut process, mut client) = observed(&[], &ALL_ON).await;
     for _ in 0..20 {
         assert_eq!(client.call("GET /noise").await.status(), 204);
+        assert_eq!(client.call("GET /panic").await.problem(500).await["status"], 500);
     }
     let began = Instant::now();
     process.signal("TERM").await;

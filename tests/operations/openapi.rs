@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 #[derive(Deserialize, Serialize, JsonSchema, Validate)]
 struct Note {
-    #[garde(length(min = 1, max = 80))]
+    #[garde(length(chars, min = 1, max = 80))]
     text: String,
     #[garde(skip)]
     #[serde(default)]

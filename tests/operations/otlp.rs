@@ -147,8 +147,15 @@ async fn a_request_cut_by_shutdown_is_exported_with_its_hook_and_disposal_before
 #[tokio::test]
 async fn the_trace_goes_on_outward_and_metrics_are_labelled_by_template() {
     let (_collector, received, endpoint) = collector().await;
-    let (process, mut client) =
-        observed(&[], &[("OTLP__ENDPOINT", &endpoint), ("OTLP__SAMPLE_RATIO", "0")]).await;
+    let (process, mut client) = observed(
+        &[],
+        &[
+            ("OTLP__ENDPOINT", &endpoint),
+            ("OTLP__SAMPLE_RATIO", "0"),
+            ("LOG__FILTER", "info,observed=debug"),
+        ],
+    )
+    .await;
     let onward = client
         .get_with("/notes/1?key=hush", "traceparent", &format!("00-{TRACE}-{CALLER}-01"))
         .await
@@ -159,7 +166,7 @@ async fn the_trace_goes_on_outward_and_metrics_are_labelled_by_template() {
         client.call(line).await.text().await;
     }
     process.signal("TERM").await;
-    assert_eq!(process.exit().await.0, Some(0));
+    assert!(process.exit().await.1.contains("only for the console"));
 
     assert_eq!(onward, format!("00-{TRACE}-{}-01", hex(&received.span("onward").span_id)));
     assert_eq!(received.spans.lock().unwrap().len(), 2, "only the caller's trace is sampled");
@@ -190,7 +197,6 @@ async fn a_collector_that_never_answers_stalls_neither_requests_nor_the_exit() {
         ("LOG__FILTER", "info,observed=off"),
     ];
     let (process, mut client) = observed(&[], &settings).await;
-    // More spans than the exporter's queue holds.
     for _ in 0..1500 {
         assert_eq!(client.call("GET /notes/1").await.text().await.len(), 55);
     }

@@ -25,6 +25,14 @@ impl Sql {
             "query" => db.query(signal, SLEEP, &[]).await.map(drop),
             "run" => db.run(signal, async |db| Ok(db.batch_execute(SLEEP).await?)).await,
             "stream" => db.stream(signal, SLEEP, &[]).await?.next().await.unwrap().map(drop),
+            "dropped" => {
+                db.transaction(signal, async |db| {
+                    db.execute("INSERT INTO notes VALUES (1)", &[]).await?;
+                    let _ = timeout(ms(10), db.batch_execute(SLEEP)).await;
+                    Ok(())
+                })
+                .await
+            }
             "deaf" => db.query(&ExecutionCancellation::never(), SLEEP, &[]).await.map(drop),
             _ => {
                 db.transaction(signal, async |db| {
@@ -46,6 +54,12 @@ impl Sql {
                 Ok(())
             })
             .await
+    }
+
+    #[get("/brief")]
+    #[timeout("1s")]
+    async fn brief(&self, cancellation: ExecutionCancellation) -> Result<()> {
+        self.db.query(&cancellation, "SELECT pg_sleep(0.01)", &[]).await.map(drop)
     }
 
     #[post("/locked")]
@@ -131,7 +145,7 @@ impl Fixture {
 #[ignore = "needs PostgreSQL"]
 async fn after_a_504_the_query_is_gone_and_its_connection_is_not_used_again() {
     let fixture = Fixture::start().await;
-    for way in ["query", "run", "stream", "transaction", "deaf"] {
+    for way in ["query", "run", "stream", "transaction", "dropped", "deaf"] {
         let before = fixture.text("pg_backend_pid()").await;
         let reply = fixture.served.begin(&format!("GET /sleep/{way}")).await;
         until(way, async || fixture.sessions("wait_event = 'PgSleep'").await == 1).await;
@@ -365,4 +379,30 @@ async fn a_listener_gets_notifications_on_a_channel_of_any_name() {
     fixture.observer.execute("SELECT pg_notify($1, 'hello')", &[&channel]).await.unwrap();
     assert_eq!(eventually("it", listener.recv()).await.unwrap().payload(), "hello");
     assert_eq!(fixture.count("notes").await, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_errors_text_does_not_quote_the_row() {
+    let fixture = Fixture::start().await;
+    let error = fixture.db.query(&never(), "INSERT INTO notes VALUES ($1), ($1)", &[&4711]).await;
+    let text = error.unwrap_err().to_string();
+    assert!(text.contains("notes_pkey") && !text.contains("4711"), "{text}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn under_overload_the_pool_keeps_serving() {
+    let fixture = Fixture::start().await;
+    let client = async || {
+        let mut statuses = Vec::new();
+        for _ in 0..4 {
+            statuses.push(fixture.served.fetch("GET /brief").await.0);
+        }
+        statuses
+    };
+    // They ask for eight seconds of one connection's time, within about four.
+    let statuses = futures_util::future::join_all((0..200).map(|_| client())).await.concat();
+    let served = statuses.iter().filter(|status| **status == 204).count();
+    assert!(statuses.contains(&503) && served > 120, "{served} were served");
 }

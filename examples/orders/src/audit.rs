@@ -42,14 +42,13 @@ impl Middleware for Audit {
         let request = exchange.request();
         let user = request.local().get().ok_or_else(|| Error::internal("no one is signed in"))?;
         let action = format!("{} {}", request.method(), request.uri().path());
-        self.trail.open(id, user, action, &cancellation.bridge()).await?;
-
-        let response = next.run(exchange).await;
-        // Not the request's token, which may have fired: a 504 belongs in the trail too.
-        let outcome = response.status().as_str().to_owned();
-        if let Err(error) = self.trail.close(id, outcome, &CancellationToken::new()).await {
-            lily::tracing::error!(error = error.to_string(), "an audit entry has no outcome");
+        if let Err(error) = self.trail.open(id, user, action, &cancellation.bridge()).await {
+            // The entry may have been written all the same.
+            self.close_later(exchange, id, "not attempted".to_owned());
+            return Err(error);
         }
+        let response = next.run(exchange).await;
+        self.close_later(exchange, id, response.status().as_str().to_owned());
         Ok(response)
     }
 
@@ -62,6 +61,19 @@ impl Middleware for Audit {
         self.trail
             .close(id, format!("interrupted: {:?}", context.reason()), &cleanup.bridge())
             .await
+    }
+}
+
+impl Audit {
+    /// In a helper, so that a slow trail cannot cost the client an order that is already stored.
+    fn close_later(&self, exchange: &mut Exchange, id: ObjectId, outcome: String) {
+        let trail = Arc::clone(&self.trail);
+        exchange.request_mut().tasks().spawn(async move {
+            // Not the request's token, which may have fired: a 504 belongs in the trail too.
+            if let Err(error) = trail.close(id, outcome, &CancellationToken::new()).await {
+                lily::tracing::error!(error = error.to_string(), "an audit entry has no outcome");
+            }
+        });
     }
 }
 

@@ -221,6 +221,7 @@ async fn an_order_is_checked_and_its_key_serves_no_other() {
         assert_eq!(fixture.place(&user, "first", 1).await.headers()["location"], "/orders/1");
     }
     assert_eq!(fixture.place(&user, "first", 2).await.status(), 409);
+    fixture.app.idle().await;
     assert_eq!(*fixture.fake.outcomes.lock().unwrap(), ["422", "400", "201", "201", "409"]);
 }
 

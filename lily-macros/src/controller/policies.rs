@@ -107,7 +107,7 @@ fn use_of(kind: &str, policy: &Expr, self_ty: &Type) -> TokenStream {
         }
         Expr::Path(_) => quote!(<#tokens as __lily::#injected>::policy(#here)),
         _ => {
-            quote_spanned!(policy.span()=> __lily::Policy::value(#here, || __lily::#value::step(#tokens)))
+            quote_spanned!(policy.span()=> __lily::#value::policy(#here, || #tokens))
         }
     }
 }

@@ -6,7 +6,7 @@ use super::control::Control;
 use super::{App, health};
 use crate::container::{Container, ContainerBuilder, check_group};
 use crate::error::{BuildError, Error, Location, Mistakes};
-use crate::pipeline::{AppPolicies, Blueprint, Cors, Guard, Middleware, Policy};
+use crate::pipeline::{AppPolicies, Blueprint, Cors, Guard, Middleware};
 use crate::request::Request;
 use crate::response::Response;
 use crate::rules::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
@@ -96,9 +96,7 @@ impl AppBuilder {
     /// Like [`middleware`](Self::middleware), for one that the caller constructs.
     #[track_caller]
     pub fn middleware_value(mut self, middleware: impl Middleware) -> Self {
-        self.policies
-            .middleware
-            .push(Policy::value(Location::here(), || MiddlewareValue::step(middleware)));
+        self.policies.middleware.push(MiddlewareValue::policy(Location::here(), || middleware));
         self
     }
 
@@ -112,7 +110,7 @@ impl AppBuilder {
     /// Like [`guard`](Self::guard), for one that the caller constructs.
     #[track_caller]
     pub fn guard_value(mut self, guard: impl Guard) -> Self {
-        self.policies.guards.push(Policy::value(Location::here(), || GuardValue::step(guard)));
+        self.policies.guards.push(GuardValue::policy(Location::here(), || guard));
         self
     }
 

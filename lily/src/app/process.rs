@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::process::{self, ExitCode, Termination};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::signals::Signals;
 use crate::lifecycle::Workers;
 use crate::sync::lock;
+use crate::telemetry;
 
 /// How long blocking work that is no request's, such as a file write, may delay a clean exit.
 const BLOCKING_GRACE: Duration = Duration::from_secs(1);
@@ -97,13 +98,14 @@ impl Process {
 /// Runs `main` on a multi-thread runtime. An error is printed as text and gives status 1.
 pub fn run_main<T: Termination>(main: impl Future<Output = T>) -> ExitCode {
     let process = PROCESS.get_or_init(Process::default);
+    telemetry::log_panics();
     let runtime = match Builder::new_multi_thread().enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => {
             return Err::<(), _>(format_args!("cannot start the runtime: {error}")).report();
         }
     };
-    let status = runtime.block_on(main).report();
+    let status = report(runtime.block_on(main));
     process.main_returned.cancel();
     runtime.block_on(Workers::all_overseen());
     // Dropping the runtime would wait for stuck work without limit.
@@ -118,4 +120,17 @@ pub fn run_main<T: Termination>(main: impl Future<Output = T>) -> ExitCode {
         BLOCKING_GRACE.min(budget / 50)
     });
     status
+}
+
+/// Printing an error must not keep the process alive behind a blocked pipe.
+fn report(output: impl Termination) -> ExitCode {
+    let (_reported, watched) = mpsc::channel::<()>();
+    if telemetry::is_blocked() {
+        let _ = thread::Builder::new().spawn(move || {
+            if watched.recv_timeout(BLOCKING_GRACE) == Err(mpsc::RecvTimeoutError::Timeout) {
+                process::exit(1);
+            }
+        });
+    }
+    output.report()
 }

@@ -2,6 +2,7 @@
 
 mod build;
 mod problem;
+mod redact;
 
 use std::borrow::Cow;
 use std::error::Error as StdError;
@@ -214,7 +215,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let causes = self.cause().into_iter().flat_map(|cause| chain(cause));
         let message = self.message().map(str::to_owned);
-        let parts: Vec<_> = message.into_iter().chain(causes.map(ToString::to_string)).collect();
+        let parts: Vec<_> = message.into_iter().chain(causes.map(redact::without_data)).collect();
         if parts.is_empty() { self.status().fmt(f) } else { f.write_str(&parts.join(": ")) }
     }
 }

@@ -64,7 +64,8 @@ fn locate<T: DeserializeOwned>(text: &str) -> Result<T> {
         ))
     };
     serde_json::from_str::<IgnoredAny>(text).map_err(|error| malformed(&error))?;
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(
+    let text = without_zero_fractions(text);
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(&text)).map_err(
         |error| {
             if !error.inner().is_data() {
                 return malformed(error.inner());
@@ -73,6 +74,27 @@ fn locate<T: DeserializeOwned>(text: &str) -> Result<T> {
             at_field(refusal, error.path(), &error.inner().to_string())
         },
     )
+}
+
+/// Turns `4.0` into `4  `, since JSON Schema and many clients take that for an integer, and serde does not.
+fn without_zero_fractions(json: &str) -> Vec<u8> {
+    let (mut bytes, mut is_in_string, mut at) = (json.as_bytes().to_vec(), false, 0);
+    while let Some(byte) = bytes.get(at) {
+        match byte {
+            b'"' => is_in_string = !is_in_string,
+            b'\\' => at += 1,
+            b'.' if !is_in_string => {
+                let end =
+                    at + 1 + bytes[at + 1..].iter().take_while(|digit| **digit == b'0').count();
+                if !matches!(bytes.get(end), Some(b'1'..=b'9' | b'e' | b'E')) {
+                    bytes[at..end].fill(b' ');
+                }
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    bytes
 }
 
 wrapper!(Json);

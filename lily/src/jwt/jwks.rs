@@ -1,17 +1,20 @@
 //! The issuer's published keys, which it rotates.
 
-use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
+use std::thread;
+use std::time::Instant;
 
 use http::Uri;
 use serde::Deserialize;
-use tokio::sync::{Mutex, OwnedMutexGuard};
-use tokio::task::{JoinHandle, spawn_blocking};
-use tokio::time::Instant;
+use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use super::JwtConfig;
 use super::key::Key;
-use crate::outbound::{http::agent, limits};
+use crate::outbound::{
+    http::{agent, is_loopback},
+    limits,
+};
 use crate::{Error, Result};
 
 const LARGEST_SET: u64 = 1 << 20;
@@ -23,52 +26,49 @@ pub(super) struct Jwks {
     keys: RwLock<(Instant, Vec<Arc<Key>>)>,
     /// When the last fetch ended. It is held during one, so there is never a second.
     last_fetch: Arc<Mutex<Instant>>,
+    is_failing: AtomicBool,
 }
 
 impl Jwks {
     pub(super) async fn fetch(url: &str, config: Arc<JwtConfig>) -> Result<Arc<Self>> {
         let url: Uri =
             url.trim().parse().map_err(|_| Error::internal("`jwt.jwks_url` is not a URL"))?;
-        let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-        let is_loopback =
-            host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let is_loopback = is_loopback(&url);
         if url.scheme_str() != Some("https") && !is_loopback {
             return Err(Error::internal(
                 "`jwt.jwks_url` must be HTTPS, or anyone on the way could sign in",
             ));
         }
-        let agent = agent(config.ca_file.as_deref(), limits::connect_timeout())?;
+        let agent = agent(&url, config.ca_file.as_deref(), limits::connect_timeout())?;
         let jwks = Arc::new(Self {
             agent: agent.https_only(!is_loopback).build().into(),
             config,
             url,
             keys: RwLock::new((Instant::now(), Vec::new())),
             last_fetch: Arc::new(Mutex::new(Instant::now())),
+            is_failing: AtomicBool::new(false),
         });
-        jwks.refresh(Arc::clone(&jwks.last_fetch).lock_owned().await).await??;
-        Ok(jwks)
+        let (fetching, (fetched, result)) = (Arc::clone(&jwks), oneshot::channel());
+        thread::Builder::new().spawn(move || fetched.send(fetching.update()))?;
+        result.await?.map(|()| jwks)
     }
 
     /// The key with this id, or the only key for a token with none. An unknown id may mean a rotation.
     pub(super) async fn key(self: &Arc<Self>, id: Option<&str>) -> Option<Arc<Key>> {
-        let (fetched, key) = self.known(id);
-        if key.is_some() {
-            if fetched.elapsed() > self.config.jwks_refresh
+        let ((fetched, key), fresh_for) = (self.known(id), self.config.jwks_refresh);
+        let age = fetched.elapsed();
+        // Keys that are far past their time are not believed until the issuer has been asked.
+        if key.is_some() && (age < 2 * fresh_for || self.is_failing.load(Ordering::Relaxed)) {
+            if age > fresh_for
                 && let Ok(last_fetch) = Arc::clone(&self.last_fetch).try_lock_owned()
             {
-                self.refresh_if_cool(last_fetch);
+                self.refresh(last_fetch);
             }
             return key;
         }
-        if let Some(fetch) = self.refresh_if_cool(Arc::clone(&self.last_fetch).lock_owned().await) {
-            let _ = fetch.await;
-        }
-        self.known(id).1
-    }
-
-    /// Waits for the fetch that is running.
-    pub(super) async fn idle(&self) {
+        self.refresh(Arc::clone(&self.last_fetch).lock_owned().await);
         drop(self.last_fetch.lock().await);
+        self.known(id).1
     }
 
     fn known(&self, id: Option<&str>) -> (Instant, Option<Arc<Key>>) {
@@ -78,31 +78,37 @@ impl Jwks {
         (*fetched, keys.iter().find(is_it).cloned())
     }
 
-    fn refresh_if_cool(
-        self: &Arc<Self>,
-        last: OwnedMutexGuard<Instant>,
-    ) -> Option<JoinHandle<Result<()>>> {
-        (last.elapsed() >= self.config.jwks_cooldown).then(|| self.refresh(last))
+    /// Fetches, unless it is too soon. That has a thread of its own, which neither a cancelled request nor
+    /// shutdown need wait for.
+    fn refresh(self: &Arc<Self>, mut last_fetch: OwnedMutexGuard<Instant>) {
+        if last_fetch.elapsed() < self.config.jwks_cooldown {
+            return;
+        }
+        let jwks = Arc::clone(self);
+        let _ = thread::Builder::new().name("lily-jwks".to_owned()).spawn(move || {
+            let failure = jwks.update().err();
+            jwks.is_failing.store(failure.is_some(), Ordering::Relaxed);
+            *last_fetch = Instant::now();
+            drop(last_fetch);
+            failure.inspect(|error| {
+                tracing::warn!(error = error.to_string(), "a refresh of the keys failed")
+            });
+        });
     }
 
-    /// The fetch has a thread of its own, so it goes on if the request that began it is cancelled.
-    fn refresh(
-        self: &Arc<Self>,
-        mut last_fetch: OwnedMutexGuard<Instant>,
-    ) -> JoinHandle<Result<()>> {
-        let jwks = Arc::clone(self);
-        spawn_blocking(move || {
-            let keys = jwks.download();
-            *last_fetch = Instant::now();
-            let keys = keys.map_err(|cause| {
-                let host = jwks.url.host().unwrap_or_default();
-                let error = format!("cannot fetch the signing keys from {host}: {cause}");
-                tracing::warn!(error, "the known keys stay in use");
-                Error::internal(error)
-            })?;
-            *jwks.keys.write().unwrap_or_else(PoisonError::into_inner) = (*last_fetch, keys);
+    /// If the issuer cannot be asked, the known keys stay. If it has withdrawn them all, they go.
+    fn update(&self) -> Result<()> {
+        let host = self.url.host().unwrap_or_default();
+        let keys = self.download().map_err(|cause| {
+            Error::internal(format!("cannot fetch the signing keys from {host}: {cause}"))
+        })?;
+        let is_empty = keys.is_empty();
+        *self.keys.write().unwrap_or_else(PoisonError::into_inner) = (Instant::now(), keys);
+        if is_empty {
+            Err(Error::internal(format!("{host} publishes no signing key that suits `[jwt]`")))
+        } else {
             Ok(())
-        })
+        }
     }
 
     fn download(&self) -> Result<Vec<Arc<Key>>> {

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::JwtConfig;
 use super::jwks::Jwks;
 use super::key::Key;
-use crate::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTrait};
+use crate::{Error, ExecutionCancellation, Result};
 
 const SHORTEST_SECRET: usize = 32;
 
@@ -31,6 +31,8 @@ enum Keys {
 impl Tokens {
     /// Reads or fetches the keys. Lily calls this; call it yourself only for a second issuer.
     pub async fn new(config: Arc<JwtConfig>) -> Result<Self> {
+        // The library would panic if another crate turned its second provider on.
+        let _ = jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER.install_default();
         let keys = match (&config.secret, &config.public_key, &config.jwks_url) {
             (Some(secret), None, None) if secret.expose().len() >= SHORTEST_SECRET => {
                 let key = DecodingKey::from_secret(secret.expose().as_bytes())?;
@@ -107,15 +109,6 @@ fn refusal(kind: &ErrorKind) -> Error {
     };
     let challenge = HeaderValue::from_static("Bearer error=\"invalid_token\"");
     Error::unauthorized(message).with_header(WWW_AUTHENTICATE, challenge)
-}
-
-impl ServiceTrait for Tokens {
-    async fn dispose(&self, cleanup: CleanupCancellation) -> Result<()> {
-        if let Keys::Published(jwks) = &self.keys {
-            cleanup.run(jwks.idle()).await?;
-        }
-        Ok(())
-    }
 }
 
 impl fmt::Debug for Tokens {

@@ -35,12 +35,20 @@ pub struct MongoConfig {
     pub connect_timeout: Duration,
     /// The authorities to trust, as PEM. It turns TLS on.
     pub ca_file: Option<PathBuf>,
+    /// Whether the app is ready only while the server answers. The default is true.
+    #[serde(default = "store::readiness")]
+    pub readiness: bool,
 }
 
 impl MongoConfig {
     /// The defaults, for this server.
     pub fn new(url: impl Into<Secret>) -> Self {
-        Self { url: url.into(), connect_timeout: limits::connect_timeout(), ca_file: None }
+        Self {
+            url: url.into(),
+            connect_timeout: limits::connect_timeout(),
+            ca_file: None,
+            readiness: store::readiness(),
+        }
     }
 
     async fn options(&self) -> Result<ClientOptions> {
@@ -93,6 +101,7 @@ pub struct Mongo {
     database: Database,
     interrupter: Arc<Interrupter>,
     operations: TaskTracker,
+    is_checked: bool,
 }
 
 #[crate::service(on_demand, crate = crate)]
@@ -108,13 +117,20 @@ impl Mongo {
         let database = client.default_database().ok_or_else(|| {
             Error::internal("`mongodb.url` names no database: write mongodb://host/database")
         })?;
-        Ok(Self { name, database, interrupter, operations: TaskTracker::new() })
+        Ok(Self {
+            name,
+            database,
+            interrupter,
+            operations: TaskTracker::new(),
+            is_checked: config.readiness,
+        })
     }
 
     /// Runs `operation` in a task of its own, since the driver's futures must not be dropped half-way.
     ///
     /// When `token` is cancelled, or this future is dropped, the caller stops waiting, and the
-    /// operation's command is killed on the server. A write may already have been applied by then.
+    /// operation's command is killed on the server. A write may have been applied by then, and a
+    /// quick one can still be afterwards, so a loop in `operation` should look at a clone of the token.
     pub async fn run<T, F>(
         &self,
         token: &CancellationToken,
@@ -156,7 +172,7 @@ impl ServiceTrait for Mongo {
     }
 
     async fn check(&self, cancellation: ExecutionCancellation) -> Result<()> {
-        self.ping(&cancellation.bridge()).await
+        if self.is_checked { self.ping(&cancellation.bridge()).await } else { Ok(()) }
     }
 
     async fn dispose(&self, cleanup: CleanupCancellation) -> Result<()> {

@@ -66,12 +66,20 @@ impl<T: JsonSchema> Input for Form<T> {
 
 impl<T: JsonSchema> Input for Query<T> {
     fn describe(operation: &mut Operation<'_>) {
-        let schema = fields_of::<T>(operation);
+        let (schema, whole) = (
+            fields_of::<T>(operation),
+            T::json_schema(&mut operation.components.inputs).to_value(),
+        );
         match schema["properties"].as_object() {
             Some(fields) => fields.iter().for_each(|(name, field)| {
                 let is_required =
                     schema["required"].as_array().is_some_and(|all| all.contains(&json!(name)));
                 operation.parameter("query", name, is_required, field.clone());
+                if is_none_when_empty(&whole["properties"][name])
+                    && let Some(parameter) = operation.parameters.last_mut()
+                {
+                    parameter["allowEmptyValue"] = true.into();
+                }
             }),
             // An object in the query is spread over it, so this name is never sent.
             None => drop(operation.parameter("query", "query", false, schema)),
@@ -118,6 +126,13 @@ impl Input for crate::websocket::WebSocketUpgrade {
     fn describe(operation: &mut Operation<'_>) {
         operation.response(101, "The connection becomes a WebSocket.", None);
     }
+}
+
+/// `?page=` is `None` for an optional number.
+fn is_none_when_empty(field: &Value) -> bool {
+    field["type"]
+        .as_array()
+        .is_some_and(|kinds| kinds.contains(&json!("null")) && !kinds.contains(&json!("string")))
 }
 
 fn parsed_body(operation: &mut Operation<'_>, media_type: &str, schema: Value) {

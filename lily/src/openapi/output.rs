@@ -47,8 +47,13 @@ outputs! {
 }
 
 #[cfg(feature = "files")]
-outputs! {
-    crate::files::Download => "*/*", {};
+impl Output for crate::files::Download {
+    fn describe(operation: &mut Operation<'_>) {
+        Streaming::describe(operation);
+        operation
+            .response(206, "The range that was asked for.", Some(("*/*", json!({}))))
+            .response(304, "The client's copy is current.", None);
+    }
 }
 
 impl Output for () {

@@ -1,7 +1,9 @@
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Uri;
 use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, TlsConfig};
 use ureq::typestate::AgentScope;
@@ -9,8 +11,9 @@ use ureq::typestate::AgentScope;
 use super::pem::authorities;
 use crate::error::Result;
 
-/// An HTTP client that trusts the certificates in `ca_file`, or else the system's.
+/// An HTTP client for `url`, which trusts the certificates in `ca_file`, or else the system's.
 pub(crate) fn agent(
+    url: &Uri,
     ca_file: Option<&Path>,
     timeout: Duration,
 ) -> Result<ConfigBuilder<AgentScope>> {
@@ -20,5 +23,12 @@ pub(crate) fn agent(
         .unversioned_rustls_crypto_provider(
             Arc::new(rustls::crypto::aws_lc_rs::default_provider()),
         );
-    Ok(ureq::Agent::config_builder().tls_config(tls.build()).timeout_global(Some(timeout)))
+    let agent = ureq::Agent::config_builder().tls_config(tls.build()).timeout_global(Some(timeout));
+    // What is meant for this machine must not leave it.
+    Ok(if is_loopback(url) { agent.proxy(None).max_redirects(0) } else { agent })
+}
+
+pub(crate) fn is_loopback(url: &Uri) -> bool {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

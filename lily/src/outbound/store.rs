@@ -1,7 +1,11 @@
-//! Naming a database server without its password.
+//! What the three stores have in common.
 
 use crate::error::{BoxError, Error, Result};
 use crate::settings::Secret;
+
+pub(crate) const fn readiness() -> bool {
+    true
+}
 
 /// Refuses a URL whose password a parser would split, and then quote as a host or an option.
 pub(crate) fn unambiguous<'a>(key: &str, url: &'a Secret) -> Result<&'a str> {

@@ -32,7 +32,7 @@ pub use middleware::{Middleware, Next};
 pub(crate) use outgoing::Outgoing;
 pub(crate) use plan::{AppPolicies, Mount, MountKind};
 pub use policy::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue, Policy};
-pub use route::{RouteInfo, Step};
+pub use route::RouteInfo;
 #[cfg(feature = "tower")]
 pub(crate) use router::with_path;
 pub use termination::{TerminationContext, TerminationReason, TerminationState};

@@ -13,7 +13,7 @@ use super::plan::{
 };
 use super::policy::Source;
 use super::termination::MOST_STEPS;
-use super::{Controller, Cors, Policy, RouteInfo, Routes};
+use super::{Controller, Cors, OnDisconnect, Policy, RouteInfo, Routes};
 use crate::container::{Key, Link, Role, Store, registered};
 use crate::error::{Location, Mistakes};
 use crate::extract::Needs;
@@ -226,6 +226,8 @@ impl Planner<'_> {
             needs: self.link(Needs { dependencies: Vec::new(), location }, &steps),
             steps,
             target,
+            // Its verdict is shared, so one prober that leaves must not spoil it.
+            on_disconnect: (kind == MountKind::Probe).then_some(OnDisconnect::Finish),
             ..PlannedRoute::default()
         });
         let timeout = self.usual_timeout(kind == MountKind::Folder);

@@ -1,6 +1,5 @@
 //! A guard or a middleware, where it is used and before it is constructed.
 
-use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::declare::Describe;
@@ -20,7 +19,7 @@ pub struct Policy {
 
 /// What a policy's type says before there is a value of it.
 #[derive(Clone, Copy, Default)]
-pub struct Traits {
+pub(super) struct Traits {
     pub(super) declare: Option<fn(&mut Needs)>,
     #[cfg_attr(not(feature = "openapi"), expect(dead_code))]
     pub(super) describe: Describe,
@@ -94,37 +93,14 @@ impl Policy {
         }
     }
 
-    /// A policy that is given as a value. Its type is known before it is made, for the checks.
-    pub fn value<K: Kind>(
-        location: Location,
-        make: impl FnOnce() -> (Step, PhantomData<K>) + Send + 'static,
-    ) -> Self {
-        let (key, traits) = K::identity();
-        Self { key, location, source: Source::Value(Box::new(|| make().0)), traits }
-    }
-}
-
-/// A policy's type together with its role.
-pub trait Kind {
-    /// What is known without a value.
-    fn identity() -> (Key, Traits);
-}
-
-/// `G` as a guard.
-pub struct AsGuard<G>(G);
-
-/// `M` as a middleware.
-pub struct AsMiddleware<M>(M);
-
-impl<G: Guard> Kind for AsGuard<G> {
-    fn identity() -> (Key, Traits) {
-        (Key::of::<G>(), Traits::of_guard::<G>())
-    }
-}
-
-impl<M: Middleware> Kind for AsMiddleware<M> {
-    fn identity() -> (Key, Traits) {
-        (Key::of::<M>(), Traits::default())
+    /// Its type is known before it is made, for the checks.
+    fn value<T: 'static>(location: Location, make: impl FnOnce() -> Step + Send + 'static) -> Self {
+        Self {
+            key: Key::of::<T>(),
+            location,
+            source: Source::Value(Box::new(make)),
+            traits: Traits::default(),
+        }
     }
 }
 
@@ -136,17 +112,16 @@ impl<M: Middleware> Kind for AsMiddleware<M> {
 )]
 pub trait GuardValue: Sized {
     #[doc(hidden)]
-    type Kind: Kind;
+    const IS_IMPLEMENTED: () = ();
     #[doc(hidden)]
-    fn step(self) -> (Step, PhantomData<Self::Kind>);
+    fn policy(location: Location, make: impl FnOnce() -> Self + Send + 'static) -> Policy;
 }
 
 #[diagnostic::do_not_recommend]
 impl<G: Guard> GuardValue for G {
-    type Kind = AsGuard<G>;
-
-    fn step(self) -> (Step, PhantomData<Self::Kind>) {
-        (Step::Guard(Arc::new(self)), PhantomData)
+    fn policy(location: Location, make: impl FnOnce() -> G + Send + 'static) -> Policy {
+        let policy = Policy::value::<G>(location, || Step::Guard(Arc::new(make())));
+        Policy { traits: Traits::of_guard::<G>(), ..policy }
     }
 }
 
@@ -158,16 +133,14 @@ impl<G: Guard> GuardValue for G {
 )]
 pub trait MiddlewareValue: Sized {
     #[doc(hidden)]
-    type Kind: Kind;
+    const IS_IMPLEMENTED: () = ();
     #[doc(hidden)]
-    fn step(self) -> (Step, PhantomData<Self::Kind>);
+    fn policy(location: Location, make: impl FnOnce() -> Self + Send + 'static) -> Policy;
 }
 
 #[diagnostic::do_not_recommend]
 impl<M: Middleware> MiddlewareValue for M {
-    type Kind = AsMiddleware<M>;
-
-    fn step(self) -> (Step, PhantomData<Self::Kind>) {
-        (Step::Middleware(Arc::new(self)), PhantomData)
+    fn policy(location: Location, make: impl FnOnce() -> M + Send + 'static) -> Policy {
+        Policy::value::<M>(location, || Step::Middleware(Arc::new(make())))
     }
 }

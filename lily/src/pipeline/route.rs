@@ -15,8 +15,7 @@ use crate::response::{Reshape, Response, render};
 
 /// One guard or middleware in a route's chain.
 #[derive(Clone)]
-#[expect(private_interfaces, reason = "generated code passes it on, and never looks inside")]
-pub enum Step {
+pub(super) enum Step {
     /// Runs before what follows.
     Guard(Arc<dyn AnyGuard>),
     /// Runs around what follows.

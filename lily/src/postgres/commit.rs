@@ -1,12 +1,15 @@
 //! The end of a transaction, which is the one thing that a signal does not interrupt.
 
+use std::sync::Arc;
 use std::time::Duration;
 use std::{error, fmt};
 
 use http::StatusCode;
 use tokio_postgres::error::Severity;
+use tracing::Instrument;
 
 use super::lease::{Answer, COMMANDS_TO_COMMIT, COMMIT, Lease};
+use super::pool::Pool;
 use crate::sync::BoxFuture;
 use crate::{Error, ExecutionCancellation, Result};
 
@@ -48,13 +51,13 @@ pub(super) async fn commit(
     cancellation: &ExecutionCancellation,
     grace: Duration,
 ) -> Result<()> {
-    let tasks = lease.server().tasks.clone();
+    let pool = Arc::clone(&lease.pool);
     let commit: BoxFuture<'static, _> = Box::pin(async move {
         let answer = lease.send(COMMIT).await;
         lease.settle(&answer);
         outcome(answer)
     });
-    let mut awaited = Awaited { commit: Some(commit), tasks };
+    let mut awaited = Awaited { commit: Some(commit), pool };
     let out_of_time = async {
         cancellation.cancelled().await;
         tokio::time::sleep(grace).await;
@@ -84,7 +87,7 @@ fn outcome(answer: Answer) -> Result<()> {
 /// Hands a commit that its caller has left to a task, which logs how it ends.
 struct Awaited {
     commit: Option<BoxFuture<'static, Result<()>>>,
-    tasks: tokio_util::task::TaskTracker,
+    pool: Arc<Pool>,
 }
 
 impl Drop for Awaited {
@@ -100,8 +103,6 @@ impl Drop for Awaited {
                 ),
             }
         };
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            self.tasks.spawn_on(tracing::Instrument::in_current_span(report), &runtime);
-        }
+        self.pool.spawn(report.in_current_span());
     }
 }

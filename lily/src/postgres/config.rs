@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::Secret;
-use crate::outbound::limits;
+use crate::outbound::{limits, store};
 
 /// The `[postgres]` table.
 #[crate::config("postgres", crate = crate)]
@@ -23,13 +23,22 @@ pub struct PostgresConfig {
     pub connect_timeout: Duration,
     /// The authorities to trust in place of the system's, as PEM.
     pub ca_file: Option<PathBuf>,
+    /// Whether the app is ready only while the server answers. The default is true.
+    #[serde(default = "store::readiness")]
+    pub readiness: bool,
 }
 
 impl PostgresConfig {
     /// The defaults, for this server.
     pub fn new(url: impl Into<Secret>) -> Self {
         let connect_timeout = limits::connect_timeout();
-        Self { url: url.into(), pool_size: pool_size(), connect_timeout, ca_file: None }
+        Self {
+            url: url.into(),
+            pool_size: pool_size(),
+            connect_timeout,
+            ca_file: None,
+            readiness: store::readiness(),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use hashlink::LruCache;
@@ -19,11 +19,13 @@ const MOST_STATEMENTS: usize = 256;
 ///
 /// Its own four methods differ from the client's only in that each statement is prepared once.
 pub struct Connection {
-    client: Client,
+    pub(super) client: Client,
     driver: AbortOnDropHandle<()>,
     statements: Mutex<LruCache<Box<str>, Statement>>,
     /// Statements that began and were not seen to end.
     unfinished: AtomicUsize,
+    /// The client was reached, whose statements cannot be counted.
+    was_bypassed: AtomicBool,
     /// How long connecting took, which is several round trips.
     pub(super) latency: Duration,
 }
@@ -67,7 +69,14 @@ impl Connection {
 
     pub(super) fn new(client: Client, driver: AbortOnDropHandle<()>, latency: Duration) -> Self {
         let statements = Mutex::new(LruCache::new(MOST_STATEMENTS));
-        Self { client, driver, statements, unfinished: AtomicUsize::new(0), latency }
+        Self {
+            client,
+            driver,
+            statements,
+            unfinished: AtomicUsize::new(0),
+            was_bypassed: AtomicBool::new(false),
+            latency,
+        }
     }
 
     /// A migration that changes a statement's columns, or a `DEALLOCATE`, would fail it for good.
@@ -83,6 +92,14 @@ impl Connection {
         self.unfinished.load(Ordering::Relaxed) > 0
     }
 
+    /// Waits for what was sent through the client, in case its future was dropped.
+    pub(super) async fn catch_up(&self) -> Result<(), Error> {
+        match self.was_bypassed.swap(false, Ordering::Relaxed) {
+            true => self.client.check_connection().await,
+            false => Ok(()),
+        }
+    }
+
     pub(super) fn into_driver(self) -> AbortOnDropHandle<()> {
         self.driver
     }
@@ -92,6 +109,7 @@ impl Deref for Connection {
     type Target = Client;
 
     fn deref(&self) -> &Client {
+        self.was_bypassed.store(true, Ordering::Relaxed);
         &self.client
     }
 }

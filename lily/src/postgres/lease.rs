@@ -2,16 +2,15 @@
 
 use std::ops::Deref;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use deadpool::managed::{Object, Pool, PoolError};
 use futures_util::StreamExt;
-use tokio::runtime::Handle;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_postgres::SimpleQueryMessage;
 
 use super::Connection;
-use super::server::Server;
-use crate::{Error, Result};
+use super::pool::Pool;
 
 /// A reset that takes longer than this, and than connecting did, is queued behind a dropped query.
 const RESET_PATIENCE: Duration = Duration::from_millis(250);
@@ -34,10 +33,12 @@ pub(super) const ROLLBACK: &str = reset_after!("ROLLBACK;CLOSE ALL;");
 pub(super) const COMMIT: &str = reset_after!("CLOSE ALL;COMMIT;");
 pub(super) const COMMANDS_TO_COMMIT: usize = 2;
 
-/// Dropping it cancels what its connection is running, and closes that.
+/// Dropping it while it is not clean cancels what its connection is running, and closes that.
 pub(super) struct Lease {
-    connection: Option<Object<Server>>,
-    pool: Pool<Server>,
+    /// With its place in the pool.
+    held: Option<(Box<Connection>, OwnedSemaphorePermit)>,
+    pub(super) pool: Arc<Pool>,
+    pub(super) is_clean: bool,
 }
 
 /// What came of one of the scripts above.
@@ -49,22 +50,18 @@ pub(super) struct Answer {
 }
 
 impl Lease {
-    pub(super) async fn take(pool: &Pool<Server>) -> Result<Self> {
-        match pool.get().await {
-            Ok(connection) => Ok(Self { connection: Some(connection), pool: pool.clone() }),
-            Err(PoolError::Backend(error)) => Err(error),
-            Err(_) => Err(Error::internal("the PostgreSQL pool is closed")),
-        }
-    }
-
-    pub(super) fn server(&self) -> &Server {
-        self.pool.manager()
+    pub(super) fn new(
+        pool: Arc<Pool>,
+        connection: Box<Connection>,
+        place: OwnedSemaphorePermit,
+    ) -> Self {
+        Self { held: Some((connection, place)), pool, is_clean: true }
     }
 
     pub(super) async fn send(&self, script: &str) -> Answer {
         let mut answer = Answer::default();
         let read = async {
-            let mut messages = pin!(self.simple_query_raw(script).await?);
+            let mut messages = pin!(self.client.simple_query_raw(script).await?);
             while let Some(message) = messages.next().await {
                 match message? {
                     SimpleQueryMessage::CommandComplete(_) => answer.commands_completed += 1,
@@ -82,9 +79,7 @@ impl Lease {
 
     /// Puts the connection back if `answer` shows it clean.
     pub(super) fn settle(mut self, answer: &Answer) {
-        if answer.error.is_none() && answer.is_outside_transaction {
-            self.connection = None;
-        }
+        self.is_clean = answer.error.is_none() && answer.is_outside_transaction;
     }
 
     /// Sends `script` and settles, in a task of its own, so that the borrower need not wait.
@@ -92,8 +87,7 @@ impl Lease {
         if self.has_unfinished() {
             return;
         }
-        let pool = self.pool.clone();
-        pool.manager().tasks.spawn(async move {
+        Arc::clone(&self.pool).spawn(async move {
             let patience = RESET_PATIENCE.max(self.latency);
             if let Ok(answer) = tokio::time::timeout(patience, self.send(script)).await {
                 self.settle(&answer);
@@ -106,17 +100,21 @@ impl Deref for Lease {
     type Target = Connection;
 
     fn deref(&self) -> &Connection {
-        self.connection.as_ref().expect("a lease has its connection until it is consumed")
+        &self.held.as_ref().expect("a lease has its connection until it is dropped").0
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(connection) = self.connection.take() else { return };
-        let (connection, pool) = (Object::take(connection), self.pool.clone());
-        if let Ok(runtime) = Handle::try_current() {
-            let end = async move { pool.manager().end(connection).await };
-            self.server().tasks.spawn_on(end, &runtime);
+        let Some((connection, place)) = self.held.take() else { return };
+        if self.is_clean {
+            return self.pool.put_back(connection);
         }
+        let pool = Arc::clone(&self.pool);
+        self.pool.spawn(async move {
+            pool.server.end(*connection).await;
+            // Only now, or the server could have more connections than the pool allows.
+            drop(place);
+        });
     }
 }

@@ -5,6 +5,7 @@ mod config;
 mod connection;
 mod lease;
 mod listener;
+mod pool;
 mod rows;
 mod server;
 
@@ -12,17 +13,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deadpool::managed::Pool;
 use futures_util::future::join;
 pub use tokio_postgres::{self, Row};
 
 pub use self::commit::CommitUnknown;
 pub use self::config::PostgresConfig;
 pub use self::connection::Connection;
-use self::lease::{Lease, RESET, ROLLBACK};
+use self::lease::{RESET, ROLLBACK};
 pub use self::listener::Listener;
+use self::pool::Pool;
 pub use self::rows::Rows;
-use self::server::Server;
 use crate::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTrait, Settings};
 
 /// The values of a statement's `$1`, `$2` and so on.
@@ -57,7 +57,8 @@ pub type Parameters<'a> = &'a [&'a (dyn tokio_postgres::types::ToSql + Sync)];
 /// }
 /// ```
 pub struct Postgres {
-    pool: Pool<Server>,
+    pool: Arc<Pool>,
+    is_checked: bool,
     /// How long a commit is awaited after the signal: most of the window, with the rest to say so.
     commit_grace: Duration,
 }
@@ -66,9 +67,13 @@ pub struct Postgres {
 impl Postgres {
     /// Connects. Lily calls this; call it yourself only for a second server, and then `dispose` too.
     pub async fn new(config: Arc<PostgresConfig>, settings: Arc<Settings>) -> Result<Self> {
-        let pool = Pool::builder(Server::new(&config)?).max_size(config.pool_size.get()).build()?;
-        Lease::take(&pool).await?.give_back(RESET);
-        Ok(Self { pool, commit_grace: settings.request.cooperation * 4 / 5 })
+        let pool = Pool::new(&config)?;
+        pool.lend(&ExecutionCancellation::never()).await?.is_clean = true;
+        Ok(Self {
+            pool,
+            is_checked: config.readiness,
+            commit_grace: settings.request.cooperation * 4 / 5,
+        })
     }
 
     /// Runs one statement, and gives its rows. It is the quickest way to read.
@@ -81,8 +86,8 @@ impl Postgres {
         sql: &str,
         parameters: Parameters<'_>,
     ) -> Result<Vec<Row>> {
+        let lease = self.pool.lend(cancellation).await?;
         let query = async {
-            let lease = Lease::take(&self.pool).await?;
             if let Err(error) = lease.prepare_cached(sql).await {
                 lease.give_back(RESET);
                 return Err(error.into());
@@ -102,7 +107,7 @@ impl Postgres {
         cancellation: &ExecutionCancellation,
         work: impl AsyncFnOnce(&Connection) -> Result<T>,
     ) -> Result<T> {
-        let lease = cancellation.run(Lease::take(&self.pool)).await??;
+        let lease = self.pool.lend(cancellation).await?;
         let result = cancellation.run(work(&lease)).await?;
         lease.give_back(RESET);
         result
@@ -110,25 +115,26 @@ impl Postgres {
 
     /// Runs `work` in a transaction, which is committed before this returns `Ok`.
     ///
-    /// It is rolled back if `work` fails or panics, if one of its statements failed or was dropped, and
-    /// at the signal. A commit that has begun is never cancelled: see [`CommitUnknown`].
+    /// It is rolled back if `work` fails or panics, if one of its statements failed, at the signal, and if
+    /// one of [`Connection`]'s own four methods was dropped half-way. A dropped call on the driver's client
+    /// is waited for, until the signal. A commit that has begun is never cancelled: see [`CommitUnknown`].
     pub async fn transaction<T>(
         &self,
         cancellation: &ExecutionCancellation,
         work: impl AsyncFnOnce(&Connection) -> Result<T>,
     ) -> Result<T> {
-        let lease = cancellation.run(Lease::take(&self.pool)).await??;
+        let lease = self.pool.lend(cancellation).await?;
         // Awaited: were `BEGIN` cancelled with a statement queued behind it, that would commit alone.
-        cancellation.run(lease.batch_execute("BEGIN")).await??;
+        cancellation.run(lease.client.batch_execute("BEGIN")).await??;
         let result = cancellation.run(work(&lease)).await?;
         let committable = async {
             let value = result?;
-            cancellation.run(async {}).await?;
             if lease.has_unfinished() {
                 return Err(Error::internal(
                     "rolled back, because a statement was dropped half-way",
                 ));
             }
+            cancellation.run(lease.catch_up()).await??;
             Ok(value)
         };
         match committable.await {
@@ -150,10 +156,10 @@ impl Postgres {
         sql: &str,
         parameters: Parameters<'_>,
     ) -> Result<Rows> {
-        let lease = cancellation.run(Lease::take(&self.pool)).await??;
+        let lease = self.pool.lend(cancellation).await?;
         let begin = async {
             let statement = lease.prepare_cached(sql).await?;
-            lease.query_raw(&statement, parameters.iter().copied()).await
+            lease.client.query_raw(&statement, parameters.iter().copied()).await
         };
         match cancellation.run(begin).await? {
             Ok(rows) => Ok(Rows::new(rows, lease, cancellation.clone())),
@@ -171,29 +177,29 @@ impl Postgres {
         cancellation: &ExecutionCancellation,
         channel: &str,
     ) -> Result<Listener> {
-        let open = Listener::open(self.pool.manager(), channel, cancellation.clone());
+        let open = Listener::open(&self.pool.server, channel, cancellation.clone());
         cancellation.run(open).await?
     }
 }
 
 impl ServiceTrait for Postgres {
     async fn check(&self, cancellation: ExecutionCancellation) -> Result<()> {
+        if !self.is_checked {
+            return Ok(());
+        }
         // On a connection of its own, so that a busy pool does not pass for a dead server.
-        let (client, driver) = cancellation.run(self.pool.manager().connect()).await??;
+        let (client, driver) = cancellation.run(self.pool.server.connect()).await??;
         drop(client);
         Ok(cancellation.run(driver).await??)
     }
 
     async fn dispose(&self, cleanup: CleanupCancellation) -> Result<()> {
-        let server = self.pool.manager();
-        self.pool.close();
-        server.tasks.close();
-        Ok(cleanup.run(server.tasks.wait()).await?)
+        Ok(cleanup.run(self.pool.close()).await?)
     }
 }
 
 impl fmt::Debug for Postgres {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Postgres").field(&self.pool.manager().name).finish()
+        f.debug_tuple("Postgres").field(&self.pool.server.name).finish()
     }
 }

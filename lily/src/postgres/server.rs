@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use deadpool::managed::{Manager, Metrics, RecycleError, RecycleResult};
 use rustls::crypto::aws_lc_rs;
 use rustls::{ClientConfig, RootCertStore};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tokio_postgres::config::Host;
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{Client, Socket};
 use tokio_postgres_rustls::MakeRustlsConnect;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::{Connection, PostgresConfig};
 use crate::outbound::{pem, store};
@@ -28,9 +26,7 @@ pub(super) struct Server {
     pub(super) name: String,
     config: tokio_postgres::Config,
     tls: MakeRustlsConnect,
-    pub(super) timeout: Duration,
-    /// The drivers, and whatever is putting a connection back or away.
-    pub(super) tasks: TaskTracker,
+    timeout: Duration,
 }
 
 impl Server {
@@ -55,7 +51,6 @@ impl Server {
             config,
             tls: MakeRustlsConnect::new(tls.with_no_client_auth()),
             timeout: settings.connect_timeout,
-            tasks: TaskTracker::new(),
         })
     }
 
@@ -71,7 +66,7 @@ impl Server {
 
     /// Cancels whatever the connection is running, and closes it, which rolls its transaction back.
     pub(super) async fn end(&self, connection: Connection) {
-        let canceller = connection.cancel_token();
+        let canceller = connection.client.cancel_token();
         // Without its client, the driver ends once the server has answered all that was asked.
         let mut driver = connection.into_driver();
         // A cancel that overtakes its query is ignored, so one is not enough.
@@ -88,27 +83,6 @@ impl Server {
                 tracing::warn!("{} was not seen to stop a cancelled query", self.name);
             }
         }
-    }
-}
-
-impl Manager for Server {
-    type Type = Connection;
-    type Error = Error;
-
-    async fn create(&self) -> Result<Connection> {
-        let began = Instant::now();
-        let (client, driver) = self.connect().await?;
-        let driver = AbortOnDropHandle::new(self.tasks.spawn(async move {
-            if let Err(error) = driver.await {
-                let error = Error::internal(error).to_string();
-                tracing::debug!(error, "a PostgreSQL connection has ended");
-            }
-        }));
-        Ok(Connection::new(client, driver, began.elapsed()))
-    }
-
-    async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {
-        if connection.is_closed() { Err(RecycleError::message("closed")) } else { Ok(()) }
     }
 }
 

@@ -1,10 +1,10 @@
 use std::sync::Arc;
 use std::{fmt, io, mem};
 
-use ::redis::aio::{ConnectionLike, ConnectionManager, MultiplexedConnection};
+use ::redis::aio::{ConnectionLike, MultiplexedConnection};
 use ::redis::{Arg, Cmd, Pipeline, RedisFuture, RedisResult, Value};
 
-use super::Server;
+use super::server::Server;
 use crate::{CancellationToken, Cancelled};
 
 /// The commands that make a connection wait, or leave something on it.
@@ -48,19 +48,15 @@ pub struct Connection {
 }
 
 enum Socket {
-    Shared(ConnectionManager),
+    Shared,
     Own(MultiplexedConnection),
     /// Another socket would not do, since it would lack a `WATCH`.
     Closed,
 }
 
 impl Connection {
-    pub(super) fn new(
-        server: Arc<Server>,
-        shared: ConnectionManager,
-        token: CancellationToken,
-    ) -> Self {
-        Self { server, socket: Socket::Shared(shared), token }
+    pub(super) fn new(server: Arc<Server>, token: CancellationToken) -> Self {
+        Self { server, socket: Socket::Shared, token }
     }
 
     fn send<'a, T: Send>(
@@ -70,16 +66,13 @@ impl Connection {
     ) -> RedisFuture<'a, T> {
         let Self { server, socket, token } = self;
         let send = async move {
-            if is_shareable && let Socket::Shared(shared) = socket {
-                return request.send_on(shared).await;
+            if is_shareable && matches!(socket, Socket::Shared) {
+                return request.send_on(&mut server.shared()).await;
             }
             // Taken out, so that dropping this future closes it.
             let mut own = match mem::replace(socket, Socket::Closed) {
                 Socket::Own(own) => own,
-                Socket::Shared(_) => {
-                    let Server { client, config, .. } = &**server;
-                    Box::pin(client.get_multiplexed_async_connection_with_config(config)).await?
-                }
+                Socket::Shared => server.open_own().await?,
                 Socket::Closed => {
                     let cause = "an earlier command on this connection did not finish";
                     return Err(io::Error::new(io::ErrorKind::NotConnected, cause).into());

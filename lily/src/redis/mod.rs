@@ -1,27 +1,26 @@
 //! Redis, through the [`redis`] driver. Needs the `redis` feature.
 
 mod connection;
+mod server;
 
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ::redis::aio::{ConnectionManager, ConnectionManagerConfig};
+use ::redis::io::tcp::socket2::TcpKeepalive;
 pub use ::redis::{self, AsyncTypedCommands};
-use ::redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, TlsCertificates};
+use ::redis::{Client, IntoConnectionInfo, TlsCertificates};
 use serde::Deserialize;
-use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::connection::Connection;
+use self::server::Server;
 use crate::outbound::{limits, pem, store};
 use crate::{
     CancellationToken, CleanupCancellation, Error, ExecutionCancellation, Result, Secret,
     ServiceTrait,
 };
-
-/// The driver learns of a lost connection only from a command that fails, which should not be a request's.
-const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// The `[redis]` table.
 #[crate::config("redis", crate = crate)]
@@ -36,22 +35,29 @@ pub struct RedisConfig {
     pub connect_timeout: Duration,
     /// The authorities to trust in place of the system's, as PEM.
     pub ca_file: Option<PathBuf>,
+    /// Whether the app is ready only while the server answers. The default is true.
+    #[serde(default = "store::readiness")]
+    pub readiness: bool,
 }
 
 impl RedisConfig {
     /// The defaults, for this server.
     pub fn new(url: impl Into<Secret>) -> Self {
-        Self { url: url.into(), connect_timeout: limits::connect_timeout(), ca_file: None }
+        Self {
+            url: url.into(),
+            connect_timeout: limits::connect_timeout(),
+            ca_file: None,
+            readiness: store::readiness(),
+        }
     }
 
     fn client(&self) -> Result<Client> {
         let wrong = |error| Error::internal(format!("`redis.url` is wrong: {error}"));
         let url = store::unambiguous("redis.url", &self.url)?;
         let server = url.into_connection_info().map_err(wrong)?;
-        let tcp = server.tcp_settings().clone().set_nodelay(true);
-        // Otherwise a server that vanishes without a word stalls the shared connection for minutes.
-        #[cfg(target_os = "linux")]
-        let tcp = tcp.set_user_timeout(self.connect_timeout * 2);
+        // A command that blocks would otherwise never learn of a server that has vanished.
+        let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
+        let tcp = server.tcp_settings().clone().set_nodelay(true).set_keepalive(keepalive);
         let server = server.set_tcp_settings(tcp);
         match &self.ca_file {
             Some(ca_file) => {
@@ -83,46 +89,22 @@ impl RedisConfig {
 /// ```
 pub struct Redis {
     server: Arc<Server>,
-    shared: ConnectionManager,
-    heartbeat: tokio::task::AbortHandle,
-}
-
-/// What opening another connection takes.
-struct Server {
-    name: String,
-    client: Client,
-    config: AsyncConnectionConfig,
+    heartbeat: AbortOnDropHandle<()>,
+    is_checked: bool,
 }
 
 #[crate::service(on_demand, crate = crate)]
 impl Redis {
     /// Connects. Lily calls this; call it yourself only for a second server.
     pub async fn new(config: Arc<RedisConfig>) -> Result<Self> {
-        let client = config.client()?;
-        let name = format!("Redis at {}", client.get_connection_info().addr());
-        let limit = config.connect_timeout;
-        // The token bounds the wait for an answer, and the heartbeat does the retrying.
-        let managed = ConnectionManagerConfig::new()
-            .set_connection_timeout(Some(limit))
-            .set_response_timeout(None)
-            .set_number_of_retries(0);
-        let connect = async {
-            let mut shared = client.get_connection_manager_with_config(managed).await?;
-            shared.ping().await.map(|_| shared)
-        };
-        let shared = (timeout(limit, connect).await)
-            .map_err(|_| store::unreachable(&name, format!("no answer in {limit:?}")))?
-            .map_err(|error| store::unreachable(&name, error.to_string()))?;
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(limit))
-            .set_response_timeout(None);
-        let heartbeat = tokio::spawn(keep_connected(shared.clone())).abort_handle();
-        Ok(Self { server: Arc::new(Server { name, client, config }), shared, heartbeat })
+        let server = Server::connect(config.client()?, config.connect_timeout).await?;
+        let heartbeat = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&server).keep_connected()));
+        Ok(Self { server, heartbeat, is_checked: config.readiness })
     }
 
     /// A connection on which every command stops waiting when `token` is cancelled. It is cheap to make.
     pub fn connection(&self, token: &CancellationToken) -> Connection {
-        Connection::new(Arc::clone(&self.server), self.shared.clone(), token.clone())
+        Connection::new(Arc::clone(&self.server), token.clone())
     }
 
     /// The driver's client, for what needs a connection of another kind, such as `SUBSCRIBE`.
@@ -131,28 +113,19 @@ impl Redis {
     }
 }
 
-async fn keep_connected(mut shared: ConnectionManager) {
-    loop {
-        tokio::time::sleep(HEARTBEAT).await;
-        let _ = shared.ping().await;
-    }
-}
-
 impl ServiceTrait for Redis {
     async fn check(&self, cancellation: ExecutionCancellation) -> Result<()> {
-        let answer = self.connection(&cancellation.bridge()).ping().await;
-        answer.map(drop).map_err(|error| store::unreachable(&self.server.name, error.to_string()))
+        if self.is_checked
+            && let Err(error) = self.connection(&cancellation.bridge()).ping().await
+        {
+            return Err(store::unreachable(&self.server.name, error.to_string()));
+        }
+        Ok(())
     }
 
     async fn dispose(&self, _: CleanupCancellation) -> Result<()> {
         self.heartbeat.abort();
         Ok(())
-    }
-}
-
-impl Drop for Redis {
-    fn drop(&mut self) {
-        self.heartbeat.abort();
     }
 }
 

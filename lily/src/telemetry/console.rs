@@ -1,5 +1,8 @@
-use std::thread;
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::time::Duration;
+use std::{panic, thread};
 
+use tracing::{Level, field};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::{Layer, Registry, fmt};
@@ -20,8 +23,8 @@ pub(super) fn install(settings: &LogSettings, exporter: Option<BoxLayer>) -> boo
         LogFormat::Json => console.json().flatten_event(true).with_current_span(false).boxed(),
     };
     let layers = match exporter {
-        // A quiet console must not switch the traces off.
-        Some(exporter) => console.with_filter(filter).and_then(exporter).boxed(),
+        // Each has its own filter. Joined by `and_then`, one's level would cap the other's.
+        Some(exporter) => vec![console.with_filter(filter).boxed(), exporter].boxed(),
         None => console.and_then(filter).boxed(),
     };
     let is_installed =
@@ -31,4 +34,30 @@ pub(super) fn install(settings: &LogSettings, exporter: Option<BoxLayer>) -> boo
         thread.spawn(|| WRITER.run()).expect("the system refused Lily's log thread");
     }
     is_installed
+}
+
+/// Sends the panics of a serving app to the log. Rust's own hook would block a worker on a full pipe.
+pub(crate) fn log_panics() {
+    let usual = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        if !WRITER.is_buffering() || !tracing::enabled!(Level::ERROR) {
+            return usual(panic);
+        }
+        let trace =
+            Some(Backtrace::capture()).filter(|trace| trace.status() == BacktraceStatus::Captured);
+        tracing::error!(
+            panic = panic.payload_as_str(),
+            location = panic.location().map(field::display),
+            backtrace = trace.map(field::display),
+            "a thread panicked"
+        );
+        if cfg!(panic = "abort") {
+            WRITER.flush(Duration::from_secs(1));
+        }
+    }));
+}
+
+/// Whether writing to standard error would block for who knows how long.
+pub(crate) fn is_blocked() -> bool {
+    WRITER.is_stalled()
 }

@@ -9,6 +9,7 @@ mod writer;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use console::{is_blocked, log_panics};
 pub(crate) use observer::{Observation, Observer};
 #[cfg(feature = "otlp")]
 pub use otlp::trace_headers;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::sync::{Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use crate::sync::lock;
@@ -11,7 +11,10 @@ use crate::sync::lock;
 const MOST_BUFFERED: usize = 8 << 20;
 /// The pause after each write, in which a busy app's lines gather.
 const GATHER: Duration = Duration::from_millis(2);
+/// A pipe that takes no `PIECE` in this time is blocked.
 const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
+
+const PIECE: usize = 16 << 10;
 
 pub(super) static WRITER: Writer = Writer {
     state: Mutex::new(State {
@@ -19,6 +22,8 @@ pub(super) static WRITER: Writer = Writer {
         dropped: 0,
         is_busy: false,
         is_stalled: false,
+        pieces_written: 0,
+        is_running: false,
         apps_serving: 0,
     }),
     filled: Condvar::new(),
@@ -38,6 +43,8 @@ struct State {
     is_busy: bool,
     /// A flush has given up, so others do not try until the pipe moves.
     is_stalled: bool,
+    pieces_written: u64,
+    is_running: bool,
     /// With none, no shutdown will flush, so each line is waited for.
     apps_serving: usize,
 }
@@ -46,17 +53,25 @@ impl Writer {
     /// Writes for as long as the process lives.
     pub(super) fn run(&self) {
         let mut batch = Vec::new();
+        lock(&self.state).is_running = true;
         loop {
             let mut state = lock(&self.state);
             while state.buffer.is_empty() && state.dropped == 0 {
-                (state.is_busy, state.is_stalled) = (false, false);
+                state.is_busy = false;
                 self.emptied.notify_all();
                 state = self.filled.wait(state).unwrap_or_else(PoisonError::into_inner);
             }
             mem::swap(&mut batch, &mut state.buffer);
             let (dropped, is_serving) = (mem::take(&mut state.dropped), state.apps_serving > 0);
             drop(state);
-            let _ = io::stderr().write_all(&batch);
+            // Locked throughout, so that no one else's text lands inside a line.
+            let mut stderr = io::stderr().lock();
+            for piece in batch.chunks(PIECE) {
+                let _ = stderr.write_all(piece);
+                let mut state = lock(&self.state);
+                (state.pieces_written, state.is_stalled) = (state.pieces_written + 1, false);
+            }
+            drop(stderr);
             batch.clear();
             if dropped > 0 {
                 tracing::warn!(
@@ -78,13 +93,26 @@ impl Writer {
         lock(&self.state).apps_serving -= 1;
     }
 
-    /// Waits until all is written, but no longer than `limit`.
+    pub(super) fn is_buffering(&self) -> bool {
+        let state = lock(&self.state);
+        state.is_running && state.apps_serving > 0
+    }
+
+    pub(super) fn is_stalled(&self) -> bool {
+        lock(&self.state).is_stalled
+    }
+
+    /// Waits until all is written, while the pipe moves and no longer than `limit`.
     pub(super) fn flush(&self, limit: Duration) {
-        let is_worth_waiting = |state: &mut State| state.is_busy && !state.is_stalled;
-        let limit = limit.min(FLUSH_PATIENCE);
-        let waited = self.emptied.wait_timeout_while(lock(&self.state), limit, is_worth_waiting);
-        let (mut state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
-        state.is_stalled |= wait.timed_out();
+        let (began, mut state) = (Instant::now(), lock(&self.state));
+        while state.is_busy && !state.is_stalled && began.elapsed() < limit {
+            let (before, patience) = (state.pieces_written, limit.saturating_sub(began.elapsed()));
+            let waited =
+                self.emptied
+                    .wait_timeout_while(state, patience.min(FLUSH_PATIENCE), |state| state.is_busy);
+            state = waited.unwrap_or_else(PoisonError::into_inner).0;
+            state.is_stalled |= state.is_busy && state.pieces_written == before;
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! A program for the tests of telemetry, which needs a process's one subscriber to itself.
 
 use lily::prelude::*;
-use lily::tracing::{Instrument, info, info_span};
+use lily::tracing::{Instrument, debug, debug_span, info, info_span};
 
 #[service]
 struct Pool;
@@ -41,7 +41,11 @@ impl Observed {
     #[get("/notes/{id}")]
     async fn note(&self, id: u32, tasks: Tasks) -> Result<String> {
         tasks.spawn(async move { info!(note = id, "from a helper") }).await?;
-        let onward = async { lily::trace_headers() }.instrument(info_span!("onward")).await;
+        let onward = async {
+            debug!("only for the console");
+            debug_span!("unexported").in_scope(lily::trace_headers)
+        };
+        let onward = onward.instrument(info_span!("onward")).await;
         Ok(onward.get("traceparent").map_or(Ok(""), |value| value.to_str())?.to_owned())
     }
 
@@ -50,6 +54,11 @@ impl Observed {
     async fn stuck(&self, _lease: Service<Lease>) {
         info!("stuck");
         std::future::pending().await
+    }
+
+    #[get("/panic")]
+    async fn panic(&self) {
+        panic!("on purpose");
     }
 
     #[get("/noise")]

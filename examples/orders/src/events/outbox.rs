@@ -3,11 +3,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use lily::prelude::*;
 use lily::redis::{Redis, redis};
-use lily::tokio::time::sleep;
+use lily::tokio::time::{sleep, timeout};
 
 use super::{EventLog, OrderEvent};
 
 const PAUSE: Duration = Duration::from_millis(500);
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Whoever ships the orders. It gets each event at least once, and tells repeats by tenant and number.
 #[async_trait]
@@ -29,7 +30,9 @@ impl Warehouse for WarehouseStream {
         for event in events {
             commands.xadd("warehouse", "*", &[("event", serde_json::to_string(event)?)]);
         }
-        Ok(commands.atomic().exec_async(&mut self.redis.connection(token)).await?)
+        // The outbox holds a transaction meanwhile, and its token fires only at shutdown.
+        Ok(timeout(PATIENCE, commands.atomic().exec_async(&mut self.redis.connection(token)))
+            .await??)
     }
 }
 

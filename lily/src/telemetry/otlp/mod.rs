@@ -16,11 +16,14 @@ use opentelemetry_otlp::{MetricExporter, SpanExporter, WithExportConfig, WithHtt
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::{PeriodicReader, SdkMeterProvider};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
+use opentelemetry_sdk::trace::{
+    BatchConfigBuilder, BatchSpanProcessor, Sampler, SdkTracerProvider,
+};
 use tracing::Span;
-use tracing_opentelemetry::OpenTelemetrySpanExt;
-use tracing_subscriber::Layer;
+use tracing_opentelemetry::get_otel_context;
 use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::{Layer, Registry};
 
 pub(super) use self::meters::{Meters, Trace};
 use self::sender::Sender;
@@ -30,6 +33,8 @@ use crate::error::Result;
 use crate::request::Load;
 use crate::settings::{OtlpSettings, Settings};
 
+/// Shutdown can end thousands of requests at once. Spans past this are dropped.
+const MOST_QUEUED: usize = 16_384;
 /// The most that a collector which does not answer can delay the exit.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -42,8 +47,14 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 /// ```
 pub fn trace_headers() -> HeaderMap {
     let mut headers = HeaderMap::new();
-    TraceContextPropagator::new()
-        .inject_context(&Span::current().context(), &mut HeaderInjector(&mut headers));
+    // The current span may be one that only the console takes.
+    let traced = Span::current().with_subscriber(|(current, subscriber)| {
+        let spans = subscriber.downcast_ref::<Registry>()?.span(current)?.scope();
+        spans.map(|span| span.id()).find_map(|span| get_otel_context(&span, subscriber))
+    });
+    if let Some(context) = traced.flatten() {
+        TraceContextPropagator::new().inject_context(&context, &mut HeaderInjector(&mut headers));
+    }
     headers
 }
 
@@ -72,12 +83,15 @@ impl Exporter {
             "" => Resource::builder().build(),
             name => Resource::builder().with_service_name(name.to_owned()).build(),
         };
+        let queue = BatchConfigBuilder::default().with_max_queue_size(MOST_QUEUED).build();
         let sampler = Sampler::TraceIdRatioBased(settings.sample_ratio);
         Ok(Some(Self {
             traces: SdkTracerProvider::builder()
                 .with_resource(resource.clone())
                 .with_sampler(Sampler::ParentBased(Box::new(sampler)))
-                .with_batch_exporter(spans)
+                .with_span_processor(
+                    BatchSpanProcessor::builder(spans).with_batch_config(queue).build(),
+                )
                 .build(),
             metrics: SdkMeterProvider::builder()
                 .with_resource(resource)

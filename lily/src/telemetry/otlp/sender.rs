@@ -22,13 +22,13 @@ pub(super) struct Sender {
 
 impl Sender {
     pub(super) fn new(settings: &OtlpSettings) -> Result<Self> {
-        if !["http://", "https://"].iter().any(|scheme| settings.endpoint.starts_with(scheme)) {
-            return Err(Error::internal(
-                "expected an `endpoint` such as \"http://localhost:4318\"",
-            ));
-        }
+        let is_http = |url: &http::Uri| matches!(url.scheme_str(), Some("http" | "https"));
+        let url = settings.endpoint.parse().ok().filter(is_http);
+        let url = url.ok_or_else(|| {
+            Error::internal("expected an `endpoint` such as \"http://localhost:4318\"")
+        })?;
         let ca_file = (!settings.ca_file.is_empty()).then(|| Path::new(&settings.ca_file));
-        let agent = outbound::http::agent(ca_file, TIMEOUT)?.http_status_as_error(false);
+        let agent = outbound::http::agent(&url, ca_file, TIMEOUT)?.http_status_as_error(false);
         Ok(Self { agent: agent.build().into(), is_failing: Arc::default() })
     }
 

@@ -27,11 +27,10 @@ impl Callgrind {
         Ok(Self { scratch })
     }
 
-    pub fn launcher(&self, core: u32) -> Command {
-        let mut launcher = tools::pinned(core);
+    pub fn launcher(&self, mut launcher: Command) -> Command {
         launcher
             .env("GLIBC_TUNABLES", NO_REP_INSTRUCTIONS)
-            .args(["valgrind", "--tool=callgrind", "--quiet"])
+            .args(["valgrind", "--tool=callgrind", "--quiet", "--fair-sched=yes"])
             .args(["--instr-atstart=no", "--compress-strings=no"])
             .arg(format!("--callgrind-out-file={}/dump", self.scratch.display()))
             .arg(self.pipes_flag());
@@ -39,14 +38,18 @@ impl Callgrind {
     }
 
     /// Profiles the server while `load` runs.
-    pub fn record(&self, server: &Server, load: impl FnOnce() -> Result<()>) -> Result<Profile> {
+    pub fn record<T>(
+        &self,
+        server: &Server,
+        load: impl FnOnce() -> Result<T>,
+    ) -> Result<(Profile, T)> {
         self.tell(server, "instrumentation on")?;
-        load()?;
+        let output = load()?;
         self.tell(server, "dump")?;
 
         let path = self.scratch.with_added_extension("out");
         fs::rename(self.scratch.join("dump.1"), &path)?;
-        Ok(Profile::parse(&fs::read_to_string(path)?))
+        Ok((Profile::parse(&fs::read_to_string(path)?), output))
     }
 
     fn tell(&self, server: &Server, order: &str) -> Result<()> {

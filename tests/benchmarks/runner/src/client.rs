@@ -9,21 +9,27 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 /// Generous, because a server under callgrind is slow to give its first answer.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub type Header = (&'static str, &'static str);
 
+#[derive(Clone)]
 pub struct Request {
     pub method: &'static str,
     pub target: &'static str,
-    pub headers: &'static [Header],
+    pub headers: Vec<Header>,
     pub body: &'static str,
 }
 
 impl Request {
+    pub fn new(line: &'static str, headers: &[Header], body: &'static str) -> Self {
+        let (method, target) = line.split_once(' ').expect("a method and a target");
+        Self { method, target, headers: headers.to_vec(), body }
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut head = format!("{} {} HTTP/1.1\r\nhost: localhost\r\n", self.method, self.target);
-        for (name, value) in self.headers {
+        for (name, value) in &self.headers {
             head += &format!("{name}: {value}\r\n");
         }
         if !self.body.is_empty() {
@@ -41,15 +47,18 @@ pub struct Response {
 
 impl Response {
     pub fn header(&self, wanted: &str) -> Option<&str> {
-        let mut headers = self.head.lines().filter_map(|line| line.split_once(':'));
-        let (_, value) = headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
-        Some(value.trim())
+        header(&self.head, wanted)
     }
+}
+
+fn header<'a>(head: &'a str, wanted: &str) -> Option<&'a str> {
+    let mut headers = head.lines().filter_map(|line| line.split_once(':'));
+    Some(headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted))?.1.trim())
 }
 
 impl fmt::Display for Response {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.head, String::from_utf8_lossy(&self.body))
+        write!(f, "{}{:.500}", self.head, String::from_utf8_lossy(&self.body))
     }
 }
 
@@ -57,7 +66,10 @@ pub struct Connection(BufReader<TcpStream>);
 
 impl Connection {
     pub fn open(address: SocketAddr) -> Result<Self> {
-        let stream = TcpStream::connect(address)?;
+        Self::over(TcpStream::connect(address)?)
+    }
+
+    pub fn over(stream: TcpStream) -> Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         Ok(Self(BufReader::new(stream)))
@@ -68,18 +80,49 @@ impl Connection {
     }
 
     pub fn receive(&mut self) -> Result<Response> {
+        let (head, body) = self.read_message()?;
+        Ok(Response {
+            status: head.split(' ').nth(1).context("no status line")?.parse()?,
+            head,
+            body,
+        })
+    }
+
+    pub fn read_message(&mut self) -> Result<(String, Vec<u8>)> {
+        let head = self.read_head()?;
+        if header(&head, "transfer-encoding").is_none() {
+            let body =
+                self.read_bytes(header(&head, "content-length").map_or(Ok(0), str::parse)?)?;
+            return Ok((head, body));
+        }
+        let mut body = Vec::new();
+        loop {
+            match self.read_chunk()? {
+                chunk if chunk.is_empty() => return Ok((head, body)),
+                chunk => body.extend(chunk),
+            }
+        }
+    }
+
+    pub fn read_head(&mut self) -> Result<String> {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             ensure!(self.0.read_line(&mut head)? > 0, "the server hung up");
         }
-        let status = head.split(' ').nth(1).context("no status line")?.parse()?;
-        let mut response = Response { status, head, body: Vec::new() };
+        Ok(head)
+    }
 
-        let chunked = response.header("transfer-encoding").is_some();
-        ensure!(!chunked, "this client cannot read a chunked response");
-        let length = response.header("content-length").map_or(Ok(0), str::parse)?;
-        response.body.resize(length, 0);
-        self.0.read_exact(&mut response.body)?;
-        Ok(response)
+    pub fn read_chunk(&mut self) -> Result<Vec<u8>> {
+        let mut size = String::new();
+        self.0.read_line(&mut size)?;
+        let chunk = self.read_bytes(usize::from_str_radix(size.trim(), 16)?)?;
+        self.read_bytes("\r\n".len())?;
+        Ok(chunk)
+    }
+
+    pub fn read_bytes(&mut self, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.0.read_exact(&mut bytes)?;
+        Ok(bytes)
     }
 }

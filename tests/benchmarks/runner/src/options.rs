@@ -1,59 +1,79 @@
 //! The command line.
 
+use std::path::PathBuf;
+
 use clap::builder::PossibleValuesParser;
-use clap::{Parser, value_parser};
+use clap::{Parser, ValueEnum, value_parser};
 
 use crate::sides::{SIDES, Side};
-use crate::workloads::{WORKLOADS, Workload};
+use crate::workloads::{self, Workload};
 
-/// Compares Lily with hyper, axum and actix-web. Prints a Markdown table for each workload, and
-/// leaves callgrind's profiles in target/callgrind.
+/// Compares Lily with hyper, axum and actix-web. Prints Markdown tables, and leaves callgrind's profiles in
+/// target/callgrind.
 #[derive(Parser)]
 #[command(bin_name = "run")]
 pub struct Options {
+    /// The parts to run [default: all]
+    #[arg(value_delimiter = ',')]
+    parts: Vec<Part>,
     /// The sides to run, separated by commas [default: all]
-    #[arg(long, value_delimiter = ',', value_parser = side_names())]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(SIDES.iter().map(|side| side.name)))]
     only: Vec<String>,
-    /// The workloads to run, separated by commas [default: all]
-    #[arg(long, value_delimiter = ',', value_parser = workload_names())]
+    /// The workloads of `requests` to run, separated by commas [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(workloads::all().iter().map(|workload| workload.name)))]
     workload: Vec<String>,
-    /// Skips wrk, whose figures need a quiet machine
+    /// Skips the timing of `requests`, which needs a quiet machine
     #[arg(long)]
     pub instructions_only: bool,
-    /// How many times wrk visits each side
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
+    /// Draws the summary of `requests` into this SVG file
+    #[arg(long)]
+    pub chart: Option<PathBuf>,
+    /// How many times each side is timed
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub rounds: u32,
-    /// How long each visit lasts
-    #[arg(long, default_value_t = 2, value_parser = value_parser!(u32).range(1..))]
-    pub seconds: u32,
-    /// The core that the servers are pinned to
-    #[arg(long, default_value_t = 0)]
-    pub server_core: u32,
-    /// The core that wrk is pinned to
-    #[arg(long, default_value_t = 1)]
-    pub wrk_core: u32,
+    /// The cores that the servers are pinned to, each with a worker
+    #[arg(long, default_value = "0")]
+    pub server_cores: String,
+    /// The core that wrk and h2load are pinned to
+    #[arg(long, default_value = "1")]
+    pub client_core: String,
+    /// A PostgreSQL database to write to. Without one, its workloads are left out.
+    #[arg(long)]
+    pub postgres: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Part {
+    /// Instructions and CPU time for each workload
+    Requests,
+    /// At rest, and for each idle connection
+    Memory,
+    /// At a fixed rate
+    Latency,
+    /// Twice the requests that Lily admits
+    Overload,
+    /// A cold build, and a rebuild
+    Compiler,
+    /// `build()` of a large app, and of one ten times as large
+    Startup,
 }
 
 impl Options {
-    pub fn sides(&self) -> Vec<&'static Side> {
-        let chosen = |side: &&Side| admits(&self.only, side.name);
-        SIDES.iter().filter(chosen).collect()
+    pub fn includes(&self, part: Part) -> bool {
+        self.parts.is_empty() || self.parts.contains(&part)
     }
 
-    pub fn workloads(&self) -> Vec<&'static Workload> {
-        let chosen = |workload: &&Workload| admits(&self.workload, workload.name);
-        WORKLOADS.iter().filter(chosen).collect()
+    pub fn wants(&self, workload: &str) -> bool {
+        admits(&self.workload, workload)
+            && (self.postgres.is_some() || !workload.starts_with("postgres"))
+    }
+
+    pub fn sides(&self, workload: &Workload) -> Vec<&'static Side> {
+        let is_chosen = |side: &&Side| admits(&self.only, side.name) && side.serves(workload);
+        SIDES.iter().filter(is_chosen).collect()
     }
 }
 
 fn admits(filter: &[String], name: &str) -> bool {
     filter.is_empty() || filter.iter().any(|wanted| wanted == name)
-}
-
-fn side_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(SIDES.iter().map(|side| side.name))
-}
-
-fn workload_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name))
 }

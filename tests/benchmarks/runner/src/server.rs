@@ -6,13 +6,15 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use anyhow::{Context, Result, ensure};
-use rustix::param::clock_ticks_per_second;
+use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use workload::launch::ANNOUNCEMENT;
 
-use crate::sides::Side;
+use crate::load::Load;
+use crate::options::Options;
+use crate::sides::{Kind, Side};
 use crate::workloads::Workload;
+use crate::{collector, fixtures, tools};
 
 /// Killed when dropped.
 pub struct Server {
@@ -21,21 +23,36 @@ pub struct Server {
 }
 
 impl Server {
+    pub fn pinned(side: &Side, workload: &Workload, options: &Options) -> Result<Self> {
+        Self::start(tools::pinned(&options.server_cores), side, workload, options)
+    }
+
     /// Runs the side's binary through `launcher`, which must exec it, and waits until it listens.
-    pub fn start(mut launcher: Command, side: &Side, workload: &Workload) -> Result<Self> {
-        let binary = env::current_exe()?.with_file_name(side.binary);
-        ensure!(binary.exists(), "{} was not built; leave it out with --only", side.binary);
-        launcher.arg(binary).arg(workload.app).args(side.flags);
-        // Lily's start-up lines would land in the middle of the report.
-        launcher.env("LILY__LOG__FILTER", "warn");
-        let mut process = launcher.stdout(Stdio::piped()).spawn()?;
+    pub fn start(
+        mut launcher: Command,
+        side: &Side,
+        workload: &Workload,
+        options: &Options,
+    ) -> Result<Self> {
+        launcher.arg(env::current_exe()?.with_file_name(side.binary(workload))).arg(workload.app);
+        launcher.arg("--folder").arg(fixtures::folder()?);
+        launcher.args((side.kind == Kind::Equipped).then_some("--equipped"));
+        launcher.args(matches!(workload.load, Load::H2load { .. }).then_some("--tls"));
+        match (workload.app, &options.postgres) {
+            ("database", Some(url)) => launcher.args(["--backend", url]),
+            ("traced", _) => launcher.arg(format!("--backend=http://{}", *collector::ADDRESS)),
+            _ => &mut launcher,
+        };
+        let log = tools::folder("logs")?.join(side.name);
+        let mut process =
+            launcher.stdout(Stdio::piped()).stderr(fs::File::create(&log)?).spawn()?;
 
         let mut output = BufReader::new(process.stdout.take().expect("stdout is piped"));
         let address = (&mut output)
             .lines()
             .map_while(Result::ok)
             .find_map(|line| line.strip_prefix(ANNOUNCEMENT)?.parse().ok())
-            .with_context(|| format!("{} stopped before it listened", side.binary))?;
+            .with_context(|| format!("it stopped before it listened: see {}", log.display()))?;
         // A full pipe would block a server that logs.
         thread::spawn(move || io::copy(&mut output, &mut io::sink()));
         Ok(Self { process, address })
@@ -57,12 +74,19 @@ impl Server {
 
     /// User and system time so far, over all threads.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid()))?;
-        // The name before the parenthesis may hold spaces. `utime` and `stime` come 11 fields later.
-        let (_, fields) = stat.rsplit_once(')').context("no process name in /proc")?;
-        let times = fields.split_whitespace().skip(11).take(2);
-        let ticks = times.map(str::parse::<u64>).sum::<Result<u64, _>>()?;
-        Ok(Duration::from_millis(ticks * 1000 / clock_ticks_per_second()))
+        let mut nanos = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.pid()))? {
+            let statistics = fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanos += statistics.split(' ').next().unwrap_or_default().parse::<u64>()?;
+        }
+        Ok(Duration::from_nanos(nanos))
+    }
+
+    /// A figure in KiB, such as `VmRSS`.
+    pub fn memory(&self, name: &str) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let mut words = status.split_whitespace().skip_while(|word| !word.starts_with(name));
+        Ok(words.nth(1).context("no such figure")?.parse()?)
     }
 }
 

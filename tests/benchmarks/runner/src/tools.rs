@@ -5,6 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub fn require(tools: &[&str]) -> Result<()> {
     let path = env::var_os("PATH").unwrap_or_default();
@@ -15,10 +16,16 @@ pub fn require(tools: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// Runs whatever is appended on one core. A runtime that starts there takes one worker.
-pub fn pinned(core: u32) -> Command {
+/// The servers inherit it.
+pub fn raise_descriptor_limit() -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+/// Runs whatever is appended on these cores. A runtime that starts there takes a worker for each.
+pub fn pinned(cores: &str) -> Command {
     let mut taskset = Command::new("taskset");
-    taskset.arg("--cpu-list").arg(core.to_string());
+    taskset.arg("--cpu-list").arg(cores);
     taskset
 }
 

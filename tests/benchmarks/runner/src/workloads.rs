@@ -1,28 +1,23 @@
 //! The requests that are sent, and the answers that every side owes them.
 
 use workload::headers::{ALLOWED_ORIGIN, NO_FRAMING, NO_REFERRER, NO_SNIFFING};
+use workload::search::SEARCH;
+use workload::{catalog, session};
 
 use crate::client::{Header, Request};
-use crate::probe::{Expected, Probe};
+use crate::fixtures::{LARGE_FILE, SMALL_FILE};
+use crate::load::Load;
+use crate::probe::{Body, Probe};
 
 pub struct Workload {
     pub name: &'static str,
     /// The app that the servers are told to serve.
     pub app: &'static str,
+    pub load: Load,
     pub measured: Probe,
     /// Never timed: these prove that no side is fast because it skips a step.
-    pub checked: &'static [Probe],
+    pub checked: Vec<Probe>,
 }
-
-pub const WORKLOADS: &[Workload] = &[
-    Workload { name: "json", app: "json", measured: GREETING, checked: &[] },
-    Workload {
-        name: "api",
-        app: "api",
-        measured: QUOTE,
-        checked: &[NO_TOKEN, OTHER_ORIGIN, PREFLIGHT],
-    },
-];
 
 const JSON: Header = ("content-type", "application/json");
 const ORIGIN: Header = ("origin", ALLOWED_ORIGIN);
@@ -40,80 +35,152 @@ const ORDER: &str = concat!(
 );
 const _: () = assert!(ORDER.len() == 250);
 
-const GREETING: Probe = Probe {
-    name: "the greeting",
-    request: Request { method: "GET", target: "/json", headers: &[], body: "" },
-    expected: Expected {
-        status: 200..=200,
-        headers: &[JSON],
-        absent: &[FRAMING.0, SNIFFING.0, REFERRER.0, "vary"],
-        json: Some(r#"{"message": "Hello, World!"}"#),
-    },
-};
+const QUOTE: &str = r#"{
+    "tenant": "acme",
+    "id": 4711,
+    "clerk": "Ada",
+    "customer": "Charles Babbage",
+    "note": "Leave the parcel with the porter at the library gate.",
+    "currency": "EUR",
+    "total_cents": 13242
+}"#;
+const FOUND: &str = r#"{"text":"green tea & biscuits","page":3,"size":50,"sort":"price","in_stock":true,"country":"DE"}"#;
 
-const QUOTE: Probe = Probe {
-    name: "an order",
-    request: Request {
-        method: "POST",
-        target: "/tenants/acme/orders/4711?currency=EUR",
-        headers: &[ORIGIN, TOKEN, JSON],
-        body: ORDER,
-    },
-    expected: Expected {
-        status: 200..=200,
-        headers: &[JSON, ALLOW_ORIGIN, FRAMING, SNIFFING, REFERRER],
-        absent: &[],
-        json: Some(
-            r#"{
-                "tenant": "acme",
-                "id": 4711,
-                "clerk": "Ada",
-                "customer": "Charles Babbage",
-                "note": "Leave the parcel with the porter at the library gate.",
-                "currency": "EUR",
-                "total_cents": 13242
-            }"#,
+/// What a browser adds to a script's request.
+const BROWSER: [Header; 12] = [
+    (
+        "user-agent",
+        "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36",
+    ),
+    ("accept", "application/json, text/plain, */*"),
+    ("accept-encoding", "gzip, deflate, br, zstd"),
+    ("accept-language", "en-GB,en;q=0.9,de;q=0.8"),
+    ("cookie", "theme=dark; consent=necessary; visit=3f9c2a71d04b4e6fa8c5"),
+    ("priority", "u=1, i"),
+    ("referer", "https://shop.example/basket"),
+    ("sec-ch-ua-mobile", "?0"),
+    ("sec-ch-ua-platform", "\"Linux\""),
+    ("sec-fetch-dest", "empty"),
+    ("sec-fetch-mode", "cors"),
+    ("sec-fetch-site", "same-site"),
+];
+
+pub fn named(name: &str) -> Workload {
+    all().into_iter().find(|workload| workload.name == name).expect("a workload's name")
+}
+
+pub fn all() -> Vec<Workload> {
+    use Load::{Events, Fresh, H2load, Headline, Messages, Single, Waves};
+    let new =
+        |name, app, load, measured| Workload { name, app, load, measured, checked: Vec::new() };
+    let get = |line, body| Probe::new(Request::new(line, &[], ""), body);
+    let with = |mut probe: Probe, headers: &[Header]| {
+        probe.request.headers.extend(headers);
+        probe
+    };
+    let echo = |bytes| {
+        let json = catalog::json(bytes).leak();
+        Probe::new(Request::new("POST /echo", &[JSON], json), Body::Json(json))
+    };
+    let compressed = |coding| Probe {
+        headers: vec![("content-encoding", coding)],
+        ..with(get("GET /catalog", Body::Length(1000..=25_000)), &[("accept-encoding", coding)])
+    };
+    let file = |line, length| get(line, Body::Length(length..=length));
+    let account = |line| get(line, Body::Json(r#"{"id":4711,"name":"Ada 4711"}"#));
+    let form = Request::new(
+        "POST /search",
+        &[("content-type", "application/x-www-form-urlencoded")],
+        SEARCH,
+    );
+    let upload = Request::new("POST /upload", &[], "x".repeat(100_000_000).leak());
+    let bearer = ("authorization", &*format!("Bearer {}", session::token()).leak());
+    let me = get("GET /me", Body::Json(r#"{"sub":"ada","roles":["clerk"]}"#));
+    let refused = |probe, status| Probe { status: status..=status, body: Body::Any, ..probe };
+    let stamped = Probe { headers: vec![FRAMING], absent: Vec::new(), ..greeting() };
+    vec![
+        new("json", "json", Headline, greeting()),
+        Workload {
+            checked: vec![no_token(), other_origin(), preflight()],
+            ..new("api", "api", Headline, quote())
+        },
+        new("json-browser", "json", Waves, with(greeting(), &BROWSER)),
+        new("api-browser", "api", Waves, with(quote(), &BROWSER)),
+        new("json-tls", "json", H2load { is_http2: false }, greeting()),
+        new("api-tls", "api", H2load { is_http2: false }, quote()),
+        new("json-h2", "json", H2load { is_http2: true }, greeting()),
+        new("api-h2", "api", H2load { is_http2: true }, quote()),
+        new("api-h2-browser", "api", H2load { is_http2: true }, with(quote(), &BROWSER)),
+        new("echo-100kb", "bodies", Single { times: 40 }, echo(100_000)),
+        new("echo-5mb", "bodies", Single { times: 1 }, echo(5_000_000)),
+        new(
+            "query",
+            "bodies",
+            Waves,
+            get(format!("GET /search?{SEARCH}").leak(), Body::Json(FOUND)),
         ),
-    },
-};
+        new("form", "bodies", Waves, Probe::new(form, Body::Json(FOUND))),
+        new("refused", "api", Waves, no_token()),
+        new("not-found", "json", Waves, refused(get("GET /missing", Body::Any), 404)),
+        new("routes", "routes", Waves, get("GET /area31/things14/4711", Body::Json("4711"))),
+        new("middleware", "middleware", Waves, stamped),
+        new("scoped", "scoped", Waves, greeting()),
+        new("connect", "json", Fresh, greeting()),
+        new("upload", "bodies", Single { times: 2 }, Probe::new(upload, Body::Json("100000000"))),
+        new("small-file", "bodies", Waves, file("GET /files/small.css", SMALL_FILE)),
+        new("large-file", "bodies", Single { times: 10 }, file("GET /files/large.bin", LARGE_FILE)),
+        new("gzip", "compression", Single { times: 10 }, compressed("gzip")),
+        new("brotli", "compression", Single { times: 10 }, compressed("br")),
+        new("sse", "bodies", Events, Probe { status: 200..=204, ..get("POST /news", Body::Any) }),
+        new("websocket", "bodies", Messages, get("GET /socket", Body::Any)),
+        Workload {
+            checked: vec![refused(me.clone(), 401)],
+            ..new("jwt", "jwt", Waves, with(me, &[bearer]))
+        },
+        new("access-log", "logged", Waves, greeting()),
+        new("otlp", "traced", Waves, greeting()),
+        new("postgres-query", "database", Headline, account("GET /accounts/4711")),
+        new("postgres-transaction", "database", Headline, account("POST /accounts/4711")),
+    ]
+}
 
-const NO_TOKEN: Probe = Probe {
-    name: "an order without a token",
-    request: Request { headers: &[ORIGIN, JSON], ..QUOTE.request },
-    expected: Expected {
-        status: 401..=401,
-        headers: &[ALLOW_ORIGIN, FRAMING, SNIFFING, REFERRER],
-        absent: &[],
-        json: None,
-    },
-};
+fn greeting() -> Probe {
+    Probe {
+        headers: vec![JSON],
+        absent: vec![FRAMING.0, SNIFFING.0, REFERRER.0, "vary"],
+        ..Probe::new(
+            Request::new("GET /json", &[], ""),
+            Body::Json(r#"{"message": "Hello, World!"}"#),
+        )
+    }
+}
 
-const OTHER_ORIGIN: Probe = Probe {
-    name: "an order from another origin",
-    request: Request {
-        headers: &[("origin", "https://other.example"), TOKEN, JSON],
-        ..QUOTE.request
-    },
-    expected: Expected {
-        // CORS allows either refusing it or leaving that to the browser.
-        status: 200..=403,
-        headers: &[],
-        absent: &[ALLOW_ORIGIN.0],
-        json: None,
-    },
-};
+fn order(headers: &[Header]) -> Request {
+    Request::new("POST /tenants/acme/orders/4711?currency=EUR", headers, ORDER)
+}
 
-const PREFLIGHT: Probe = Probe {
-    name: "a preflight",
-    request: Request {
-        method: "OPTIONS",
-        target: QUOTE.request.target,
-        headers: &[
-            ORIGIN,
-            ("access-control-request-method", "POST"),
-            ("access-control-request-headers", "authorization,content-type"),
-        ],
-        body: "",
-    },
-    expected: Expected { status: 200..=299, headers: &[ALLOW_ORIGIN], absent: &[], json: None },
-};
+fn quote() -> Probe {
+    let headers = vec![JSON, ALLOW_ORIGIN, FRAMING, SNIFFING, REFERRER];
+    Probe { headers, ..Probe::new(order(&[ORIGIN, TOKEN, JSON]), Body::Json(QUOTE)) }
+}
+
+fn no_token() -> Probe {
+    let headers = vec![ALLOW_ORIGIN, FRAMING, SNIFFING, REFERRER];
+    Probe { status: 401..=401, headers, ..Probe::new(order(&[ORIGIN, JSON]), Body::Any) }
+}
+
+fn other_origin() -> Probe {
+    let request = order(&[("origin", "https://other.example"), TOKEN, JSON]);
+    // CORS allows either refusing it or leaving that to the browser.
+    Probe { status: 200..=403, absent: vec![ALLOW_ORIGIN.0], ..Probe::new(request, Body::Any) }
+}
+
+fn preflight() -> Probe {
+    let asked = [
+        ORIGIN,
+        ("access-control-request-method", "POST"),
+        ("access-control-request-headers", "authorization,content-type"),
+    ];
+    let request = Request { method: "OPTIONS", body: "", ..order(&asked) };
+    Probe { status: 200..=299, headers: vec![ALLOW_ORIGIN], ..Probe::new(request, Body::Any) }
+}

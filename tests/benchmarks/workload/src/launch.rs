@@ -1,9 +1,14 @@
 //! How a server is told what to serve, and how it says where.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 /// Starts the line of standard output that holds a server's address.
 pub const ANNOUNCEMENT: &str = "serving at http://";
@@ -11,13 +16,28 @@ pub const ANNOUNCEMENT: &str = "serving at http://";
 /// How long an equipped server gives a request.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Lily's default, to which the peers' limits are raised.
+pub const BODY_LIMIT: usize = 8 << 20;
+
+/// How long the `/slow` route takes.
+pub const SLOW: Duration = Duration::from_secs(2);
+
 /// Serves one benchmark app on the loopback interface.
-#[derive(Clone, Copy, Parser)]
+#[derive(Clone, Parser)]
 pub struct Options {
     pub app: App,
     /// Adds a request timeout, panic catching and tracing (axum and actix-web only)
     #[arg(long)]
     pub equipped: bool,
+    /// Serves HTTPS
+    #[arg(long)]
+    pub tls: bool,
+    /// Holds the static files, `cert.pem` and `key.pem`
+    #[arg(long, default_value = ".")]
+    pub folder: PathBuf,
+    /// The URL of PostgreSQL, or of an OTLP collector
+    #[arg(long, default_value = "")]
+    pub backend: String,
     /// The port to bind; 0 takes any free one
     #[arg(long, default_value_t = 0)]
     port: u16,
@@ -29,6 +49,24 @@ pub enum App {
     Json,
     /// An order, priced behind CORS, three middleware and a guard
     Api,
+    /// A route for each kind of body, with no middleware
+    Bodies,
+    /// `json`, behind ten middleware
+    Middleware,
+    /// `json`, with ten services that are made and disposed for each request
+    Scoped,
+    /// A thousand routes
+    Routes,
+    /// 100 KB of JSON, compressed
+    Compression,
+    /// A route behind a JSON Web Token
+    Jwt,
+    /// A query and a transaction
+    Database,
+    /// `json`, with an access log
+    Logged,
+    /// `json`, with traces and metrics
+    Traced,
 }
 
 impl Options {
@@ -38,6 +76,16 @@ impl Options {
 
     pub fn address(&self) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.port).into()
+    }
+
+    /// rustls's defaults, offering HTTP/2 and HTTP/1.1.
+    pub fn tls_config(&self) -> ServerConfig {
+        let certificate = CertificateDer::from_pem_file(self.folder.join("cert.pem")).unwrap();
+        let key = PrivateKeyDer::from_pem_file(self.folder.join("key.pem")).unwrap();
+        let builder = ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let mut config = builder.with_single_cert(vec![certificate], key).unwrap();
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        config
     }
 }
 

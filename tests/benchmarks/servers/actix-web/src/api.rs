@@ -78,7 +78,7 @@ async fn sign_in(
     Ok(next.call(request).await?.map_into_left_body())
 }
 
-async fn stamp<B>(
+pub async fn stamp<B>(
     stamp: &Stamp,
     request: ServiceRequest,
     next: Next<B>,

@@ -1,6 +1,8 @@
 //! Each app on actix-web, bare or equipped.
 
 mod api;
+mod bodies;
+mod features;
 mod json;
 
 use std::io;
@@ -21,30 +23,43 @@ use workload::launch::{self, Options, REQUEST_TIMEOUT, announce};
 async fn main() -> io::Result<()> {
     let options = Options::from_command_line();
     let singletons = api::Singletons::default();
-    let routes = move |config: &mut ServiceConfig| match options.app {
+    let (app, folder) = (options.app, options.folder.clone());
+    let routes = move |config: &mut ServiceConfig| match app {
         launch::App::Json => json::routes(config),
         launch::App::Api => api::routes(config, &singletons),
+        launch::App::Bodies => bodies::routes(config, &folder),
+        launch::App::Middleware => features::middleware(config),
+        launch::App::Scoped => features::scoped(config),
+        launch::App::Routes => features::routes(config),
+        launch::App::Compression => features::compression(config),
+        launch::App::Jwt => features::jwt(config),
+        _ => panic!("this app is not written on actix-web"),
     };
 
     let listener = TcpListener::bind(options.address())?;
     announce(listener.local_addr()?);
+    macro_rules! serve {
+        ($app:expr) => {{
+            let server = HttpServer::new(move || $app).tcp_nodelay(true);
+            match options.tls {
+                true => server.listen_rustls_0_23(listener, options.tls_config())?.run().await,
+                false => server.listen(listener)?.run().await,
+            }
+        }};
+    }
     // Two servers rather than `Condition`, whose wrappers the bare one would pay for.
-    let server = if options.equipped {
-        tracing_subscriber::fmt().init();
-        let app = move || {
-            App::new()
-                .configure(&routes)
-                .wrap(from_fn(limit_time))
-                .wrap(CatchPanic::default())
-                // Its default span is at INFO, so the subscriber records it on every request.
-                .wrap(TracingLogger::default())
-        };
-        HttpServer::new(app).tcp_nodelay(true).listen(listener)?.run()
-    } else {
-        let app = move || App::new().configure(&routes);
-        HttpServer::new(app).tcp_nodelay(true).listen(listener)?.run()
-    };
-    server.await
+    if !options.equipped {
+        return serve!(App::new().configure(&routes));
+    }
+    tracing_subscriber::fmt().init();
+    serve!(
+        App::new()
+            .configure(&routes)
+            .wrap(from_fn(limit_time))
+            .wrap(CatchPanic::default())
+            // Its default span is at INFO, so the subscriber records it on every request.
+            .wrap(TracingLogger::default())
+    )
 }
 
 /// actix-web's own timeouts stop at the request's head.

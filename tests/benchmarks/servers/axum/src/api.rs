@@ -75,7 +75,7 @@ async fn sign_in(
     Ok(next.run(request).await)
 }
 
-async fn stamp(stamp: &Stamp, request: Request, next: Next) -> Response {
+pub async fn stamp(stamp: &Stamp, request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
     response
         .headers_mut()

@@ -1,14 +1,22 @@
 //! Each app on axum, bare or equipped with tower-http.
 
 mod api;
+mod bodies;
+mod database;
+mod features;
 mod json;
+mod telemetry;
 
 use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
 
 use axum::Router;
 use axum::http::StatusCode;
-use axum::serve::ListenerExt;
+use axum::serve::{Listener, ListenerExt};
 use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::timeout::TimeoutLayer;
@@ -21,9 +29,19 @@ async fn main() -> io::Result<()> {
     let mut router = match options.app {
         App::Json => json::router(),
         App::Api => api::router(),
+        App::Bodies => bodies::router(&options.folder),
+        App::Middleware => features::middleware(),
+        App::Scoped => features::scoped(),
+        App::Routes => features::routes(),
+        App::Compression => features::compression(),
+        App::Jwt => features::jwt(),
+        App::Database => database::router(&options),
+        App::Logged => telemetry::logged(),
+        App::Traced => telemetry::traced(&options.backend),
     };
     if options.equipped {
-        tracing_subscriber::fmt().init();
+        // The apps with telemetry have a subscriber already.
+        let _ = tracing_subscriber::fmt().try_init();
         router = equip(router);
     }
 
@@ -32,7 +50,35 @@ async fn main() -> io::Result<()> {
     let listener = listener.tap_io(|stream| {
         stream.set_nodelay(true).expect("TCP_NODELAY was refused");
     });
-    axum::serve(listener, router).await
+    if options.tls {
+        let acceptor = Arc::new(options.tls_config()).into();
+        axum::serve(Secured(listener, acceptor), router).await
+    } else if matches!(options.app, App::Logged | App::Traced) {
+        axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).await
+    } else {
+        axum::serve(listener, router).await
+    }
+}
+
+/// Handshakes take turns here, which would not do outside a benchmark.
+struct Secured<L>(L, TlsAcceptor);
+
+impl<L: Listener> Listener for Secured<L> {
+    type Io = TlsStream<L::Io>;
+    type Addr = L::Addr;
+
+    async fn accept(&mut self) -> (Self::Io, Self::Addr) {
+        loop {
+            let (stream, peer) = self.0.accept().await;
+            if let Ok(stream) = self.1.accept(stream).await {
+                return (stream, peer);
+            }
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<Self::Addr> {
+        self.0.local_addr()
+    }
 }
 
 fn equip(router: Router) -> Router {

@@ -11,12 +11,11 @@ use hyper::header::{
 use hyper::{Method, Request, StatusCode};
 use percent_encoding::percent_decode_str;
 use workload::headers::{ALLOWED_ORIGIN, NO_FRAMING, NO_REFERRER, NO_SNIFFING, Stamp};
+use workload::launch::BODY_LIMIT;
 use workload::pricing::{PriceList, Quote};
 use workload::tokens::TokenTable;
 
 use crate::reply::{self, Reply};
-
-const BODY_LIMIT: usize = 2 * 1024 * 1024;
 
 #[derive(Default)]
 pub struct Api {
@@ -103,7 +102,7 @@ fn is_json(content_type: &HeaderValue) -> bool {
     matches!(parameters, Some([] | [b';', ..]))
 }
 
-fn bad_request<E>(_cause: E) -> StatusCode {
+pub fn bad_request<E>(_cause: E) -> StatusCode {
     StatusCode::BAD_REQUEST
 }
 

@@ -67,7 +67,7 @@ impl Guard for SignedIn {
 }
 
 #[middleware]
-struct NoFraming;
+pub struct NoFraming;
 
 impl Middleware for NoFraming {
     async fn handle(

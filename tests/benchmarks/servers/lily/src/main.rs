@@ -1,24 +1,31 @@
-//! Each app on Lily, with its default settings.
+//! Each app on Lily.
 
 mod api;
+mod bodies;
+mod database;
+mod features;
 mod json;
+mod serve;
 
 use lily::prelude::*;
-use workload::launch::{self, Options, announce};
+use workload::launch::App;
 
 #[lily::main]
-async fn main() -> lily::Result<()> {
-    let options = Options::from_command_line();
-    let builder = AppBuilder::new(options.address().to_string()).tls_disabled();
-    let builder = match options.app {
-        launch::App::Json => json::configure(builder),
-        launch::App::Api => api::configure(builder),
-    };
-    let app = builder.build().await?;
-
-    let announcement = async { app.listening().await.map(announce) };
-    let (served, announced) = lily::tokio::join!(app.start(), announcement);
-    served?;
-    announced?;
-    Ok(())
+async fn main() -> Result<()> {
+    serve::serve(|builder, options| match options.app {
+        App::Json => json::configure(builder),
+        App::Api => api::configure(builder),
+        App::Bodies => builder.group("bodies").files("/files", Folder::new(options.folder)),
+        App::Middleware => features::middleware(builder),
+        App::Scoped => builder.group("scoped"),
+        App::Routes => panic!("lily-routes-server has this app"),
+        App::Compression => builder.group("compression").middleware_value(Compression::new()),
+        App::Jwt => features::jwt(builder),
+        App::Database => database::configure(builder, options.backend),
+        App::Logged => json::configure(builder).settings(|settings| settings.log.access = true),
+        App::Traced => {
+            json::configure(builder).settings(|settings| settings.otlp.endpoint = options.backend)
+        }
+    })
+    .await
 }

@@ -1,0 +1,60 @@
+//! The `bodies` app.
+
+use futures_util::{StreamExt, TryStreamExt};
+use lily::prelude::*;
+use workload::catalog::Item;
+use workload::launch::SLOW;
+use workload::news;
+use workload::search::Search;
+
+#[controller]
+struct Bodies;
+
+#[controller(group = "bodies")]
+impl Bodies {
+    #[post("/echo")]
+    async fn echo(&self, items: Json<Vec<Item>>) -> Json<Vec<Item>> {
+        items
+    }
+
+    #[get("/search")]
+    async fn query(&self, Query(search): Query<Search>) -> Json<Search> {
+        Json(search)
+    }
+
+    #[post("/search")]
+    async fn form(&self, Form(search): Form<Search>) -> Json<Search> {
+        Json(search)
+    }
+
+    #[post("/upload")]
+    async fn upload(&self, body: BodyStream) -> Result<Json<usize>> {
+        body.try_fold(0, async |length, chunk| Ok(length + chunk.len())).await.map(Json)
+    }
+
+    #[get("/slow")]
+    async fn slow(&self) {
+        lily::tokio::time::sleep(SLOW).await;
+    }
+
+    #[get("/news")]
+    #[timeout("1h")]
+    async fn follow(&self) -> Sse {
+        Sse::new(news::subscribe().map(Event::data))
+    }
+
+    #[post("/news")]
+    async fn publish(&self) {
+        news::publish();
+    }
+
+    #[get("/socket")]
+    async fn echo_messages(&self, upgrade: WebSocketUpgrade) -> Response {
+        upgrade.accept(async |mut socket| {
+            while let Some(message) = socket.recv().await {
+                socket.send(message).await?;
+            }
+            Ok(())
+        })
+    }
+}
