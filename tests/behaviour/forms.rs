@@ -13,6 +13,22 @@ struct Pizza {
     topping: Vec<String>,
 }
 
+type Lists = std::collections::BTreeMap<String, Vec<String>>;
+
+#[derive(Deserialize, Serialize)]
+struct Kinds {
+    is_hot: bool,
+    crust: Option<Crust>,
+    note: Option<String>,
+    #[serde(flatten)]
+    rest: std::collections::BTreeMap<String, String>,
+}
+
+#[derive(Deserialize, Serialize)]
+enum Crust {
+    Thin,
+}
+
 #[controller]
 struct Orders;
 
@@ -31,6 +47,21 @@ impl Orders {
     #[post("/optional/json")]
     async fn optional_json(&self, number: Option<Json<u32>>) -> String {
         format!("{:?}", number.map(|Json(number)| number))
+    }
+
+    #[post("/pairs")]
+    async fn pairs(&self, Form(pairs): Form<Vec<(String, String)>>) -> Json<Vec<(String, String)>> {
+        Json(pairs)
+    }
+
+    #[post("/lists")]
+    async fn lists(&self, Form(lists): Form<Lists>) -> Json<Lists> {
+        Json(lists)
+    }
+
+    #[post("/kinds")]
+    async fn kinds(&self, Form(kinds): Form<Kinds>) -> Json<Kinds> {
+        Json(kinds)
     }
 
     #[get("/agent")]
@@ -157,4 +188,54 @@ async fn the_clients_address_is_taken_only_from_trusted_proxies() {
     }
     let builder = app("forms").settings(|s| s.server.trusted_proxies = vec!["proxy".into()]);
     assert!(builder.build().await.unwrap_err().to_string().contains("trusted_proxies"));
+}
+
+#[tokio::test]
+async fn any_text_is_split_and_decoded_as_another_parser_does() {
+    let served = Served::start(Protocol::Http1, app("forms")).await;
+    let (mut client, mut random) = (served.client().await, fastrand::Rng::with_seed(7));
+    let parts = [
+        "a", "b", "ab", "é", "=", "=", "&", "&", "+", "%", "%x", "%26", "%3d", "%2B", "%C3%A9",
+        "%25",
+    ];
+    for _ in 0..500 {
+        // No hexadecimal pair may follow a bare `%`, since that could decode to what is not UTF-8.
+        let text: String = (0..random.usize(..24)).map(|_| random.choice(parts).unwrap()).collect();
+        let text = text.replace("%a", "%z").replace("%b", "%z");
+        let pairs: Vec<(String, String)> = serde_html_form::from_str(&text).unwrap();
+        let lists: Lists = serde_html_form::from_str(&text).unwrap();
+        assert_eq!(
+            post(&mut client, "/pairs", FORM, &text).await.json().await,
+            json!(pairs),
+            "{text}"
+        );
+        assert_eq!(
+            post(&mut client, "/lists", FORM, &text).await.json().await,
+            json!(lists),
+            "{text}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn inputs_are_read_as_a_browser_sends_them_and_a_single_one_only_once() {
+    let served = Served::start(Protocol::Http1, app("forms")).await;
+    let mut client = served.client().await;
+    for (body, expected) in [
+        ("is_hot=on&crust=&note=", json!({ "is_hot": true, "crust": null, "note": null })),
+        (
+            "x=1&is_hot=False&crust=Thin",
+            json!({ "is_hot": false, "crust": "Thin", "note": null, "x": "1" }),
+        ),
+    ] {
+        assert_eq!(post(&mut client, "/kinds", FORM, body).await.json().await, expected);
+    }
+    for (body, field) in [
+        ("is_hot=on&is_hot=false", "is_hot"),
+        ("is_hot=on&note=a&note=b", "note"),
+        ("is_hot=on&crust=Deep", "crust"),
+    ] {
+        let problem = post(&mut client, "/kinds", FORM, body).await.problem(422).await;
+        assert_eq!(problem["errors"][0]["field"], field, "{problem}");
+    }
 }

@@ -55,6 +55,14 @@ impl CleanupCancellation {
         Self(Arc::new(Signal::new(Some(deadline), None)))
     }
 
+    /// Makes it the signal of the next step. The allocation is used again only if no clone is left.
+    pub(crate) fn restart(&mut self, deadline: Instant) {
+        match Arc::get_mut(&mut self.0) {
+            Some(signal) => signal.reset(deadline),
+            None => *self = Self::until(deadline),
+        }
+    }
+
     pub(crate) fn raise(&self) {
         self.0.raise(CancelReason::DeadlineExceeded);
     }

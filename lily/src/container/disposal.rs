@@ -13,7 +13,7 @@ use super::scope::Made;
 use super::service::Hooks;
 use crate::cancellation::CleanupCancellation;
 use crate::error::Result;
-use crate::lifecycle::{Ledger, Outcome, ShutdownReport};
+use crate::lifecycle::{Outcome, ShutdownReport, attempt, span_of};
 use crate::sync::lock;
 use crate::time::{FOREVER, Stage, Timeline};
 
@@ -76,11 +76,7 @@ impl Store {
             let name = self.graph.name(node);
             let what = format!("the dispose of {name}");
             self.slots[node].undisposed.fetch_sub(1, Ordering::Relaxed);
-            match self
-                .dispose_apart(instance, hooks, timeline)
-                .instrument(Ledger::span(&what))
-                .await
-            {
+            match self.dispose_apart(instance, hooks, timeline).instrument(span_of(&what)).await {
                 Some(outcome) => {
                     if self.ledger.record(what, outcome, timeline) {
                         report.disposed.push(name);
@@ -109,8 +105,8 @@ impl Store {
         let view = cleanup.clone();
         let mut task = self.workers.spawn_apart(Instrument::in_current_span(async move {
             let mut signal = pin!(view.cancelled());
-            let dispose = |cleanup| (hooks.dispose)(instance, cleanup);
-            Ledger::attempt(&view, dispose, |cx| signal.as_mut().poll(cx)).await
+            let dispose = (hooks.dispose)(&instance, view.clone());
+            attempt(&view, dispose, |cx| signal.as_mut().poll(cx)).await
         }));
         let ended = match timeout_at(cleanup.deadline()?, &mut task).await {
             Ok(ended) => ended,

@@ -101,7 +101,7 @@ impl Graph {
                 continue;
             }
             let is_awaited = component.is_async
-                || component.hooks.is_some()
+                || component.hooks.is_some_and(|hooks| (hooks.has_initialize)())
                 || eager(links).any(|node| self.nodes[node].is_awaited);
             let needs_scope = component.lifetime() == Lifetime::Scoped
                 || links.iter().any(|link| self.needs_scope(link));

@@ -35,7 +35,7 @@ pub(crate) use inject::Want;
 pub use inject::{Arguments, Dependency, Inject};
 pub use key::Key;
 pub use locals::{Local, Locals};
-pub(crate) use scope::{Scope, ScopeContext};
+pub(crate) use scope::{Resolving, Scope, ScopeContext};
 pub use scoped::{Job, Scoped};
 pub(crate) use service::Run;
 pub use service::{BackgroundService, NotImplemented, Probe, ServiceTrait};

@@ -2,16 +2,18 @@
 //!
 //! Lock order: `Scope::making` (async), then `Scope::made`, which is never held across an await.
 
+use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll};
 
 use super::graph::eager;
 use super::{Arguments, Built, Instance, Lifetime, Locals, Recipe, Store};
 use crate::cancellation::ExecutionCancellation;
 use crate::error::Result;
-use crate::lifecycle::contain;
+use crate::lifecycle::{Cleanup, contain};
 use crate::sync::{BoxFuture, lock};
-use crate::time::{Alarm, Timeline};
+use crate::time::Timeline;
 
 /// What a request or a job lends to the scoped services that are made for it.
 #[derive(Clone, Copy)]
@@ -51,16 +53,15 @@ impl Scope {
     }
 
     /// Disposes and drops each service, last created first.
-    pub(crate) async fn dispose(&mut self, store: &Store, alarm: &mut Alarm) {
+    pub(crate) async fn dispose(&mut self, store: &Store, cleanup: &mut Cleanup<'_>) {
         while let Some(made) = self.made_mut().pop() {
             let component = store.graph.component(made.node);
             if let Some(hooks) = component.hooks {
                 store.slots[made.node].undisposed.fetch_sub(1, Ordering::Relaxed);
                 let what = std::fmt::from_fn(|f| write!(f, "the dispose of {}", component.key));
-                let dispose = |cleanup| (hooks.dispose)(Arc::clone(&made.instance), cleanup);
-                store.ledger.run(what, alarm, dispose).await;
+                cleanup.run(what, |signal| (hooks.dispose)(&made.instance, signal)).await;
             }
-            store.release(made, alarm.timeline());
+            store.release(made, cleanup.alarm.timeline());
         }
     }
 
@@ -72,23 +73,44 @@ impl Scope {
     }
 }
 
+/// A service on its way. It is small, since it is part of the future of every action that takes one.
+pub(crate) enum Resolving<'a> {
+    Now(Option<Result<Instance>>),
+    Later(BoxFuture<'a, Result<Instance>>),
+}
+
+impl Future for Resolving<'_> {
+    type Output = Result<Instance>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.get_mut() {
+            Self::Now(made) => made.take().map_or(Poll::Pending, Poll::Ready),
+            Self::Later(making) => making.as_mut().poll(cx),
+        }
+    }
+}
+
 impl Store {
     /// The instance of a service for this scope, made now if need be.
-    pub(crate) async fn resolve(
-        self: &Arc<Self>,
+    #[inline]
+    pub(crate) fn resolve<'a>(
+        self: &'a Arc<Self>,
         node: usize,
-        scope: &Scope,
-        context: ScopeContext<'_>,
-    ) -> Result<Instance> {
+        scope: &'a Scope,
+        context: ScopeContext<'a>,
+    ) -> Resolving<'a> {
         if !self.graph.nodes[node].is_awaited {
-            return self.make_now(node, &mut lock(&scope.made), Some(context));
+            return Resolving::Now(Some(self.make_now(
+                node,
+                &mut lock(&scope.made),
+                Some(context),
+            )));
         }
-        // Boxed, so that the future of every action that takes a service stays small.
-        Box::pin(async move {
+        Resolving::Later(Box::pin(async move {
             let _making = scope.making.lock().await;
             self.make_awaited(node, scope, Some(context)).await
-        })
-        .await
+        }))
     }
 
     /// Makes a service that needs no waiting, as most do.
@@ -109,6 +131,9 @@ impl Store {
             unreachable!("a service with an async constructor is awaited");
         };
         scope.push(Made { node, instance: Arc::clone(&instance), is_ready: true });
+        if recipe.component.hooks.is_some() {
+            self.slots[node].undisposed.fetch_add(1, Ordering::Relaxed);
+        }
         Ok(instance)
     }
 

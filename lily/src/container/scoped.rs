@@ -8,8 +8,8 @@ use tokio::task::JoinHandle;
 use super::{Binding, Key, Locals, Scope, ScopeContext, Store};
 use crate::cancellation::ExecutionCancellation;
 use crate::error::{Error, Result};
-use crate::lifecycle::Entry;
-use crate::time::{Alarm, Timeline};
+use crate::lifecycle::{Cleanup, Entry};
+use crate::time::Timeline;
 
 /// How a long-lived thing reaches a scoped service: in a request's scope with [`get`](Self::get),
 /// or in a fresh one with [`run`](Self::run).
@@ -138,9 +138,9 @@ impl OpenScope {
             return None;
         }
         let (mut scope, running) = (std::mem::take(&mut self.scope), self.running.take());
-        let (store, mut alarm) = (Arc::clone(&self.store), Alarm::new(Arc::clone(&self.timeline)));
+        let (store, timeline) = (Arc::clone(&self.store), Arc::clone(&self.timeline));
         Some(self.store.workers.spawn(tracing::Instrument::in_current_span(async move {
-            scope.dispose(&store, &mut alarm).await;
+            scope.dispose(&store, &mut Cleanup::new(&store.ledger, timeline)).await;
             drop(running);
         })))
     }

@@ -1,4 +1,7 @@
+use std::any::TypeId;
 use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use super::{Instance, concrete};
 use crate::cancellation::{CleanupCancellation, ExecutionCancellation};
@@ -27,7 +30,7 @@ pub trait ServiceTrait: Send + Sync + 'static {
     /// Runs after the constructor, before anything else sees the service. If it fails, the service
     /// is still disposed.
     fn initialize(&self) -> impl Future<Output = Result<()>> + Send {
-        async { Ok(()) }
+        NothingToDo::<Self>(PhantomData)
     }
 
     /// Tells whether a singleton can do its work now. The readiness route of
@@ -46,6 +49,21 @@ pub trait ServiceTrait: Send + Sync + 'static {
         let _ = cleanup;
         async { Ok(()) }
     }
+}
+
+/// The future of the default `initialize`. By its type, a service with none is made without waiting.
+struct NothingToDo<T: ?Sized>(PhantomData<fn(&T)>);
+
+impl<T: ?Sized> Future for NothingToDo<T> {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+fn is_overridden<T: 'static, F: 'static>(_initialize: fn(&'static T) -> F) -> bool {
+    TypeId::of::<F>() != TypeId::of::<NothingToDo<T>>()
 }
 
 /// Work that runs beside the server, for a singleton marked `#[service(background)]`.
@@ -77,8 +95,9 @@ pub trait BackgroundService: Send + Sync + 'static {
 #[derive(Clone, Copy)]
 pub struct Hooks {
     pub(super) initialize: fn(Instance) -> BoxFuture<'static, Result<()>>,
+    pub(super) has_initialize: fn() -> bool,
     pub(super) check: Run,
-    pub(super) dispose: fn(Instance, CleanupCancellation) -> BoxFuture<'static, Result<()>>,
+    pub(super) dispose: fn(&Instance, CleanupCancellation) -> BoxFuture<'_, Result<()>>,
 }
 
 /// A service's [`BackgroundService::run`], without its type.
@@ -92,11 +111,15 @@ impl<T: ServiceTrait> Probe<T> {
     /// `T` implements [`ServiceTrait`].
     pub const HOOKS: Option<Hooks> = Some(Hooks {
         initialize: |service| Box::pin(async move { concrete::<T>(service).initialize().await }),
+        has_initialize: || is_overridden(T::initialize),
         check: |service, cancellation| {
             Box::pin(async move { concrete::<T>(service).check(cancellation).await })
         },
         dispose: |service, cleanup| {
-            Box::pin(async move { concrete::<T>(service).dispose(cleanup).await })
+            let service: &T =
+                service.downcast_ref().expect("hooks are called with their own service");
+            // Inside the block, so that a `dispose` which is no `async fn` is supervised too.
+            Box::pin(async move { service.dispose(cleanup).await })
         },
     });
 }

@@ -2,9 +2,17 @@ use http::StatusCode;
 use serde::de::DeserializeOwned;
 
 use super::parsing::{as_text, media_type, unsupported};
-use super::{FromRequest, OptionalFromRequest, urlencoded, wrapper};
+use super::urlencoded::Source;
+use super::{FromRequest, OptionalFromRequest, wrapper};
 use crate::error::Result;
 use crate::request::Request;
+
+const MEDIA_TYPE: &str = "application/x-www-form-urlencoded";
+const FORM: Source = Source {
+    name: "form",
+    too_many: StatusCode::PAYLOAD_TOO_LARGE,
+    wrong: StatusCode::UNPROCESSABLE_ENTITY,
+};
 
 /// The body of an HTML form, read as [`Query`](super::Query) is. A mismatch is a 422 that names the field.
 ///
@@ -28,19 +36,13 @@ impl<T: DeserializeOwned + Send> FromRequest for Form<T> {
     const TAKES_BODY: bool = true;
 
     async fn from_request(request: &mut Request) -> Result<Self> {
-        if media_type(request) != Some(mime::APPLICATION_WWW_FORM_URLENCODED) {
-            return Err(unsupported("a form", "application/x-www-form-urlencoded"));
+        if !media_type(request).eq_ignore_ascii_case(MEDIA_TYPE) {
+            return Err(unsupported("a form", MEDIA_TYPE));
         }
         let body = request.bytes().await?;
         // A line break in a value is encoded, so a bare one at the end comes from a file.
         let text = as_text(&body, request)?.trim_end_matches(['\r', '\n']);
-        urlencoded::check(
-            text,
-            "form",
-            request.endpoint().settings.request.max_fields,
-            StatusCode::PAYLOAD_TOO_LARGE,
-        )?;
-        urlencoded::parse(text, StatusCode::UNPROCESSABLE_ENTITY, "The form is wrong.").map(Self)
+        FORM.parse(text, request.endpoint().settings.request.max_fields).map(Self)
     }
 }
 

@@ -1,5 +1,4 @@
 use http::header::CONTENT_TYPE;
-use mime::Mime;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::parsing::{as_text, at_field, media_type, shorten, unsupported};
@@ -41,17 +40,15 @@ impl<T: DeserializeOwned + Send> OptionalFromRequest for Json<T> {
 }
 
 fn check_content_type(request: &Request) -> Result<()> {
-    let is_json = |mime: Mime| {
-        mime.type_() == mime::APPLICATION
-            && (mime.subtype() == mime::JSON || mime.suffix() == Some(mime::JSON))
+    let is_json = || {
+        let media_type = media_type(request).to_ascii_lowercase();
+        media_type
+            .strip_prefix("application/")
+            .is_some_and(|kind| kind == "json" || kind.ends_with("+json"))
     };
     let is_plainly_json =
         request.headers().get(CONTENT_TYPE).is_some_and(|value| value == "application/json");
-    if is_plainly_json || media_type(request).is_some_and(is_json) {
-        Ok(())
-    } else {
-        Err(unsupported("JSON", "application/json"))
-    }
+    if is_plainly_json || is_json() { Ok(()) } else { Err(unsupported("JSON", "application/json")) }
 }
 
 /// Parses again, slowly, to learn why it failed and where.

@@ -1,13 +1,20 @@
 use http::StatusCode;
 use serde::de::DeserializeOwned;
 
-use super::{FromRequest, OptionalFromRequest, urlencoded, wrapper};
+use super::urlencoded::Source;
+use super::{FromRequest, OptionalFromRequest, wrapper};
 use crate::error::Result;
 use crate::request::Request;
 
+const QUERY: Source = Source {
+    name: "query string",
+    too_many: StatusCode::BAD_REQUEST,
+    wrong: StatusCode::BAD_REQUEST,
+};
+
 /// The query string, parsed by serde. A mismatch is a 400 that names the field.
 ///
-/// A key that is there any number of times fills a `Vec`. An empty value is `None` for an optional number.
+/// A key that is there any number of times fills a `Vec`. An empty value is `None` for an `Option`.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -28,12 +35,8 @@ pub struct Query<T>(pub T);
 #[diagnostic::do_not_recommend]
 impl<T: DeserializeOwned + Send> FromRequest for Query<T> {
     async fn from_request(request: &mut Request) -> Result<Self> {
-        let (query, most) = (
-            request.uri().query().unwrap_or_default(),
-            request.endpoint().settings.request.max_fields,
-        );
-        urlencoded::check(query, "query string", most, StatusCode::BAD_REQUEST)?;
-        urlencoded::parse(query, StatusCode::BAD_REQUEST, "The query string is wrong.").map(Self)
+        let most_fields = request.endpoint().settings.request.max_fields;
+        QUERY.parse(request.uri().query().unwrap_or_default(), most_fields).map(Self)
     }
 }
 

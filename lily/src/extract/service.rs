@@ -40,7 +40,8 @@ impl<T: ?Sized + Send + Sync + 'static> FromRequest for Service<T> {
                 "an extractor took `Service<{key}>` without declaring it"
             )));
         };
-        request.resolve(&link.bindings[0]).await.map(Self)
+        let binding = &link.bindings[0];
+        Ok(Self(binding.cast(request.resolve(binding).await?)))
     }
 }
 

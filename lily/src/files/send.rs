@@ -164,7 +164,7 @@ impl Asked {
 
 fn media_type(name: &Path) -> Result<HeaderValue> {
     let guess = mime_guess::from_path(name).first_or_octet_stream();
-    let charset = if guess.type_() == mime::TEXT { "; charset=utf-8" } else { "" };
+    let charset = if guess.type_() == "text" { "; charset=utf-8" } else { "" };
     Ok(format!("{guess}{charset}").try_into()?)
 }
 

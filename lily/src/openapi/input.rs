@@ -128,11 +128,10 @@ impl Input for crate::websocket::WebSocketUpgrade {
     }
 }
 
-/// `?page=` is `None` for an optional number.
+/// Whether it is an `Option`, which an empty value leaves at `None`.
 fn is_none_when_empty(field: &Value) -> bool {
-    field["type"]
-        .as_array()
-        .is_some_and(|kinds| kinds.contains(&json!("null")) && !kinds.contains(&json!("string")))
+    let has = |keyword, choice| field[keyword].as_array().is_some_and(|all| all.contains(&choice));
+    has("type", json!("null")) || has("anyOf", json!({ "type": "null" }))
 }
 
 fn parsed_body(operation: &mut Operation<'_>, media_type: &str, schema: Value) {

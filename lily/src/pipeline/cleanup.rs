@@ -9,7 +9,7 @@ use tracing::Instrument;
 use super::route::Step;
 use super::{Exchange, Pipeline, TerminationContext, TerminationReason};
 use crate::cancellation::{CancelReason, Countdown};
-use crate::lifecycle::{Outcome, contain, supervise};
+use crate::lifecycle::{Cleanup, Outcome, contain, supervise};
 use crate::request::Tasks;
 use crate::time::{Alarm, Stage};
 
@@ -42,12 +42,12 @@ impl Remains {
 
     fn spawn(mut self, pipeline: Arc<Pipeline>) {
         let clean_up = async move {
-            let mut alarm = Alarm::new(Arc::clone(&pipeline.timeline));
-            self.await_helpers(&mut alarm).await;
-            self.countdown.cancellation.seal();
-            self.run_hooks(&pipeline, &mut alarm).await;
             let store = &pipeline.routes[self.exchange.route].endpoint.store;
-            self.exchange.request.scope.dispose(store, &mut alarm).await;
+            let mut cleanup = Cleanup::new(&store.ledger, Arc::clone(&pipeline.timeline));
+            self.await_helpers(&mut cleanup.alarm).await;
+            self.countdown.cancellation.seal();
+            self.run_hooks(&pipeline, &mut cleanup).await;
+            self.exchange.request.scope.dispose(store, &mut cleanup).await;
             self.finish(&pipeline);
         };
         tokio::spawn(clean_up.in_current_span());
@@ -64,7 +64,7 @@ impl Remains {
         }
     }
 
-    async fn run_hooks(&mut self, pipeline: &Pipeline, alarm: &mut Alarm) {
+    async fn run_hooks(&mut self, pipeline: &Pipeline, cleanup: &mut Cleanup<'_>) {
         let route = &pipeline.routes[self.exchange.route];
         let (ledger, label) = (&route.endpoint.store.ledger, &route.endpoint.label);
         while let Some((position, mut state)) = self.exchange.invocations.pop_open() {
@@ -76,7 +76,7 @@ impl Remains {
             let what = fmt::from_fn(|f| {
                 write!(f, "the termination hook of {} on {label}", middleware.key())
             });
-            ledger.run(what, alarm, |cleanup| middleware.terminate(context, cleanup)).await;
+            cleanup.run(what, |signal| middleware.terminate(context, signal)).await;
             if let Err(panic) = contain(|| drop(state)) {
                 ledger.record_destructor(label, panic, &pipeline.timeline);
             }

@@ -31,7 +31,8 @@ pub use guard::Guard;
 pub use middleware::{Middleware, Next};
 pub(crate) use outgoing::Outgoing;
 pub(crate) use plan::{AppPolicies, Mount, MountKind};
-pub use policy::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue, Policy};
+use policy::Policy;
+pub use policy::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
 pub use route::RouteInfo;
 #[cfg(feature = "tower")]
 pub(crate) use router::with_path;

@@ -40,7 +40,7 @@ pub(crate) use takeover::{Takeover, Upgraded};
 pub use tasks::Tasks;
 
 use crate::cancellation::ExecutionCancellation;
-use crate::container::{Binding, Locals, Scope, ScopeContext, Scoped};
+use crate::container::{Binding, Locals, Resolving, Scope, ScopeContext, Scoped};
 use crate::error::{Error, Result};
 use crate::lifecycle::contain;
 
@@ -249,9 +249,10 @@ impl Request {
         &self.admission.endpoint
     }
 
-    pub(crate) async fn resolve<T: ?Sized + 'static>(&self, binding: &Binding) -> Result<Arc<T>> {
+    #[inline]
+    pub(crate) fn resolve(&self, binding: &Binding) -> Resolving<'_> {
         let context = ScopeContext { locals: &self.locals, cancellation: &self.cancellation };
-        Ok(binding.cast(self.endpoint().store.resolve(binding.node, &self.scope, context).await?))
+        self.endpoint().store.resolve(binding.node, &self.scope, context)
     }
 
     /// Lets go of the connection's read buffer, which the head points into, so that it is reused.
@@ -269,7 +270,7 @@ impl<T: ?Sized + 'static> Scoped<T> {
         if !std::ptr::eq(self.store.as_ptr(), Arc::as_ptr(&request.endpoint().store)) {
             return Err(Error::internal(format!("this {self:?} belongs to another container")));
         }
-        request.resolve(&self.binding).await
+        Ok(self.binding.cast(request.resolve(&self.binding).await?))
     }
 }
 

@@ -54,17 +54,18 @@ impl Event {
     }
 
     pub(super) fn encode(&self) -> Bytes {
-        let mut text = String::with_capacity(self.data.len() + 16);
-        let mut line = |field, value: &str| text.extend([field, ": ", value, "\n"]);
-        let retry = self.retry.map(|delay| delay.as_millis().to_string());
-        for (field, value) in [("event", &self.name), ("id", &self.id), ("retry", &retry)] {
-            if let Some(value) = value {
-                line(field, &value.replace(['\r', '\n', '\0'], " "));
-            }
+        let mut text = String::with_capacity("data: \n\n".len() + self.data.len());
+        let mut line = |field: &str, value: &str| text.extend([field, ": ", value, "\n"]);
+        let mut single = |field, value: &str| line(field, &value.replace(['\r', '\n', '\0'], " "));
+        self.name.as_deref().inspect(|name| single("event", name));
+        self.id.as_deref().inspect(|id| single("id", id));
+        self.retry.inspect(|delay| single("retry", &delay.as_millis().to_string()));
+        let mut rest = self.data.as_str();
+        while let Some(end) = memchr::memchr2(b'\r', b'\n', rest.as_bytes()) {
+            line("data", &rest[..end]);
+            rest = rest[end..].strip_prefix("\r\n").unwrap_or(&rest[end + 1..]);
         }
-        for data in self.data.split("\r\n").flat_map(|part| part.split(['\r', '\n'])) {
-            line("data", data);
-        }
+        line("data", rest);
         text.push('\n');
         text.into()
     }

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use http::{HeaderValue, StatusCode};
-use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::{Response, with_content_type};
-use crate::error::Error;
+use crate::error::{Details, Error};
 use crate::lifecycle::contain;
 use crate::request::Request;
 
@@ -50,10 +49,12 @@ pub(crate) fn render(error: Error, request: &Request, reshape: Option<&Reshape>)
 }
 
 fn as_problem(error: &Error) -> Response {
-    let body = serde_json::to_vec(&Problem(error)).expect("strings and numbers always serialize");
+    let body = write_problem(&error.0).expect("text always serializes into memory");
     let mut response = with_content_type(PROBLEM, body);
     *response.status_mut() = error.status();
-    response.headers_mut().extend(error.0.headers.clone());
+    for (name, value) in &error.0.headers {
+        response.headers_mut().append(name, value.clone());
+    }
     response
 }
 
@@ -63,29 +64,28 @@ fn is_unexpected(error: &Error) -> bool {
         && (error.cause().is_some() || error.status() != StatusCode::SERVICE_UNAVAILABLE)
 }
 
-struct Problem<'a>(&'a Error);
-
-impl Serialize for Problem<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let details = &self.0.0;
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("title", details.status.canonical_reason().unwrap_or("Error"))?;
-        map.serialize_entry("status", &details.status.as_u16())?;
-        if let Some(message) = &details.message {
-            map.serialize_entry("detail", message)?;
-        }
-        if !details.fields.is_empty() {
-            let fields = details.fields.iter().map(|(field, detail)| Field(field, detail));
-            map.serialize_entry("errors", &fields.collect::<Vec<_>>())?;
-        }
-        map.end()
+/// The fixed parts need no escaping, and a flood of refusals should be cheap.
+fn write_problem(details: &Details) -> serde_json::Result<Vec<u8>> {
+    let Details { status, message, fields, .. } = details;
+    let mut json = Vec::with_capacity(256);
+    let title = status.canonical_reason().unwrap_or("Error");
+    for part in [r#"{"title":""#, title, r#"","status":"#, status.as_str()] {
+        json.extend_from_slice(part.as_bytes());
     }
-}
-
-struct Field<'a>(&'a str, &'a str);
-
-impl Serialize for Field<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map([("field", self.0), ("detail", self.1)])
+    if let Some(message) = message {
+        json.extend_from_slice(br#","detail":"#);
+        serde_json::to_writer(&mut json, message)?;
     }
+    for (index, (field, detail)) in fields.iter().enumerate() {
+        json.extend_from_slice(if index == 0 {
+            br#","errors":[{"field":"#
+        } else {
+            br#"},{"field":"#
+        });
+        serde_json::to_writer(&mut json, field)?;
+        json.extend_from_slice(br#","detail":"#);
+        serde_json::to_writer(&mut json, detail)?;
+    }
+    json.extend_from_slice(if fields.is_empty() { b"}" } else { b"}]}" });
+    Ok(json)
 }

@@ -8,10 +8,11 @@ use futures_core::Stream;
 use http::HeaderValue;
 use http::header::CACHE_CONTROL;
 use tokio::sync::mpsc;
-use tokio::time::Sleep;
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{Body, Event, IntoResponse, Response, with_content_type};
 use crate::error::Result;
+use crate::time::FOREVER;
 
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(15);
 
@@ -65,7 +66,7 @@ impl Sse {
 #[diagnostic::do_not_recommend]
 impl IntoResponse for Sse {
     fn into_response(self) -> Result<Response> {
-        let body = Body::from_events(Encoded { sse: self, silence: None });
+        let body = Body::from_events(Encoded { sse: self, last_sent: Instant::now(), timer: None });
         let mut response = with_content_type(HeaderValue::from_static("text/event-stream"), body);
         let headers = response.headers_mut();
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
@@ -83,25 +84,40 @@ impl fmt::Debug for Sse {
 
 struct Encoded {
     sse: Sse,
-    silence: Option<Pin<Box<Sleep>>>,
+    last_sent: Instant,
+    /// It is set again only when it fires.
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl Encoded {
+    fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.sse.heartbeat.is_zero() {
+            return Poll::Pending;
+        }
+        let due = || self.last_sent + self.sse.heartbeat.min(FOREVER);
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(due())));
+        loop {
+            ready!(timer.as_mut().poll(cx));
+            if timer.deadline() >= due() {
+                return Poll::Ready(());
+            }
+            timer.as_mut().reset(due());
+        }
+    }
 }
 
 impl Stream for Encoded {
     type Item = Result<Bytes>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let heartbeat = self.sse.heartbeat;
         let chunk = match self.sse.events.as_mut().poll_next(cx) {
             Poll::Ready(event) => event.map(|event| event.encode()),
-            Poll::Pending if heartbeat.is_zero() => return Poll::Pending,
             Poll::Pending => {
-                let silence =
-                    self.silence.get_or_insert_with(|| Box::pin(tokio::time::sleep(heartbeat)));
-                ready!(silence.as_mut().poll(cx));
+                ready!(self.poll_silence(cx));
                 Some(Bytes::from_static(b":\n\n"))
             }
         };
-        self.silence = None;
+        self.last_sent = Instant::now();
         Poll::Ready(chunk.map(Ok))
     }
 }

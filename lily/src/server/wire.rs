@@ -19,6 +19,7 @@ use crate::sync::lock;
 
 /// How much is read ahead of the protocol, to see whether the stream ends behind it.
 const MOST_AHEAD: usize = 16 * 1024;
+const PIECE: usize = 4000;
 
 /// A byte stream that a client is at the other end of.
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {
@@ -59,6 +60,8 @@ pub(super) struct Wire {
     is_buffered: bool,
     is_unflushed: Flag,
     has_news: Flag,
+    /// The protocol's last read was a large one, since `watch` last looked.
+    is_flowing: Flag,
 }
 
 struct Stream {
@@ -91,6 +94,7 @@ impl Wire {
             // TLS may have the end of its handshake still to send.
             is_unflushed: Flag(true.into()),
             has_news: Flag::default(),
+            is_flowing: Flag::default(),
         }
     }
 
@@ -149,6 +153,11 @@ impl Wire {
         if self.is_reader_waiting.get() {
             return;
         }
+        // An upload that moves is not read ahead of, which would copy it. The next poll sees if it has stopped.
+        if self.is_flowing.get() {
+            self.is_flowing.set(false);
+            return cx.waker().wake_by_ref();
+        }
         let mut stream = lock(&self.stream);
         while !self.has_ended()
             && stream.ahead.len() < MOST_AHEAD
@@ -185,7 +194,7 @@ impl Wire {
 
     fn poll_ahead(&self, stream: &mut Stream, cx: &mut Context<'_>) -> Poll<()> {
         // On the stack, so that waiting for a silent client allocates nothing.
-        let mut space = [MaybeUninit::uninit(); 4000];
+        let mut space = [MaybeUninit::uninit(); PIECE];
         let mut buffer = ReadBuf::uninit(&mut space);
         let _ = ready!(self.poll_socket(stream, cx, &mut buffer));
         stream.ahead.extend_from_slice(buffer.filled());
@@ -261,12 +270,17 @@ impl AsyncRead for &Wire {
             stream.ahead.advance(length);
             if stream.ahead.is_empty() {
                 stream.ahead = BytesMut::new();
+                // Or the protocol would never get more at a time than is read ahead.
+                if length >= PIECE && buffer.remaining() > 0 && !self.has_ended() {
+                    let _ = self.poll_socket(&mut stream, cx, buffer);
+                }
             }
             Poll::Ready(Ok(()))
         };
         self.is_reader_waiting.set(result.is_pending());
         if result.is_ready() {
             self.has_news.set(true);
+            self.is_flowing.set(buffer.filled().len() >= PIECE);
         }
         result
     }

@@ -12,6 +12,9 @@ use crate::sides::Side;
 use crate::workloads::Workload;
 use crate::{collector, tools, wrk};
 
+/// In waves.
+const WARM_UP: usize = 12;
+const BATCH: usize = 100;
 const SHORTEST_ROUND: Duration = Duration::from_millis(300);
 
 pub struct Cost {
@@ -66,11 +69,10 @@ fn count(side: &'static Side, workload: &Workload, options: &Options) -> Result<
         options,
     )?;
     let mut client = Client::connect(workload.load, &server, &workload.measured, options)?;
-    client.batch()?;
-    let batches = if matches!(workload.load, Load::Waves | Load::Headline) { 4 } else { 1 };
+    client.batch(WARM_UP)?;
     let (profile, operations) = callgrind.record(&server, || {
         collector::take_spans();
-        (0..batches).map(|_| client.batch()).sum::<Result<usize>>()
+        client.batch(if matches!(workload.load, Load::H2load { .. }) { BATCH / 2 } else { BATCH })
     })?;
     // They are sent in batches of 512.
     let spans = collector::take_spans();
@@ -91,7 +93,7 @@ fn count(side: &'static Side, workload: &Workload, options: &Options) -> Result<
 fn time(cost: &mut Cost, workload: &Workload, options: &Options) -> Result<()> {
     let server = Server::pinned(cost.side, workload, options)?;
     let mut client = Client::connect(workload.load, &server, &workload.measured, options)?;
-    client.batch()?;
+    client.batch(WARM_UP)?;
     let (began, before, mut operations) = (Instant::now(), server.cpu_time()?, 0);
     if workload.load == Load::Headline {
         let summary = wrk::run(&server, &workload.measured.request, options)?;
@@ -99,7 +101,7 @@ fn time(cost: &mut Cost, workload: &Workload, options: &Options) -> Result<()> {
         operations = summary.requests;
     }
     while operations == 0 || began.elapsed() < SHORTEST_ROUND {
-        operations += client.batch()?;
+        operations += client.batch(BATCH)?;
     }
     cost.cpu_micros.push((server.cpu_time()? - before).as_secs_f64() * 1e6 / operations as f64);
     Ok(())

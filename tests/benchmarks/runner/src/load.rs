@@ -17,9 +17,7 @@ use crate::server::Server;
 use crate::tools;
 
 pub const CONNECTIONS: usize = 32;
-const WAVES: usize = 50;
 const FOLLOWERS: usize = 1000;
-const H2LOAD_REQUESTS: usize = 16_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Load {
@@ -31,7 +29,7 @@ pub enum Load {
     Fresh,
     /// A large request or answer, on one connection.
     Single { times: usize },
-    /// Over TLS: four connections, on HTTP/2 with eight streams each.
+    /// Over TLS: four connections, or on HTTP/2 one with 32 streams.
     H2load { is_http2: bool },
     /// Each event to a thousand clients. An operation is one delivery.
     Events,
@@ -84,15 +82,15 @@ impl<'a> Client<'a> {
         Ok(client)
     }
 
-    /// Sends one batch, and tells how many operations that was.
-    pub fn batch(&mut self) -> Result<usize> {
+    /// Sends one batch, and tells how many operations that was. Its `size` counts only for small requests.
+    pub fn batch(&mut self, size: usize) -> Result<usize> {
         let mut connections = std::mem::take(&mut self.connections);
         let operations = match self.load {
             Load::Waves | Load::Headline => {
-                repeat(WAVES, CONNECTIONS, || self.wave(&mut connections))
+                repeat(size, CONNECTIONS, || self.wave(&mut connections))
             }
-            Load::Messages => repeat(WAVES, CONNECTIONS, || self.messages(&mut connections)),
-            Load::Fresh => repeat(WAVES / 5, CONNECTIONS, || {
+            Load::Messages => repeat(size, CONNECTIONS, || self.messages(&mut connections)),
+            Load::Fresh => repeat(size.div_ceil(5), CONNECTIONS, || {
                 let open = (0..CONNECTIONS).map(|_| Connection::open(self.server.address));
                 self.wave(&mut open.collect::<Result<Vec<_>>>()?)
             }),
@@ -100,8 +98,8 @@ impl<'a> Client<'a> {
                 connections[0].send(&self.bytes)?;
                 self.answer(&mut connections[0])
             }),
-            Load::Events => repeat(4, FOLLOWERS, || self.event(&mut connections)),
-            Load::H2load { is_http2 } => self.h2load(is_http2),
+            Load::Events => repeat(size.div_ceil(25), FOLLOWERS, || self.event(&mut connections)),
+            Load::H2load { is_http2 } => self.h2load(is_http2, 2 * size * CONNECTIONS),
         };
         self.connections = connections;
         operations
@@ -142,17 +140,17 @@ impl<'a> Client<'a> {
         Ok(())
     }
 
-    fn h2load(&self, is_http2: bool) -> Result<usize> {
+    fn h2load(&self, is_http2: bool, requests: usize) -> Result<usize> {
         let mut h2load = h2load("https", self.server, &self.probe.request, self.options)?;
-        h2load.args([
-            &*format!("-n{H2LOAD_REQUESTS}"),
-            "-c4",
-            if is_http2 { "-m8" } else { "--h1" },
-        ]);
+        h2load.arg(format!("-n{requests}")).args(if is_http2 {
+            ["-c1", "-m32"]
+        } else {
+            ["-c4", "--h1"]
+        });
         let output = tools::output(&mut h2load)?;
-        ensure!(output.contains(&format!("{H2LOAD_REQUESTS} 2xx")), "requests failed:\n{output}");
+        ensure!(output.contains(&format!("{requests} 2xx")), "requests failed:\n{output}");
         ensure!(output.contains("protocol: h2") == is_http2, "the protocol is wrong:\n{output}");
-        Ok(H2LOAD_REQUESTS)
+        Ok(requests)
     }
 }
 

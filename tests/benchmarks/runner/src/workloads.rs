@@ -120,7 +120,8 @@ pub fn all() -> Vec<Workload> {
             get(format!("GET /search?{SEARCH}").leak(), Body::Json(FOUND)),
         ),
         new("form", "bodies", Waves, Probe::new(form, Body::Json(FOUND))),
-        new("refused", "api", Waves, no_token()),
+        // With no body, since actix-web closes a connection that has one unread.
+        new("refused", "api", Waves, Probe { request: Request { body: "", ..no_token().request }, ..no_token() }),
         new("not-found", "json", Waves, refused(get("GET /missing", Body::Any), 404)),
         new("routes", "routes", Waves, get("GET /area31/things14/4711", Body::Json("4711"))),
         new("middleware", "middleware", Waves, stamped),

@@ -82,7 +82,10 @@ impl Options {
     pub fn tls_config(&self) -> ServerConfig {
         let certificate = CertificateDer::from_pem_file(self.folder.join("cert.pem")).unwrap();
         let key = PrivateKeyDer::from_pem_file(self.folder.join("key.pem")).unwrap();
-        let builder = ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let builder = ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth();
         let mut config = builder.with_single_cert(vec![certificate], key).unwrap();
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         config

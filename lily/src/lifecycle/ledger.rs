@@ -1,0 +1,71 @@
+use std::fmt::Display;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::{CleanupCounts, Outcome, Panic, ShutdownReport};
+use crate::error::Result;
+use crate::sync::lock;
+use crate::time::{Stage, Timeline};
+
+/// The log has every failure; a report stays a few lines long.
+const MOST_LISTED: usize = 16;
+
+/// Keeps account of the termination hooks and disposals that went wrong.
+pub(crate) struct Ledger {
+    /// The time for each step of a request's or a job's cleanup.
+    pub(super) limit: Duration,
+    books: Mutex<Books>,
+}
+
+#[derive(Default)]
+struct Books {
+    counts: CleanupCounts,
+    during_shutdown: Vec<String>,
+}
+
+impl Ledger {
+    pub(crate) fn new(limit: Duration) -> Self {
+        Self { limit, books: Mutex::default() }
+    }
+
+    /// Logs and counts a step that went wrong, and tells whether it succeeded.
+    pub(crate) fn record(
+        &self,
+        what: impl Display,
+        outcome: Outcome<Result<()>>,
+        timeline: &Timeline,
+    ) -> bool {
+        let (count, failure): (fn(&mut CleanupCounts) -> &mut u64, _) = match outcome {
+            Outcome::Returned(Ok(())) => return true,
+            Outcome::Returned(Err(error)) => (|c| &mut c.failed, format!("{what} failed: {error}")),
+            Outcome::Panicked(panic) => (|c| &mut c.panicked, format!("{what} {panic}")),
+            Outcome::Dropped => (|c| &mut c.overran, format!("{what} overran its time")),
+        };
+        tracing::error!(failure, "cleanup went wrong");
+        let mut books = lock(&self.books);
+        *count(&mut books.counts) += 1;
+        let listed = &mut books.during_shutdown;
+        if timeline.stage() > Stage::Serving
+            && listed.len() < MOST_LISTED
+            && !listed.contains(&failure)
+        {
+            listed.push(failure);
+        }
+        false
+    }
+
+    pub(crate) fn record_destructor(&self, owner: &str, panic: Panic, timeline: &Timeline) {
+        self.record(format_args!("a destructor of {owner}"), Outcome::Panicked(panic), timeline);
+    }
+
+    #[cfg(feature = "otlp")]
+    pub(crate) fn counts(&self) -> CleanupCounts {
+        lock(&self.books).counts
+    }
+
+    pub(crate) fn report(&self, report: &mut ShutdownReport) {
+        let mut books = lock(&self.books);
+        report.cleanup = books.counts;
+        report.failures.append(&mut books.during_shutdown);
+    }
+}
