@@ -9,7 +9,8 @@ use crate::options::{Macro, Options};
 
 pub(crate) fn expand(owner: Macro, options: TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
-    let (lily, attribute) = (Options::parse(owner, options, &mut errors).lily(), owner.name());
+    let options = Options::parse(owner, options, &mut errors);
+    let (lily, attribute) = (options.lily(), owner.name());
     let Ok(ItemFn { attrs, vis, mut sig, block, .. }) = syn::parse2(item.clone()) else {
         errors.keep::<()>(Err(syn::Error::new(
             Span::call_site(),
@@ -32,7 +33,12 @@ pub(crate) fn expand(owner: Macro, options: TokenStream, item: TokenStream) -> T
     };
     let (test, output, runner) = if owner == Macro::Test {
         let output = &sig.output;
-        (Some(quote!(#[::core::prelude::v1::test])), quote!(#output), quote!(run_test))
+        let runner = if options.real_time.is_some() {
+            quote!(run_test_in_real_time)
+        } else {
+            quote!(run_test)
+        };
+        (Some(quote!(#[::core::prelude::v1::test])), quote!(#output), runner)
     } else {
         (None, quote!(-> #lily::__private::ExitCode), quote!(run_main))
     };

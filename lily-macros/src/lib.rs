@@ -214,6 +214,8 @@ pub fn main(options: TokenStream, item: TokenStream) -> TokenStream {
 
 /// Runs an async test on a runtime of its own with a paused clock, for `lily::testing`.
 ///
+/// That clock also jumps while a real server is waited for. `#[lily::test(real_time)]` leaves it running.
+///
 /// ```
 /// #[lily::test]
 /// async fn a_day_passes_at_once() {
@@ -242,6 +244,19 @@ inside_controllers! {
     ///
     /// A path has literal segments, parameters written `{name}`, and perhaps a final `{*rest}`. Each
     /// parameter goes to the argument of the same name.
+    ///
+    /// ```standalone_crate
+    /// use lily::prelude::*;
+    /// # #[controller] struct Files;
+    ///
+    /// #[controller("/files")]
+    /// impl Files {
+    ///     #[get("/{version}/{*path}")]
+    ///     async fn find(&self, version: u32, path: String) -> String {
+    ///         format!("{path}, in version {version}")
+    ///     }
+    /// }
+    /// ```
     get
     /// Routes POST: `#[post("/")]`. See [`macro@get`] for paths.
     post
@@ -263,6 +278,20 @@ inside_controllers! {
     /// `#[skip_guard(SignedIn)]`.
     skip_guard
     /// Gives a controller's or an action's requests their own deadline: `#[timeout("5min")]`.
+    ///
+    /// ```standalone_crate
+    /// use lily::prelude::*;
+    /// # #[controller] struct Imports;
+    ///
+    /// #[controller("/imports")]
+    /// impl Imports {
+    ///     #[post("/")]
+    ///     #[timeout("5min")]
+    ///     #[body_limit("64MiB")]
+    ///     #[on_disconnect(cancel)]
+    ///     async fn import(&self, _table: Bytes) {}
+    /// }
+    /// ```
     timeout
     /// Gives a controller's or an action's bodies their own limit: `#[body_limit("64MiB")]`.
     body_limit

@@ -40,7 +40,8 @@ impl Macro {
                 &["scoped", "transient", "background", "provides", "on_demand", "group", "crate"]
             }
             Self::Middleware | Self::Guard => &["sets", "group", "crate"],
-            Self::Config | Self::Main | Self::Test => &["crate"],
+            Self::Test => &["real_time", "crate"],
+            Self::Config | Self::Main => &["crate"],
         }
     }
 }
@@ -53,6 +54,7 @@ pub(crate) struct Options {
     /// `scoped`, `transient` or `background`.
     pub(crate) kind: Option<Ident>,
     pub(crate) on_demand: Option<Ident>,
+    pub(crate) real_time: Option<Ident>,
     pub(crate) provides: Vec<Type>,
     pub(crate) sets: Vec<Type>,
     pub(crate) krate: Option<Path>,
@@ -110,6 +112,7 @@ impl Options {
             }
             "provides" => equals("dyn Trait").and_then(|()| types(input, &mut self.provides))?,
             "sets" => equals("Type").and_then(|()| types(input, &mut self.sets))?,
+            "real_time" => self.real_time.replace(name.clone()).is_some(),
             "on_demand" => self.on_demand.replace(name.clone()).is_some(),
             _ => match self.kind.get_or_insert_with(|| name.clone()) {
                 first if *first == name => false,

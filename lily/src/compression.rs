@@ -12,14 +12,15 @@ use bytes::Bytes;
 use futures_core::Stream;
 use http::header::{
     ACCEPT_ENCODING, ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE,
-    CONTENT_TYPE, ETAG, VARY,
+    ETAG, VARY,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use tokio::io::AsyncRead;
 use tokio::task::coop;
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::sync::BoxStream;
+use crate::syntax::{content_length, items, media_type};
 use crate::{
     Body, Error, Exchange, ExecutionCancellation, Middleware, Next, Request, Response, Result,
 };
@@ -74,12 +75,6 @@ impl Middleware for Compression {
     }
 }
 
-/// The items of a header that is a list, over all of its lines.
-fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let lines = headers.get_all(name).into_iter().map(|line| line.to_str().unwrap_or("?"));
-    lines.flat_map(|line| line.split(',')).map(str::trim).filter(|item| !item.is_empty())
-}
-
 fn decompress(request: &mut Request) -> Result<()> {
     let codings = items(request.headers(), CONTENT_ENCODING).map(str::to_ascii_lowercase);
     match &codings.filter(|coding| coding != "identity").collect::<Vec<_>>()[..] {
@@ -127,17 +122,13 @@ fn negotiate(request: &HeaderMap) -> Option<&'static str> {
 
 fn is_worth_it(response: &Response) -> bool {
     let headers = response.headers();
-    let declared =
-        headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    let length = declared.or_else(|| response.body().as_bytes().map(|bytes| bytes.len() as u64));
-    let media_type =
-        headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
-    let is_text = media_type.map(|text| text.trim().to_ascii_lowercase()).is_some_and(|text| {
-        text != "text/event-stream"
-            && (text.starts_with("text/")
-                || ["json", "xml", "javascript", "wasm"].iter().any(|end| text.ends_with(end)))
-    });
+    let measured = || response.body().as_bytes().map(|bytes| bytes.len() as u64);
+    let (length, kind) =
+        (content_length(headers).or_else(measured), media_type(headers).to_ascii_lowercase());
+    let is_text = kind.starts_with("text/")
+        || ["json", "xml", "javascript", "wasm"].iter().any(|end| kind.ends_with(end));
     is_text
+        && kind != "text/event-stream"
         && length.is_none_or(|length| length >= SMALLEST)
         && !headers.contains_key(CONTENT_ENCODING)
         && !headers.contains_key(CONTENT_RANGE)

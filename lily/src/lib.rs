@@ -38,6 +38,7 @@ mod files;
 mod lifecycle;
 mod outbound;
 mod pipeline;
+mod probe;
 #[cfg(feature = "rate-limit")]
 mod rate_limit;
 mod request;
@@ -46,6 +47,7 @@ mod role;
 mod server;
 mod settings;
 mod sync;
+mod syntax;
 mod telemetry;
 mod time;
 #[cfg(feature = "tower")]
@@ -71,6 +73,7 @@ pub mod rules;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+pub use async_trait::async_trait;
 pub use bytes::Bytes;
 #[cfg(feature = "cookies")]
 pub use cookie::{self, Cookie};

@@ -18,8 +18,8 @@ pub use crate::{
     ExecutionCancellation, Form, Guard, IntoResponse, Json, LastEventId, Local, Middleware, Next,
     Principal, Problem, Query, Redirect, Request, RequireRole, Response, Result, Scoped, Service,
     ServiceTrait, ShutdownReport, Sse, Streaming, Tasks, TerminationContext, TerminationReason,
-    Tls, body_limit, config, controller, cors, delete, get, guard, head, middleware, on_disconnect,
-    options, patch, post, put, route, service, skip_guard, timeout,
+    Tls, async_trait, body_limit, config, controller, cors, delete, get, guard, head, middleware,
+    on_disconnect, options, patch, post, put, route, service, skip_guard, timeout,
 };
 #[cfg(feature = "cookies")]
 pub use crate::{Cookie, Cookies, PrivateCookies, SignedCookies};

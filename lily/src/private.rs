@@ -13,24 +13,21 @@ pub use inventory::submit;
 pub use crate::__describe as describe;
 pub use crate::app::run_main;
 pub use crate::container::{
-    Arguments, Built, Component, Dependency, Group, Instance, Key, Lifetime, NotImplemented, Probe,
-    Registration, Role,
+    Built, Component, Group, Key, Lifetime, NotImplemented, Registration, Role,
 };
 pub use crate::error::{NotAProblem, Problem, ProblemType};
 pub use crate::extract::{NotAnExtractor, NotValidated};
 #[cfg(feature = "openapi")]
-pub use crate::openapi::Undescribed;
+pub use crate::openapi::operation::Undescribed;
 pub use crate::pipeline::{Action, Controller, OnDisconnect, Policies, Routes};
+pub use crate::probe::Probe;
 pub use crate::response::NotAResponse;
 pub use crate::rules::*;
-pub use crate::sync::BoxFuture;
-#[cfg(feature = "testing")]
-pub use crate::testing::run_test;
 pub use crate::{Cors, validate};
 pub use crate::{FromRequest, IntoResponse, Location, Response};
 
 /// The controller behind an action.
-pub fn controller<T: 'static>(instance: &Instance) -> &T {
+pub fn controller<T: 'static>(instance: &crate::container::Instance) -> &T {
     instance.downcast_ref().expect("an action is called with its own controller")
 }
 
@@ -52,4 +49,23 @@ macro_rules! __describe {
 #[macro_export]
 macro_rules! __describe {
     ($($unread:tt)*) => {};
+}
+
+/// The runtime of `#[lily::test]`.
+#[cfg(feature = "testing")]
+pub fn run_test<T>(test: impl Future<Output = T>) -> T {
+    test_runtime(true).block_on(test)
+}
+
+/// The runtime of `#[lily::test(real_time)]`.
+#[cfg(feature = "testing")]
+pub fn run_test_in_real_time<T>(test: impl Future<Output = T>) -> T {
+    test_runtime(false).block_on(test)
+}
+
+#[cfg(feature = "testing")]
+fn test_runtime(is_paused: bool) -> tokio::runtime::Runtime {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().start_paused(is_paused).build();
+    runtime.expect("cannot start the test's runtime")
 }

@@ -8,8 +8,9 @@ pub use crate::container::{Constructed, Inject, Injectable, OneConstructorPerTyp
 pub use crate::extract::{Borrowed, PathParameter};
 pub use crate::pipeline::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
 
-use crate::container::{BackgroundService, Component, Instance, Probe, Run, concrete};
+use crate::container::{BackgroundService, Component, Instance, Run, concrete};
 use crate::error::Location;
+use crate::probe::Probe;
 
 /// A controller has one impl with routes, so that the policies on it cover all of its actions.
 pub trait OneRoutedImplPerController {}

@@ -135,3 +135,34 @@ async fn a_background_service_that_fails_as_it_stops_makes_shutdown_unclean() {
     app.get("/").await;
     assert!(app.close().await.unwrap_err().report().failures[0].contains("Runner failed"));
 }
+
+#[service(background, group = "periodic")]
+struct Flaky(Arc<lily_tests::Journal>);
+
+impl BackgroundService for Flaky {
+    async fn run(&self, cancellation: ExecutionCancellation) -> Result<()> {
+        let round = || async {
+            self.0.record("round");
+            Err(Error::internal("the store is down"))
+        };
+        cancellation.every(std::time::Duration::from_secs(60), round).await
+    }
+}
+
+#[controller]
+struct Idle;
+
+#[controller(group = "periodic")]
+impl Idle {
+    #[get("/")]
+    async fn nothing(&self) {}
+}
+
+#[lily::test]
+async fn a_periodic_job_that_fails_runs_again_and_ends_at_the_signal() {
+    let (builder, journal) = lily_tests::journaled("periodic");
+    let app = lily::testing::TestApp::start(builder).await.unwrap();
+    tokio::time::sleep(std::time::Duration::from_secs(150)).await;
+    assert_eq!(journal.count("round"), 3);
+    assert_eq!(app.close().await.unwrap().background_stopped, ["Flaky"]);
+}

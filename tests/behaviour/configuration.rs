@@ -153,3 +153,37 @@ async fn an_applications_table_is_injected_or_fails_the_build() {
         build("configuration", "[mail]\nrelay = \"smtp\"\nport = \"secret\"").await.unwrap_err();
     assert!(error.contains("`mail.port` (from ") && !error.contains("secret"), "{error}");
 }
+
+#[config("sweep")]
+#[derive(serde::Deserialize)]
+struct SweepConfig {
+    every: std::time::Duration,
+    retries: Vec<Option<std::time::Duration>>,
+}
+
+#[controller]
+struct Sweeps(Arc<SweepConfig>);
+
+#[controller(group = "own-durations")]
+impl Sweeps {
+    #[get("/")]
+    async fn show(&self) -> String {
+        format!("{:?} {:?}", self.0.every, self.0.retries)
+    }
+}
+
+#[tokio::test]
+async fn an_own_table_takes_durations_as_text_and_warns_of_a_key_that_nothing_reads() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let builder = |text: &str| {
+        std::fs::write(file.path(), text).unwrap();
+        lily_tests::app("own-durations").config_file(file.path())
+    };
+    let text = "[sweep]\nevery = '1min 500ms'\nretries = ['1s', '2s']\nevry = 1";
+    let served = lily_tests::Served::start(lily_tests::Protocol::Http1, builder(text)).await;
+    assert_eq!(served.fetch("GET /").await.1, "60.5s [Some(1s), Some(2s)]");
+    assert_eq!(lily_tests::logged("nothing reads `sweep.evry`").len(), 1);
+    let error =
+        builder("[sweep]\nevery = 'soon'\nretries = []").build().await.unwrap_err().to_string();
+    assert!(error.contains("`sweep.every`") && error.contains("a duration such as"), "{error}");
+}

@@ -59,6 +59,11 @@ impl Orders {
         Json(lists)
     }
 
+    #[post("/prices")]
+    async fn prices(&self, Form(prices): Form<std::collections::BTreeMap<u32, f32>>) -> String {
+        format!("{prices:?}")
+    }
+
     #[post("/kinds")]
     async fn kinds(&self, Form(kinds): Form<Kinds>) -> Json<Kinds> {
         Json(kinds)
@@ -237,5 +242,18 @@ async fn inputs_are_read_as_a_browser_sends_them_and_a_single_one_only_once() {
     ] {
         let problem = post(&mut client, "/kinds", FORM, body).await.problem(422).await;
         assert_eq!(problem["errors"][0]["field"], field, "{problem}");
+    }
+}
+
+#[tokio::test]
+async fn a_key_can_be_a_number_and_a_number_must_be_finite() {
+    let served = Served::start(Protocol::Http1, app("forms")).await;
+    let mut client = served.client().await;
+    assert_eq!(
+        post(&mut client, "/prices", FORM, "10=0.5&9=2").await.text().await,
+        "{9: 2.0, 10: 0.5}"
+    );
+    for body in ["1=NaN", "1=inf", "one=1"] {
+        post(&mut client, "/prices", FORM, body).await.problem(422).await;
     }
 }

@@ -1,6 +1,7 @@
 //! Lily's behaviour, through its public API. Each module's items are in groups of their own, so that
 //! all tests share one binary and run in parallel.
 
+mod architecture;
 mod background;
 mod bodies;
 mod build_checks;

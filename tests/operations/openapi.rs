@@ -187,3 +187,27 @@ async fn a_type_with_no_schema_fails_only_an_app_that_wants_a_document() {
     assert_eq!(error.matches("`Json<Plain>` cannot be described").count(), 2, "{error}");
     assert!(error.contains("JsonSchema") && error.contains("openapi.rs:"), "{error}");
 }
+
+#[derive(Deserialize, JsonSchema)]
+#[expect(dead_code)]
+struct Unchecked {
+    initial: char,
+    corner: (u8, i16),
+    #[garde(length(min = 3))]
+    name: String,
+}
+
+#[controller]
+struct Forgetful;
+
+#[controller(group = "unchecked")]
+impl Forgetful {
+    #[post("/")]
+    async fn add(&self, _body: Json<Unchecked>) {}
+}
+
+#[tokio::test]
+async fn a_rule_that_the_document_would_state_and_nothing_checks_fails_the_build() {
+    let error = app("unchecked").openapi(OpenApi::new("Lax", "1")).build().await.unwrap_err();
+    assert!(error.to_string().contains("`Json<Unchecked>` has a rule for `name`"), "{error}");
+}

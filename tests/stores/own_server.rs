@@ -169,3 +169,11 @@ async fn the_app_recovers_by_itself_after_a_restart() {
         assert!(served.stop().await.is_clean());
     }
 }
+
+#[lily::test]
+async fn under_a_paused_clock_a_store_says_so_and_points_at_who_needs_it() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = url(Store::Postgres, PASSWORD, silent.local_addr().unwrap().port());
+    let error = using(Store::Postgres, &url, None).build().await.unwrap_err().to_string();
+    assert!(error.contains("real_time") && error.contains("own_server.rs:"), "{error}");
+}

@@ -386,6 +386,9 @@ async fn a_listener_gets_notifications_on_a_channel_of_any_name() {
 async fn an_errors_text_does_not_quote_the_row() {
     let fixture = Fixture::start().await;
     let error = fixture.db.query(&never(), "INSERT INTO notes VALUES ($1), ($1)", &[&4711]).await;
+    assert!(lily::postgres::is_unique_violation(error.as_ref().unwrap_err()));
+    let with_nul = fixture.db.execute(&never(), "SELECT $1::text", &[&"a\0b"]).await;
+    assert_eq!(with_nul.unwrap_err().status(), 400);
     let text = error.unwrap_err().to_string();
     assert!(text.contains("notes_pkey") && !text.contains("4711"), "{text}");
 }

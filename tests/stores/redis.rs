@@ -31,7 +31,7 @@ async fn start() -> (Server, Served, impl Fn() -> Connection, String) {
     (server, served, move || redis.connection(&CancellationToken::new()), key)
 }
 
-#[tokio::test]
+#[lily::test(real_time)]
 #[ignore = "needs Redis"]
 async fn a_blocking_command_holds_up_no_one_and_ends_with_its_request() {
     let (_server, served, connection, key) = start().await;
@@ -51,7 +51,7 @@ async fn a_blocking_command_holds_up_no_one_and_ends_with_its_request() {
     assert!(served.stop().await.is_clean());
 }
 
-#[tokio::test]
+#[lily::test(real_time)]
 #[ignore = "needs Redis"]
 async fn what_one_user_leaves_on_a_connection_reaches_no_other() {
     let (_server, _served, connection, key) = start().await;
@@ -70,7 +70,7 @@ async fn what_one_user_leaves_on_a_connection_reaches_no_other() {
     assert_eq!(count(&mut watcher).await, Some((3,)));
 }
 
-#[tokio::test]
+#[lily::test(real_time)]
 #[ignore = "needs Redis"]
 async fn after_its_token_is_cancelled_a_connection_sends_nothing() {
     let (_server, served, connection, key) = start().await;

@@ -1,6 +1,5 @@
 //! Who tried to change what, and how it ended.
 
-use async_trait::async_trait;
 use lily::mongodb::bson::oid::ObjectId;
 use lily::mongodb::bson::{DateTime, Document, doc};
 use lily::mongodb::{Database, Mongo};

@@ -4,7 +4,6 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use lily::jwt::{JwtConfig, Tokens};
 use lily::mongodb::bson::oid::ObjectId;
 use lily::prelude::*;
@@ -166,10 +165,10 @@ struct Fixture {
 
 impl Fixture {
     async fn start() -> Self {
-        let (fake, mut jwt) = (Arc::new(Fake::default()), JwtConfig::new("orders", "orders"));
-        jwt.secret = Some("a secret that serves only these tests".into());
+        let fake = Arc::new(Fake::default());
+        let jwt =
+            JwtConfig::new("orders", "orders").with_secret("a secret that serves only these tests");
         let builder = orders::app()
-            .settings(|settings| settings.log.filter = "off".to_owned())
             .instance(Arc::new(jwt))
             .instance::<dyn OrderStore>(fake.clone())
             .instance::<dyn OrderCache>(fake.clone())
@@ -184,9 +183,7 @@ impl Fixture {
         let tokens: Arc<Tokens> = self.app.container().get().unwrap();
         let token = tokens.issue(user, Duration::from_secs(60)).unwrap();
         let (method, target) = line.split_once(' ').unwrap();
-        self.app
-            .request(method.parse().unwrap(), target)
-            .header("authorization", format!("Bearer {token}"))
+        self.app.request(method.parse().unwrap(), target).bearer(&token)
     }
 
     fn place(&self, user: &User, key: &str, quantity: i32) -> TestRequest {
@@ -207,8 +204,8 @@ async fn only_signing_in_and_the_probes_need_no_token() {
     assert_eq!(sign_in("ada", "guess").await.status(), 401);
     assert_eq!(sign_in("eve", "open sesame").await.status(), 401);
     let session: Value = sign_in("ada", "open sesame").await.json().await;
-    let bearer = format!("Bearer {}", session["token"].as_str().unwrap());
-    assert_eq!(app.get("/orders").header("authorization", bearer).await.status(), 200);
+    let token = session["token"].as_str().unwrap();
+    assert_eq!(app.get("/orders").bearer(token).await.status(), 200);
     assert!(app.close().await.unwrap().is_clean());
 }
 

@@ -96,7 +96,7 @@ fn describe(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
                 Some(quote!(#cfgs __lily::Probe::<#ty>::describe_parameter(#operation, #name);))
             }
             Source::Extractor => {
-                Some(quote!(#cfgs __lily::Probe::<#ty>::describe_input(#operation, #here);))
+                Some(quote!(#cfgs __lily::Probe::<#ty>::describe_input(#operation, #here, __lily::Probe::<#ty>::HAS_RULES);))
             }
             Source::Borrowed => None,
         }

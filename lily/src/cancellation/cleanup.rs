@@ -12,6 +12,15 @@ use super::{CancelReason, Cancelled};
 ///
 /// Each gets a fresh one, independent of the request's signal, so cleanup can do I/O after the
 /// request was cancelled. When it fires, the hook is polled once more and then dropped.
+///
+/// ```
+/// use lily::prelude::*;
+/// # async fn say_goodbye() {}
+///
+/// async fn close(cleanup: CleanupCancellation) -> Result<()> {
+///     Ok(cleanup.run(say_goodbye()).await?)
+/// }
+/// ```
 #[derive(Clone)]
 pub struct CleanupCancellation(Arc<Signal>);
 

@@ -73,7 +73,7 @@ impl ContainerBuilder {
     /// Links the group's services into a container in which nothing is constructed yet.
     pub(crate) fn assemble(
         self,
-        sources: Sources,
+        mut sources: Sources,
         settings: &Settings,
         mistakes: &mut Mistakes,
     ) -> Container {
@@ -85,6 +85,8 @@ impl ContainerBuilder {
                 tracing::warn!("nothing reads {}", sources.describe(&name));
             }
         }
+        settings::warn_of_near_misses();
+        sources.claimed = tables;
         let group = self.group.as_deref();
         let (mut services, others): (Vec<_>, Vec<_>) = components
             .into_iter()

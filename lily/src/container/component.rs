@@ -3,14 +3,14 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::service::Hooks;
+use super::hooks::Hooks;
 use super::{Arguments, Dependency, Key, Run};
 use crate::error::{Error, Location, Result};
 use crate::settings::{Settings, Sources};
 use crate::sync::BoxFuture;
 
 /// A constructed component, without its type.
-pub type Instance = Arc<dyn Any + Send + Sync>;
+pub(crate) type Instance = Arc<dyn Any + Send + Sync>;
 
 /// Gives an instance its type back. One that the caller supplied is an `Arc` inside the `Arc`,
 /// because it may be unsized.
@@ -249,13 +249,13 @@ impl Component {
         self
     }
 
-    /// Gives the service what a [`Probe`](super::Probe) found.
+    /// Gives the service what a [`Probe`](crate::probe::Probe) found.
     pub fn hooks(&mut self, hooks: Option<Hooks>) -> &mut Self {
         self.hooks = hooks;
         self
     }
 
-    /// Makes it a background service, with what a [`Probe`](super::Probe) found.
+    /// Makes it a background service, with what a [`Probe`](crate::probe::Probe) found.
     pub fn background(&mut self, run: Option<Run>) -> &mut Self {
         self.run = run;
         self

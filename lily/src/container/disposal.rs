@@ -9,8 +9,8 @@ use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
 use super::Store;
+use super::hooks::Hooks;
 use super::scope::Made;
-use super::service::Hooks;
 use crate::cancellation::CleanupCancellation;
 use crate::error::Result;
 use crate::lifecycle::{Outcome, ShutdownReport, attempt, span_of};

@@ -8,6 +8,16 @@ use super::Instance;
 ///
 /// An action or a scoped service asks for it by type. The build fails unless a policy on the route
 /// declares it with `sets = T`; ask for `Option<Local<T>>` in an action where it may be absent.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// struct Tenant(String);
+///
+/// async fn whose(tenant: Local<Tenant>) -> String {
+///     tenant.0.clone()
+/// }
+/// ```
 #[derive(Debug)]
 pub struct Local<T>(Arc<T>);
 

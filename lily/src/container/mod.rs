@@ -7,6 +7,7 @@ mod component;
 mod disposal;
 mod graph;
 mod group;
+mod hooks;
 mod inject;
 mod key;
 mod locals;
@@ -24,21 +25,21 @@ pub(crate) use activity::Activity;
 pub use builder::ContainerBuilder;
 pub(crate) use check::Consumer;
 pub use component::{
-    Built, Component, Constructed, Injectable, Instance, Lifetime, OneConstructorPerType,
-    Registration, Role,
+    Built, Component, Constructed, Injectable, Lifetime, OneConstructorPerType, Registration, Role,
 };
-pub(crate) use component::{concrete, registered};
+pub(crate) use component::{Instance, concrete, registered};
 pub(crate) use graph::{Binding, Graph, Link, Recipe};
 pub use group::Group;
 pub(crate) use group::check_group;
-pub(crate) use inject::Want;
-pub use inject::{Arguments, Dependency, Inject};
+pub use hooks::NotImplemented;
+pub(crate) use hooks::Run;
+pub use inject::Inject;
+pub(crate) use inject::{Arguments, Dependency, Want};
 pub use key::Key;
 pub use locals::{Local, Locals};
 pub(crate) use scope::{Resolving, Scope, ScopeContext};
 pub use scoped::{Job, Scoped};
-pub(crate) use service::Run;
-pub use service::{BackgroundService, NotImplemented, Probe, ServiceTrait};
+pub use service::{BackgroundService, ServiceTrait};
 pub(crate) use store::Store;
 
 use crate::error::{Error, Result};

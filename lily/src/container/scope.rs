@@ -11,7 +11,7 @@ use super::graph::eager;
 use super::{Arguments, Built, Instance, Lifetime, Locals, Recipe, Store};
 use crate::cancellation::ExecutionCancellation;
 use crate::error::Result;
-use crate::lifecycle::{Cleanup, contain};
+use crate::lifecycle::Cleanup;
 use crate::sync::{BoxFuture, lock};
 use crate::time::Timeline;
 
@@ -221,8 +221,6 @@ impl Store {
     }
 
     fn release(&self, made: Made, timeline: &Timeline) {
-        if let Err(panic) = contain(|| drop(made.instance)) {
-            self.ledger.record_destructor(&self.graph.name(made.node), panic, timeline);
-        }
+        self.ledger.release(made.instance, &self.graph.component(made.node).key, timeline);
     }
 }

@@ -76,6 +76,17 @@ impl<T: ?Sized + 'static> fmt::Debug for Scoped<T> {
 }
 
 /// A scope that is yet to be opened, with its locals. See [`Scoped::with_local`].
+///
+/// ```
+/// use lily::prelude::*;
+/// # struct Tenant(u64);
+/// # struct Invoicer;
+/// # impl Invoicer { async fn bill(&self) -> Result<()> { Ok(()) } }
+///
+/// async fn bill(invoicer: &Scoped<Invoicer>, cancellation: &ExecutionCancellation) -> Result<()> {
+///     invoicer.with_local(Tenant(7)).run(cancellation, async |invoicer| invoicer.bill().await).await
+/// }
+/// ```
 #[derive(Debug)]
 #[must_use = "a job does nothing until it is run"]
 pub struct Job<'a, T: ?Sized + 'static> {

@@ -1,12 +1,10 @@
-use std::any::TypeId;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use super::{Instance, concrete};
 use crate::cancellation::{CleanupCancellation, ExecutionCancellation};
 use crate::error::Result;
-use crate::sync::BoxFuture;
 
 /// The start and the end of a service. It is optional, and `#[service]` finds it by itself.
 ///
@@ -52,7 +50,7 @@ pub trait ServiceTrait: Send + Sync + 'static {
 }
 
 /// The future of the default `initialize`. By its type, a service with none is made without waiting.
-struct NothingToDo<T: ?Sized>(PhantomData<fn(&T)>);
+pub(super) struct NothingToDo<T: ?Sized>(PhantomData<fn(&T)>);
 
 impl<T: ?Sized> Future for NothingToDo<T> {
     type Output = Result<()>;
@@ -60,10 +58,6 @@ impl<T: ?Sized> Future for NothingToDo<T> {
     fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Result<()>> {
         Poll::Ready(Ok(()))
     }
-}
-
-fn is_overridden<T: 'static, F: 'static>(_initialize: fn(&'static T) -> F) -> bool {
-    TypeId::of::<F>() != TypeId::of::<NothingToDo<T>>()
 }
 
 /// Work that runs beside the server, for a singleton marked `#[service(background)]`.
@@ -74,13 +68,11 @@ fn is_overridden<T: 'static, F: 'static>(_initialize: fn(&'static T) -> F) -> bo
 ///
 /// #[service(background)]
 /// struct Sweeper;
+/// # impl Sweeper { async fn sweep(&self) -> Result<()> { Ok(()) } }
 ///
 /// impl BackgroundService for Sweeper {
 ///     async fn run(&self, cancellation: ExecutionCancellation) -> Result<()> {
-///         loop {
-///             cancellation.run(lily::tokio::time::sleep(Duration::from_secs(60))).await?;
-///             // Sweep.
-///         }
+///         cancellation.every(Duration::from_secs(60), || self.sweep()).await
 ///     }
 /// }
 /// ```
@@ -90,53 +82,25 @@ pub trait BackgroundService: Send + Sync + 'static {
     /// An error or a panic shuts the app down. `Ok`, or `Cancelled` after the signal, does not.
     fn run(&self, cancellation: ExecutionCancellation) -> impl Future<Output = Result<()>> + Send;
 }
-
-/// A service's [`ServiceTrait`], without its type.
-#[derive(Clone, Copy)]
-pub struct Hooks {
-    pub(super) initialize: fn(Instance) -> BoxFuture<'static, Result<()>>,
-    pub(super) has_initialize: fn() -> bool,
-    pub(super) check: Run,
-    pub(super) dispose: fn(&Instance, CleanupCancellation) -> BoxFuture<'_, Result<()>>,
+impl ExecutionCancellation {
+    /// Runs `job` at once, and again after each `pause`, until the signal. It is the usual body of a
+    /// [`BackgroundService`]: a round that fails is logged and the next one still runs, so an outage does not
+    /// shut the app down.
+    pub async fn every<F>(&self, pause: Duration, mut job: impl FnMut() -> F) -> Result<()>
+    where
+        F: Future<Output = Result<()>>,
+    {
+        loop {
+            if let Err(error) = job().await
+                && !error.is_cancelled()
+            {
+                tracing::warn!(
+                    error = error.to_string(),
+                    ?pause,
+                    "a periodic job failed, and will run again"
+                );
+            }
+            self.run(tokio::time::sleep(pause)).await?;
+        }
+    }
 }
-
-/// A service's [`BackgroundService::run`], without its type.
-pub(crate) type Run = fn(Instance, ExecutionCancellation) -> BoxFuture<'static, Result<()>>;
-
-/// Finds the optional traits of a concrete type: an inherent constant, which exists only where its
-/// bound holds, is preferred to the one from [`NotImplemented`].
-pub struct Probe<T>(PhantomData<T>);
-
-impl<T: ServiceTrait> Probe<T> {
-    /// `T` implements [`ServiceTrait`].
-    pub const HOOKS: Option<Hooks> = Some(Hooks {
-        initialize: |service| Box::pin(async move { concrete::<T>(service).initialize().await }),
-        has_initialize: || is_overridden(T::initialize),
-        check: |service, cancellation| {
-            Box::pin(async move { concrete::<T>(service).check(cancellation).await })
-        },
-        dispose: |service, cleanup| {
-            let service: &T =
-                service.downcast_ref().expect("hooks are called with their own service");
-            // Inside the block, so that a `dispose` which is no `async fn` is supervised too.
-            Box::pin(async move { service.dispose(cleanup).await })
-        },
-    });
-}
-
-impl<T: BackgroundService> Probe<T> {
-    /// `T` implements [`BackgroundService`].
-    pub const RUN: Option<Run> = Some(|service, cancellation| {
-        Box::pin(async move { concrete::<T>(service).run(cancellation).await })
-    });
-}
-
-/// The answers of a [`Probe`] for a type without the trait.
-pub trait NotImplemented {
-    /// No [`ServiceTrait`].
-    const HOOKS: Option<Hooks> = None;
-    /// No [`BackgroundService`].
-    const RUN: Option<Run> = None;
-}
-
-impl<T> NotImplemented for Probe<T> {}

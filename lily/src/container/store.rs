@@ -42,6 +42,8 @@ pub(crate) struct Store {
 #[derive(Default)]
 pub(super) struct Slot {
     singleton: OnceLock<Instance>,
+    /// For a service of Lily's own: where the application asks for it.
+    asked_at: OnceLock<Location>,
     /// How many instances with a `dispose` exist, on which it has not been called.
     pub(super) undisposed: AtomicUsize,
     /// The jobs that `Scoped::run` has open for this service.
@@ -82,6 +84,7 @@ impl Store {
         mistakes: &mut Mistakes,
     ) -> Vec<usize> {
         let plan = self.graph.check(consumers, mistakes);
+        self.note_askers(&plan, consumers.unwrap_or_default());
         for &node in &plan {
             let component = self.graph.component(node);
             let Some(table) = component.table else { continue };
@@ -95,7 +98,7 @@ impl Store {
             }
             match (table.read)(&self.sources, table.name) {
                 Ok(config) => drop(self.slots[node].singleton.set(config)),
-                Err(message) => mistakes.add_at(component.location, message),
+                Err(message) => mistakes.add_at(self.location(node), message),
             }
         }
         if let Some(consumers) = consumers {
@@ -112,6 +115,30 @@ impl Store {
         plan
     }
 
+    /// A failure of one of Lily's services should point at the application's code, and not at Lily's.
+    fn note_askers(&self, plan: &[usize], consumers: &[Consumer<'_>]) {
+        let services = plan.iter().rev().map(|&node| (Some(node), self.graph.links(node)));
+        for (owner, links) in
+            consumers.iter().map(|consumer| (None, consumer.links)).chain(services)
+        {
+            let inherited = owner.and_then(|owner| self.slots[owner].asked_at.get().copied());
+            for link in links {
+                let asked = reachable(std::slice::from_ref(link));
+                for node in
+                    asked.filter(|&node| self.graph.component(node).key.path.starts_with("lily::"))
+                {
+                    self.slots[node]
+                        .asked_at
+                        .get_or_init(|| inherited.unwrap_or(link.dependency.location));
+                }
+            }
+        }
+    }
+
+    fn location(&self, node: usize) -> Location {
+        self.slots[node].asked_at.get().copied().unwrap_or(self.graph.component(node).location)
+    }
+
     /// Lets one app use the container, ever.
     pub(crate) fn attach(&self, mistakes: &mut Mistakes) {
         if self.closing.is_cancelled() {
@@ -126,7 +153,9 @@ impl Store {
         for &node in plan {
             let (recipe, slot) = (&self.graph.nodes[node].recipe, &self.slots[node].singleton);
             if recipe.component.lifetime() == Lifetime::Singleton && slot.get().is_none() {
-                let instance = starting(recipe, self.create(node, &self.root, None)).await?;
+                let instance =
+                    starting(recipe, self.location(node), self.create(node, &self.root, None))
+                        .await?;
                 slot.get_or_init(|| instance);
             }
         }
@@ -138,7 +167,7 @@ impl Store {
         self: &Arc<Self>,
         recipe: &Recipe,
     ) -> Result<Instance, BuildError> {
-        starting(recipe, self.construct(recipe, &self.root, None)).await
+        starting(recipe, recipe.component.location, self.construct(recipe, &self.root, None)).await
     }
 
     /// The `check` of each singleton that has started, with its name.
@@ -166,14 +195,18 @@ impl Store {
 
 async fn starting(
     recipe: &Recipe,
+    location: Location,
     construction: impl Future<Output = Result<Instance>>,
 ) -> Result<Instance, BuildError> {
-    let cause = match supervise(construction, |_| Poll::Pending).await {
+    let (by_clock, really) = (tokio::time::Instant::now(), std::time::Instant::now());
+    let mut cause = match supervise(construction, |_| Poll::Pending).await {
         Outcome::Returned(Ok(instance)) => return Ok(instance),
         Outcome::Returned(Err(error)) => error.to_string(),
         Outcome::Panicked(panic) => panic.to_string(),
         Outcome::Dropped => unreachable!("a constructor has no time limit"),
     };
-    let component = &recipe.component;
-    Err(BuildError::at(component.location, format!("`{}` could not start: {cause}", component.key)))
+    if by_clock.elapsed() > really.elapsed() + Duration::from_millis(100) {
+        cause += "\nthe test's clock is paused, so its time ran out at once: fake it, or use `#[lily::test(real_time)]`";
+    }
+    Err(BuildError::at(location, format!("`{}` could not start: {cause}", recipe.component.key)))
 }

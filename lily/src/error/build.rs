@@ -15,6 +15,16 @@ impl Location {
         let caller = std::panic::Location::caller();
         Self { file: caller.file(), line: caller.line() }
     }
+
+    /// The file, as the compiler was given it.
+    pub fn file(&self) -> &'static str {
+        self.file
+    }
+
+    /// The line, from 1.
+    pub fn line(&self) -> u32 {
+        self.line
+    }
 }
 
 impl fmt::Display for Location {

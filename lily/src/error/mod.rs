@@ -1,11 +1,12 @@
 //! The error of application code, and the error of `build()`.
 
 mod build;
+mod drivers;
 mod problem;
-mod redact;
 
 use std::borrow::Cow;
 use std::error::Error as StdError;
+use std::ops::Deref;
 use std::{fmt, iter};
 
 use http::header::RETRY_AFTER;
@@ -39,8 +40,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// }
 /// # assert_eq!(stock("").unwrap_err().status(), 400);
 /// ```
-pub struct Error(pub(crate) Box<Details>);
+pub struct Error(Box<Standard>);
 
+#[derive(Debug)]
 pub(crate) struct Details {
     pub(crate) status: StatusCode,
     pub(crate) message: Option<Cow<'static, str>>,
@@ -62,7 +64,7 @@ impl Error {
     /// An error with this status, whose message the client will read.
     pub fn new(status: StatusCode, message: impl Into<Cow<'static, str>>) -> Self {
         let mut error = Self::from_status(status);
-        error.0.message = Some(message.into());
+        error.0.0.message = Some(message.into());
         error
     }
 
@@ -91,42 +93,51 @@ impl Error {
     /// Adds the private cause.
     #[must_use]
     pub fn with_cause(mut self, cause: impl Into<BoxError>) -> Self {
-        self.0.cause = Some(cause.into());
+        self.0.0.cause = Some(cause.into());
         self
     }
 
     /// Names a field at fault, and what is wrong with it. The client reads both.
     #[must_use]
     pub fn with_field(mut self, field: impl Into<String>, detail: impl Into<String>) -> Self {
-        self.0.fields.push((field.into(), detail.into()));
+        self.0.0.fields.push((field.into(), detail.into()));
         self
     }
 
     /// Adds a header to the response, such as `WWW-Authenticate`.
     #[must_use]
     pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
-        self.0.headers.append(name, value);
+        self.0.0.headers.append(name, value);
         self
     }
 
     /// The status that the client gets.
     pub fn status(&self) -> StatusCode {
-        self.0.status
+        self.0.0.status
     }
 
     /// The message that the client gets.
     pub fn message(&self) -> Option<&str> {
-        self.0.message.as_deref()
+        self.0.0.message.as_deref()
     }
 
     /// Each field at fault, with what is wrong with it.
     pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.fields.iter().map(|(field, detail)| (field.as_str(), detail.as_str()))
+        self.0.0.fields.iter().map(|(field, detail)| (field.as_str(), detail.as_str()))
     }
 
     /// The private cause.
     pub fn cause(&self) -> Option<&(dyn StdError + Send + Sync + 'static)> {
-        self.0.cause.as_deref()
+        self.0.0.cause.as_deref()
+    }
+
+    /// The first cause of this type, at any depth.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        chain(self.cause()?).find_map(|cause| cause.downcast_ref())
+    }
+
+    pub(crate) fn details(&self) -> &Details {
+        &self.0.0
     }
 
     /// Whether the error comes from a [`Cancelled`](crate::Cancelled).
@@ -136,17 +147,17 @@ impl Error {
 
     /// Makes a standard error of it. `?` turns that back, with its status and message.
     pub fn into_std(self) -> BoxError {
-        Box::new(Standard(self))
+        self.0
     }
 
     pub(crate) fn from_status(status: StatusCode) -> Self {
-        Self(Box::new(Details {
+        Self(Box::new(Standard(Details {
             status,
             message: None,
             fields: Vec::new(),
             headers: HeaderMap::new(),
             cause: None,
-        }))
+        })))
     }
 
     /// The refusal of a server that is at one of its limits.
@@ -160,8 +171,8 @@ impl Error {
             && self.cause().and_then(|cause| cancel_reason(cause)) == Some(CancelReason::Token)
             && let Some(reason) = signal.raised()
         {
-            let Details { status, message, .. } = *Self::cancelled(reason).0;
-            (self.0.status, self.0.message) = (status, message);
+            let Details { status, message, .. } = Self::cancelled(reason).0.0;
+            (self.0.0.status, self.0.0.message) = (status, message);
         }
         self
     }
@@ -197,12 +208,27 @@ impl<E: Into<BoxError>> From<E> for Error {
     }
 }
 
+/// What the client is to get for one link of a chain of causes, if that link knows.
+fn recognize(error: &(dyn StdError + 'static)) -> Option<Error> {
+    if let Some(Details { status, message, fields, headers, .. }) = error.downcast_ref() {
+        let (message, fields, headers) = (message.clone(), fields.clone(), headers.clone());
+        return Some(Error(Box::new(Standard(Details {
+            status: *status,
+            message,
+            fields,
+            headers,
+            cause: None,
+        }))));
+    }
+    let cancelled = || error.downcast_ref().copied().map(Error::cancelled);
+    problem::describe(error).or_else(cancelled).or_else(|| drivers::describe(error))
+}
+
 fn from_boxed(error: BoxError) -> Error {
     match error.downcast::<Standard>() {
-        Ok(standard) => standard.0,
+        Ok(standard) => Error(standard),
         Err(cause) => {
-            let known =
-                problem::describe(&*cause).or_else(|| cancel_reason(&*cause).map(Error::cancelled));
+            let known = chain(&*cause).find_map(recognize);
             known
                 .unwrap_or_else(|| Error::from_status(StatusCode::INTERNAL_SERVER_ERROR))
                 .with_cause(cause)
@@ -215,7 +241,9 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let causes = self.cause().into_iter().flat_map(|cause| chain(cause));
         let message = self.message().map(str::to_owned);
-        let parts: Vec<_> = message.into_iter().chain(causes.map(redact::without_data)).collect();
+        let mut parts: Vec<_> =
+            message.into_iter().chain(causes.map(drivers::without_data)).collect();
+        parts.dedup();
         if parts.is_empty() { self.status().fmt(f) } else { f.write_str(&parts.join(": ")) }
     }
 }
@@ -227,19 +255,23 @@ impl fmt::Debug for Error {
     }
 }
 
-/// `Error` cannot be a standard error itself: its `From` would then overlap the identity.
-struct Standard(Error);
+/// Lets an error enum hold an `Error`, as `#[error(transparent)] Other(#[from] lily::Error)`. Its status and
+/// message survive that.
+impl Deref for Error {
+    type Target = dyn StdError + Send + Sync;
 
-impl fmt::Display for Standard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.message() {
-            Some(message) => f.write_str(message),
-            None => self.0.status().fmt(f),
-        }
+    fn deref(&self) -> &Self::Target {
+        &*self.0
     }
 }
 
-impl fmt::Debug for Standard {
+/// `Error` cannot be a standard error itself: its `From` would then overlap the identity.
+///
+/// A transparent wrapper hides this and keeps its source, so the details are that source.
+#[derive(Debug)]
+struct Standard(Details);
+
+impl fmt::Display for Standard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
@@ -247,6 +279,21 @@ impl fmt::Debug for Standard {
 
 impl StdError for Standard {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.0.cause().map(|cause| cause as _)
+        Some(&self.0)
+    }
+}
+
+impl fmt::Display for Details {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.message {
+            Some(message) => f.write_str(message),
+            None => self.status.fmt(f),
+        }
+    }
+}
+
+impl StdError for Details {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
     }
 }

@@ -3,8 +3,8 @@ use std::error::Error as StdError;
 
 use http::StatusCode;
 
-use super::{Error, chain};
-use crate::container::Probe;
+use super::Error;
+use crate::probe::Probe;
 
 /// An application's error that knows its status. Implement it with `#[derive(Problem)]`.
 pub trait Problem: StdError + 'static {
@@ -55,12 +55,10 @@ impl ProblemType {
 
 inventory::collect!(ProblemType);
 
-/// The status and message of the outermost `Problem` in the chain that has a status.
+/// The status and message of a `Problem` that has a status.
 pub(super) fn describe(error: &(dyn StdError + 'static)) -> Option<Error> {
-    let (problem, status) = chain(error).find_map(|error| {
-        let problem = inventory::iter::<ProblemType>().find_map(|known| (known.recover)(error))?;
-        Some((problem, problem.status()?))
-    })?;
+    let problem = inventory::iter::<ProblemType>().find_map(|known| (known.recover)(error))?;
+    let status = problem.status()?;
     // What went wrong inside the server is for the log.
     Some(if status.is_client_error() {
         Error::new(status, problem.to_string())

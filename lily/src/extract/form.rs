@@ -1,11 +1,12 @@
 use http::StatusCode;
 use serde::de::DeserializeOwned;
 
-use super::parsing::{as_text, media_type, unsupported};
+use super::parsing::{as_text, unsupported};
 use super::urlencoded::Source;
 use super::{FromRequest, OptionalFromRequest, wrapper};
 use crate::error::Result;
 use crate::request::Request;
+use crate::syntax::media_type;
 
 const MEDIA_TYPE: &str = "application/x-www-form-urlencoded";
 const FORM: Source = Source {
@@ -36,7 +37,7 @@ impl<T: DeserializeOwned + Send> FromRequest for Form<T> {
     const TAKES_BODY: bool = true;
 
     async fn from_request(request: &mut Request) -> Result<Self> {
-        if !media_type(request).eq_ignore_ascii_case(MEDIA_TYPE) {
+        if !media_type(request.headers()).eq_ignore_ascii_case(MEDIA_TYPE) {
             return Err(unsupported("a form", MEDIA_TYPE));
         }
         let body = request.bytes().await?;

@@ -1,15 +1,16 @@
 use http::header::CONTENT_TYPE;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::parsing::{as_text, at_field, media_type, shorten, unsupported};
+use super::parsing::{as_text, at_field, shorten, unsupported};
 use super::{FromRequest, OptionalFromRequest, wrapper};
 use crate::error::{Error, Result};
 use crate::request::Request;
+use crate::syntax::media_type;
 
 /// A JSON body, of a request or of a response.
 ///
 /// A request must say that it is JSON, or it gets 415. Broken syntax is a 400 with line and column,
-/// and a wrong type is a 422 that names the field.
+/// and a wrong type is a 422 that names the field. An integer may be written as `4.0`.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -29,7 +30,7 @@ impl<T: DeserializeOwned + Send> FromRequest for Json<T> {
         check_content_type(request)?;
         let body = request.bytes().await?;
         let text = as_text(&body, request)?;
-        serde_json::from_str(text).or_else(|_| locate(text)).map(Self)
+        serde_json::from_str(text).or_else(|_| parse_leniently(text)).map(Self)
     }
 }
 
@@ -41,7 +42,7 @@ impl<T: DeserializeOwned + Send> OptionalFromRequest for Json<T> {
 
 fn check_content_type(request: &Request) -> Result<()> {
     let is_json = || {
-        let media_type = media_type(request).to_ascii_lowercase();
+        let media_type = media_type(request.headers()).to_ascii_lowercase();
         media_type
             .strip_prefix("application/")
             .is_some_and(|kind| kind == "json" || kind.ends_with("+json"))
@@ -51,9 +52,9 @@ fn check_content_type(request: &Request) -> Result<()> {
     if is_plainly_json || is_json() { Ok(()) } else { Err(unsupported("JSON", "application/json")) }
 }
 
-/// Parses again, slowly, to learn why it failed and where.
+/// Parses again, slowly: it takes `4.0` for an integer, or else learns why it failed and where.
 #[cold]
-fn locate<T: DeserializeOwned>(text: &str) -> Result<T> {
+fn parse_leniently<T: DeserializeOwned>(text: &str) -> Result<T> {
     let malformed = |error: &serde_json::Error| {
         Error::bad_request(format!(
             "The request's body is not valid JSON: {}.",

@@ -30,8 +30,9 @@ pub use query::Query;
 pub use service::Service;
 pub use validate::{NotValidated, Wrapper, validate};
 
-use crate::container::{Dependency, Probe, Want};
+use crate::container::{Dependency, Want};
 use crate::error::{Location, Result};
+use crate::probe::Probe;
 use crate::request::Request;
 
 /// A type that an action can take as an argument.

@@ -1,17 +1,10 @@
 //! What the extractors that parse a client's text have in common.
 
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderValue, StatusCode};
+use http::StatusCode;
+use http::header::CONTENT_ENCODING;
 
 use crate::error::{Error, Result};
 use crate::request::Request;
-
-/// The body's media type without its parameters, or else nothing.
-pub(super) fn media_type(request: &Request) -> &str {
-    let header = request.headers().get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
-    let essence = header.split(|byte| *byte == b';').next().unwrap_or_default();
-    str::from_utf8(essence.trim_ascii()).unwrap_or_default()
-}
 
 #[cold]
 pub(super) fn unsupported(what: &str, expected: &str) -> Error {

@@ -10,6 +10,20 @@ use crate::request::Request;
 ///
 /// A scoped service stays undisposed until the response, its stream and its helpers have ended, so
 /// it may be moved into them.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// #[service(scoped)]
+/// struct Basket {
+///     #[init]
+///     lines: Vec<String>,
+/// }
+///
+/// async fn count(basket: Service<Basket>) -> String {
+///     basket.lines.len().to_string()
+/// }
+/// ```
 #[derive(Debug)]
 pub struct Service<T: ?Sized>(Arc<T>);
 

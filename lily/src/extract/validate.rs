@@ -5,8 +5,8 @@
 use garde::Validate;
 
 use super::parsing::shorten;
-use crate::container::Probe;
 use crate::error::{Error, Result};
+use crate::probe::Probe;
 
 /// A long list of small mistakes would otherwise get an answer many times its own size.
 const MOST_LISTED: usize = 1000;
@@ -58,6 +58,9 @@ impl<T: Validate> Probe<T> {
 }
 
 impl<W: Wrapper<Content: Validate>> Probe<W> {
+    /// What it holds is validated.
+    pub const HAS_RULES: bool = true;
+
     /// What the wrapper holds, which has rules.
     pub fn content_with_rules(wrapper: &W) -> Option<&W::Content> {
         wrapper.content()
@@ -66,6 +69,9 @@ impl<W: Wrapper<Content: Validate>> Probe<W> {
 
 /// The answers of a [`Probe`] for a type with no rules.
 pub trait NotValidated<T> {
+    /// Nothing is validated.
+    const HAS_RULES: bool = false;
+
     /// Nothing to check.
     fn with_rules(_: &T) -> Option<&()> {
         None

@@ -70,3 +70,13 @@ fn attachment(name: &str) -> Result<HeaderValue> {
     )
     .try_into()?)
 }
+
+#[cfg(feature = "openapi")]
+impl crate::openapi::Output for Download {
+    fn describe(operation: &mut crate::openapi::Operation<'_>) {
+        crate::response::Streaming::describe(operation);
+        operation
+            .response(206, "The range that was asked for.", Some(("*/*", serde_json::json!({}))))
+            .response(304, "The client's copy is current.", None);
+    }
+}

@@ -55,6 +55,12 @@ impl JwtConfig {
             ca_file: None,
         }
     }
+
+    /// Sets `secret`.
+    #[must_use]
+    pub fn with_secret(self, secret: impl Into<Secret>) -> Self {
+        Self { secret: Some(secret.into()), ..self }
+    }
 }
 
 const fn leeway() -> Duration {

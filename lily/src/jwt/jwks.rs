@@ -1,6 +1,5 @@
 //! The issuer's published keys, which it rotates.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::thread;
 use std::time::Instant;
@@ -15,6 +14,7 @@ use crate::outbound::{
     http::{agent, is_loopback},
     limits,
 };
+use crate::sync::lock;
 use crate::{Error, Result};
 
 const LARGEST_SET: u64 = 1 << 20;
@@ -26,7 +26,8 @@ pub(super) struct Jwks {
     keys: RwLock<(Instant, Vec<Arc<Key>>)>,
     /// When the last fetch ended. It is held during one, so there is never a second.
     last_fetch: Arc<Mutex<Instant>>,
-    is_failing: AtomicBool,
+    /// When a fetch last failed, unless one has succeeded since.
+    failed: std::sync::Mutex<Option<Instant>>,
 }
 
 impl Jwks {
@@ -46,7 +47,7 @@ impl Jwks {
             url,
             keys: RwLock::new((Instant::now(), Vec::new())),
             last_fetch: Arc::new(Mutex::new(Instant::now())),
-            is_failing: AtomicBool::new(false),
+            failed: None.into(),
         });
         let (fetching, (fetched, result)) = (Arc::clone(&jwks), oneshot::channel());
         thread::Builder::new().spawn(move || fetched.send(fetching.update()))?;
@@ -57,8 +58,9 @@ impl Jwks {
     pub(super) async fn key(self: &Arc<Self>, id: Option<&str>) -> Option<Arc<Key>> {
         let ((fetched, key), fresh_for) = (self.known(id), self.config.jwks_refresh);
         let age = fetched.elapsed();
+        let is_failing = || lock(&self.failed).is_some_and(|failed| failed.elapsed() < fresh_for);
         // Keys that are far past their time are not believed until the issuer has been asked.
-        if key.is_some() && (age < 2 * fresh_for || self.is_failing.load(Ordering::Relaxed)) {
+        if key.is_some() && (age < 2 * fresh_for || is_failing()) {
             if age > fresh_for
                 && let Ok(last_fetch) = Arc::clone(&self.last_fetch).try_lock_owned()
             {
@@ -87,7 +89,7 @@ impl Jwks {
         let jwks = Arc::clone(self);
         let _ = thread::Builder::new().name("lily-jwks".to_owned()).spawn(move || {
             let failure = jwks.update().err();
-            jwks.is_failing.store(failure.is_some(), Ordering::Relaxed);
+            *lock(&jwks.failed) = failure.as_ref().map(|_| Instant::now());
             *last_fetch = Instant::now();
             drop(last_fetch);
             failure.inspect(|error| {

@@ -51,6 +51,6 @@ impl Key {
             key.validation.algorithms.retain(|algorithm| *algorithm == stated);
         }
         key.id.clone_from(&jwk.common.key_id);
-        Some(key)
+        Some(key).filter(|key| !key.validation.algorithms.is_empty())
     }
 }

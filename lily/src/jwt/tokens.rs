@@ -17,6 +17,20 @@ use crate::{Error, ExecutionCancellation, Result};
 const SHORTEST_SECRET: usize = 32;
 
 /// Checks tokens as `[jwt]` says, and with a `secret` issues them. It starts when something injects it.
+///
+/// ```
+/// use std::time::Duration;
+/// use lily::jwt::Tokens;
+///
+/// #[derive(serde::Serialize)]
+/// struct User {
+///     sub: String,
+/// }
+///
+/// fn token_for(user: &User, tokens: &Tokens) -> lily::Result<String> {
+///     tokens.issue(user, Duration::from_secs(3600))
+/// }
+/// ```
 pub struct Tokens {
     config: Arc<JwtConfig>,
     keys: Keys,
@@ -48,7 +62,9 @@ impl Tokens {
             }
             _ => {
                 let keys = "`secret`, `public_key` and `jwks_url`";
-                return Err(Error::internal(format!("`[jwt]` needs exactly one of {keys}")));
+                return Err(Error::internal(format!(
+                    "`[jwt]` needs exactly one of {keys}; give a secret as LILY__JWT__SECRET"
+                )));
             }
         };
         Ok(Self { config, keys })

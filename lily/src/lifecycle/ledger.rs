@@ -2,7 +2,7 @@ use std::fmt::Display;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use super::{CleanupCounts, Outcome, Panic, ShutdownReport};
+use super::{CleanupCounts, Outcome, ShutdownReport, contain};
 use crate::error::Result;
 use crate::sync::lock;
 use crate::time::{Stage, Timeline};
@@ -54,8 +54,16 @@ impl Ledger {
         false
     }
 
-    pub(crate) fn record_destructor(&self, owner: &str, panic: Panic, timeline: &Timeline) {
-        self.record(format_args!("a destructor of {owner}"), Outcome::Panicked(panic), timeline);
+    /// Drops the application's value, whose destructor may panic.
+    #[inline]
+    pub(crate) fn release(&self, value: impl Sized, owner: &dyn Display, timeline: &Timeline) {
+        if let Err(panic) = contain(|| drop(value)) {
+            self.record(
+                format_args!("a destructor of {owner}"),
+                Outcome::Panicked(panic),
+                timeline,
+            );
+        }
     }
 
     #[cfg(feature = "otlp")]

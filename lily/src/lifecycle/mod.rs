@@ -11,5 +11,5 @@ pub(crate) use cleanup::{Cleanup, attempt, span_of};
 pub(crate) use gauge::{Entry, Gauge};
 pub(crate) use ledger::Ledger;
 pub use report::{CleanupCounts, ShutdownError, ShutdownReport};
-pub(crate) use supervise::{Outcome, Panic, contain, poll_supervised, supervise};
+pub(crate) use supervise::{Outcome, contain, poll_supervised, supervise};
 pub(crate) use workers::Workers;

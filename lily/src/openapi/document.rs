@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::operation::problem;
 use super::{OpenApi, Operation};
 use crate::error::{Location, Mistakes};
+use crate::syntax::parameter_names;
 
 pub(super) const PROBLEM: &str = "ProblemDetails";
 /// Where references to the requests' types point until those have their names.
@@ -62,6 +63,7 @@ impl Document {
             parameters: Vec::new(),
             is_optional: false,
             has_any_status: false,
+            field_with_rule: None,
         };
         describe(&mut operation);
         operation.answer("default", "Any other failure.", Some(problem()));
@@ -127,12 +129,6 @@ impl Document {
         finish_schemas(&mut document, &names);
         format!("{document:#}\n")
     }
-}
-
-fn parameter_names(path: &str) -> impl Iterator<Item = &str> {
-    path.split('/').filter_map(|segment| {
-        Some(segment.strip_prefix('{')?.strip_suffix('}')?.trim_start_matches('*'))
-    })
 }
 
 /// Points the references at the inputs' final names, and states the limits that schemars leaves to `format`.

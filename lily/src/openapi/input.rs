@@ -53,6 +53,7 @@ impl<T: Input> Input for Option<T> {
 impl<T: JsonSchema> Input for Json<T> {
     fn describe(operation: &mut Operation<'_>) {
         let schema = operation.input_schema::<T>();
+        note_rules(&T::json_schema(&mut operation.components.inputs).to_value(), operation);
         parsed_body(operation, "application/json", schema);
     }
 }
@@ -121,17 +122,33 @@ impl Input for crate::extract::Multipart {
     }
 }
 
-#[cfg(feature = "websocket")]
-impl Input for crate::websocket::WebSocketUpgrade {
-    fn describe(operation: &mut Operation<'_>) {
-        operation.response(101, "The connection becomes a WebSocket.", None);
-    }
-}
-
 /// Whether it is an `Option`, which an empty value leaves at `None`.
 fn is_none_when_empty(field: &Value) -> bool {
     let has = |keyword, choice| field[keyword].as_array().is_some_and(|all| all.contains(&choice));
     has("type", json!("null")) || has("anyOf", json!({ "type": "null" }))
+}
+
+fn note_rules(schema: &Value, operation: &mut Operation<'_>) {
+    let mut fields = schema["properties"].as_object().into_iter().flatten();
+    operation.field_with_rule =
+        fields.find(|(_, field)| states_rule(field)).map(|(name, _)| name.clone());
+}
+
+/// Whether a schema has a limit that no standard type has by itself, as a `char`, a tuple or a `u8` does.
+fn states_rule(field: &Value) -> bool {
+    let bounds = [("minLength", "maxLength"), ("minItems", "maxItems")];
+    let is_natural = |bound: &str, natural: &[i64]| {
+        field[bound]
+            .as_f64()
+            .is_none_or(|bound| natural.iter().any(|natural| *natural as f64 == bound))
+    };
+    bounds.iter().any(|(least, most)| field[least] != field[most])
+        || (field["pattern"].is_string() && field["type"] == "string" && field["format"].is_null())
+        || !is_natural("minimum", &[0, 1, i8::MIN.into(), i16::MIN.into()])
+        || !is_natural(
+            "maximum",
+            &[i8::MAX.into(), u8::MAX.into(), i16::MAX.into(), u16::MAX.into()],
+        )
 }
 
 fn parsed_body(operation: &mut Operation<'_>, media_type: &str, schema: Value) {
@@ -145,6 +162,7 @@ fn parsed_body(operation: &mut Operation<'_>, media_type: &str, schema: Value) {
 /// The schema of `T` in a query or a form, where nothing is `null` and a list may be left out.
 fn fields_of<T: JsonSchema>(operation: &mut Operation<'_>) -> Value {
     let mut schema = T::json_schema(&mut operation.components.inputs).to_value();
+    note_rules(&schema, operation);
     let mut lists = Vec::new();
     let fields = schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
     for (name, field) in fields.filter_map(|(name, field)| Some((name, field.as_object_mut()?))) {

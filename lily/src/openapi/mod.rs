@@ -2,7 +2,7 @@
 
 mod document;
 mod input;
-mod operation;
+pub(crate) mod operation;
 mod output;
 #[cfg(feature = "openapi-ui")]
 mod page;
@@ -10,8 +10,6 @@ mod page;
 pub(crate) use self::document::Document;
 pub use self::input::Input;
 pub use self::operation::Operation;
-#[doc(hidden)]
-pub use self::operation::Undescribed;
 pub use self::output::Output;
 
 use crate::error::Location;

@@ -6,8 +6,9 @@ use serde_json::{Map, Value, json};
 
 use super::document::{Components, PROBLEM};
 use super::{Input, Output};
-use crate::container::{Key, Probe};
+use crate::container::Key;
 use crate::error::Location;
+use crate::probe::Probe;
 
 /// The description of one route, to which its guards, its extractors and its return type add.
 pub struct Operation<'a> {
@@ -18,6 +19,8 @@ pub struct Operation<'a> {
     pub(super) is_optional: bool,
     /// Set while the `T` of `(StatusCode, T)` describes itself.
     pub(super) has_any_status: bool,
+    /// A field of the extractor that is being described, whose schema says more than its type does.
+    pub(super) field_with_rule: Option<String>,
 }
 
 impl Operation<'_> {
@@ -142,8 +145,16 @@ impl<T: JsonSchema> Probe<T> {
 
 impl<T: Input> Probe<T> {
     /// Describes an extractor.
-    pub fn describe_input(operation: &mut Operation<'_>, _: Location) {
+    pub fn describe_input(operation: &mut Operation<'_>, location: Location, is_validated: bool) {
         T::describe(operation);
+        // schemars reads `#[garde(..)]` too, so the compiler does not miss a forgotten derive.
+        if let Some(field) = operation.field_with_rule.take().filter(|_| !is_validated) {
+            let name = Key::shortened(type_name::<T>());
+            let message = format!(
+                "`{name}` has a rule for `{field}`, which nothing checks\nderive `garde::Validate` for the data in it"
+            );
+            operation.components.mistakes.push((location, message));
+        }
     }
 }
 
@@ -161,7 +172,7 @@ pub trait Undescribed<T> {
     fn describe_parameter(_: &mut Operation<'_>, _: &str) {}
 
     /// Reports it.
-    fn describe_input(operation: &mut Operation<'_>, location: Location) {
+    fn describe_input(operation: &mut Operation<'_>, location: Location, _: bool) {
         operation.undescribed::<T>(location, "Input");
     }
 

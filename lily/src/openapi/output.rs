@@ -46,16 +46,6 @@ outputs! {
     Streaming => "*/*", {};
 }
 
-#[cfg(feature = "files")]
-impl Output for crate::files::Download {
-    fn describe(operation: &mut Operation<'_>) {
-        Streaming::describe(operation);
-        operation
-            .response(206, "The range that was asked for.", Some(("*/*", json!({}))))
-            .response(304, "The client's copy is current.", None);
-    }
-}
-
 impl Output for () {
     fn describe(operation: &mut Operation<'_>) {
         operation.response(204, "Success.", None);

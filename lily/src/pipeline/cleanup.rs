@@ -9,7 +9,7 @@ use tracing::Instrument;
 use super::route::Step;
 use super::{Exchange, Pipeline, TerminationContext, TerminationReason};
 use crate::cancellation::{CancelReason, Countdown};
-use crate::lifecycle::{Cleanup, Outcome, contain, supervise};
+use crate::lifecycle::{Cleanup, Outcome, supervise};
 use crate::request::Tasks;
 use crate::time::{Alarm, Stage};
 
@@ -77,18 +77,14 @@ impl Remains {
                 write!(f, "the termination hook of {} on {label}", middleware.key())
             });
             cleanup.run(what, |signal| middleware.terminate(context, signal)).await;
-            if let Err(panic) = contain(|| drop(state)) {
-                ledger.record_destructor(label, panic, &pipeline.timeline);
-            }
+            ledger.release(state, label, &pipeline.timeline);
         }
     }
 
     fn finish(&mut self, pipeline: &Pipeline) {
         let endpoint = &pipeline.routes[self.exchange.route].endpoint;
         while let Some(local) = self.exchange.request.locals.pop() {
-            if let Err(panic) = contain(|| drop(local)) {
-                endpoint.store.ledger.record_destructor(&endpoint.label, panic, &pipeline.timeline);
-            }
+            endpoint.store.ledger.release(local, &endpoint.label, &pipeline.timeline);
         }
         if pipeline.timeline.stage() > Stage::Serving {
             let was_cancelled =

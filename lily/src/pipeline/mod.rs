@@ -5,6 +5,8 @@ mod blueprint;
 mod cleanup;
 mod cors;
 mod declare;
+#[cfg(feature = "openapi")]
+mod describe;
 mod exchange;
 mod guard;
 mod middleware;

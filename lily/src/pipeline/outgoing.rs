@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::lifecycle::contain;
 use crate::request::Request;
 use crate::response::{Body, Response};
+use crate::syntax::content_length;
 
 /// A response's body as a transport gets it: it never panics, and its length never lies.
 pub(crate) enum Outgoing {
@@ -39,10 +40,8 @@ impl Outgoing {
         let mut declared: Option<u64> = None;
         if head.headers.keys().any(is_framing) {
             head.headers.remove(TRANSFER_ENCODING);
-            declared = head
-                .headers
-                .remove(CONTENT_LENGTH)
-                .and_then(|length| length.to_str().ok()?.parse().ok());
+            declared = content_length(&head.headers);
+            head.headers.remove(CONTENT_LENGTH);
         }
         if !head.extensions.is_empty() {
             let _ = contain(|| head.extensions.clear());

@@ -273,7 +273,9 @@ impl Planner<'_> {
                     let fix = match declared.iter().find(|policy| policy.sets.contains(&key)) {
                         Some(setter) => format!("put `{}` on the route", setter.key),
                         None => {
-                            format!("add `sets = {key}` to the guard or middleware that inserts it")
+                            format!(
+                                "put the guard that inserts it on the route or the app; one of your own needs `sets = {key}`"
+                            )
                         }
                     };
                     let message = format!(

@@ -47,7 +47,8 @@ pub(super) enum Source {
     message = "`{Self}` is not a guard that Lily can construct",
     label = "this is used as a guard",
     note = "a guard has `#[guard]` on its struct, and an `impl Guard`; a middleware goes in `#[middleware(..)]`",
-    note = "to construct it yourself, give a value: `#[guard({Self}::new())]`"
+    note = "to construct it yourself, give a value, such as `#[guard(RequireRole::new(..))]`",
+    note = "the claims of a `Jwt<C>` need `#[derive(Deserialize)]` and an `impl Principal`"
 )]
 pub trait InjectedGuard {
     #[doc(hidden)]

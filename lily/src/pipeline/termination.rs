@@ -84,6 +84,29 @@ impl fmt::Debug for TerminationState {
 
 /// What a termination hook may see. The response is over, so it has no way to write one, to read the
 /// body, or to call `next`.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// struct Ticket(u64);
+///
+/// #[middleware]
+/// struct Queue;
+///
+/// impl Middleware for Queue {
+///     async fn handle(&self, exchange: &mut Exchange, next: Next<'_>, _: ExecutionCancellation) -> Result<Response> {
+///         exchange.termination_state_mut().insert(Ticket(7));
+///         Ok(next.run(exchange).await)
+///     }
+///
+///     async fn on_request_termination(&self, context: &mut TerminationContext<'_>, _: CleanupCancellation) -> Result<()> {
+///         if let Some(Ticket(number)) = context.state_mut().remove() {
+///             println!("ticket {number} is void: {}", context.reason());
+///         }
+///         Ok(())
+///     }
+/// }
+/// ```
 #[derive(Debug)]
 pub struct TerminationContext<'a> {
     pub(super) request: &'a Request,

@@ -18,13 +18,19 @@ use crate::{Error, ExecutionCancellation, Result};
 ///
 /// The client gets a 500 that says so. After any other error from
 /// [`transaction`](super::Postgres::transaction), nothing was committed.
+///
+/// ```
+/// fn may_have_been_saved(result: &lily::Result<()>) -> bool {
+///     result.as_ref().err().is_none_or(lily::postgres::CommitUnknown::is_cause_of)
+/// }
+/// ```
 #[derive(Debug)]
 pub struct CommitUnknown(Option<tokio_postgres::Error>);
 
 impl CommitUnknown {
     /// Whether `error` is of this kind.
     pub fn is_cause_of(error: &Error) -> bool {
-        error.cause().is_some_and(|cause| cause.is::<Self>())
+        error.downcast_ref::<Self>().is_some()
     }
 
     fn into_error(self) -> Error {

@@ -87,6 +87,12 @@ impl Connection {
         }
     }
 
+    /// The same, for a borrower's result, since the client's own methods report to no one.
+    pub(super) fn note<T>(&self, result: &crate::Result<T>) {
+        let cause = result.as_ref().err().and_then(|error| error.downcast_ref());
+        cause.inspect(|error| self.forget_if_stale(error));
+    }
+
     /// Whether the future of a statement was dropped, so that the server may still be running it.
     pub(super) fn has_unfinished(&self) -> bool {
         self.unfinished.load(Ordering::Relaxed) > 0

@@ -8,6 +8,18 @@ use super::server::{Driver, Server};
 use crate::{Error, ExecutionCancellation, Result};
 
 /// A connection that receives what `NOTIFY` sends. See [`Postgres::listen`](super::Postgres::listen).
+///
+/// ```
+/// use lily::postgres::Postgres;
+/// use lily::prelude::*;
+///
+/// async fn follow(db: &Postgres, cancellation: &ExecutionCancellation) -> Result<()> {
+///     let mut listener = db.listen(cancellation, "prices").await?;
+///     loop {
+///         println!("{}", listener.recv().await?.payload());
+///     }
+/// }
+/// ```
 pub struct Listener {
     /// The driver ends when this is dropped.
     _client: Client,

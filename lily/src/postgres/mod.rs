@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join;
+use tokio_postgres::error::{DbError, SqlState};
 pub use tokio_postgres::{self, Row};
 
 pub use self::commit::CommitUnknown;
@@ -27,6 +28,39 @@ use crate::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTr
 
 /// The values of a statement's `$1`, `$2` and so on.
 pub type Parameters<'a> = &'a [&'a (dyn tokio_postgres::types::ToSql + Sync)];
+
+/// Whether `error` comes from a row that a unique index or a primary key refused.
+pub fn is_unique_violation(error: &Error) -> bool {
+    error.downcast_ref::<DbError>().is_some_and(|error| *error.code() == SqlState::UNIQUE_VIOLATION)
+}
+
+macro_rules! one_statement {
+    ($($(#[$doc:meta])* $name:ident -> $output:ty;)*) => {$(
+        $(#[$doc])*
+        ///
+        /// A write that is cancelled here may still have been committed. Use
+        /// [`transaction`](Self::transaction) to know.
+        pub async fn $name(
+            &self,
+            cancellation: &ExecutionCancellation,
+            sql: &str,
+            parameters: Parameters<'_>,
+        ) -> Result<$output> {
+            let lease = self.pool.lend(cancellation).await?;
+            let statement = async {
+                if let Err(error) = lease.prepare_cached(sql).await {
+                    lease.give_back(RESET);
+                    return Err(error.into());
+                }
+                // It is prepared, so its first poll sends it, and the reset follows in the same packet.
+                let (output, reset) = join(lease.$name(sql, parameters), lease.send(RESET)).await;
+                lease.settle(&reset);
+                Ok(output?)
+            };
+            cancellation.run(statement).await?
+        }
+    )*};
+}
 
 /// A pool of connections to the server that `[postgres]` names. It starts when something injects it.
 ///
@@ -76,28 +110,15 @@ impl Postgres {
         })
     }
 
-    /// Runs one statement, and gives its rows. It is the quickest way to read.
-    ///
-    /// A write that is cancelled here may still have been committed. Use
-    /// [`transaction`](Self::transaction) to know.
-    pub async fn query(
-        &self,
-        cancellation: &ExecutionCancellation,
-        sql: &str,
-        parameters: Parameters<'_>,
-    ) -> Result<Vec<Row>> {
-        let lease = self.pool.lend(cancellation).await?;
-        let query = async {
-            if let Err(error) = lease.prepare_cached(sql).await {
-                lease.give_back(RESET);
-                return Err(error.into());
-            }
-            // It is prepared, so its first poll sends it, and the reset follows in the same packet.
-            let (rows, reset) = join(lease.query(sql, parameters), lease.send(RESET)).await;
-            lease.settle(&reset);
-            Ok(rows?)
-        };
-        cancellation.run(query).await?
+    one_statement! {
+        /// Runs one statement, and gives its rows. It is the quickest way to read.
+        query -> Vec<Row>;
+        /// Runs one statement that must give exactly one row.
+        query_one -> Row;
+        /// Runs one statement that gives one row or none.
+        query_opt -> Option<Row>;
+        /// Runs one statement, and tells how many rows it changed.
+        execute -> u64;
     }
 
     /// Lends `work` a connection, on which each statement commits by itself. At the signal, `work` is
@@ -109,6 +130,7 @@ impl Postgres {
     ) -> Result<T> {
         let lease = self.pool.lend(cancellation).await?;
         let result = cancellation.run(work(&lease)).await?;
+        lease.note(&result);
         lease.give_back(RESET);
         result
     }
@@ -127,6 +149,7 @@ impl Postgres {
         // Awaited: were `BEGIN` cancelled with a statement queued behind it, that would commit alone.
         cancellation.run(lease.client.batch_execute("BEGIN")).await??;
         let result = cancellation.run(work(&lease)).await?;
+        lease.note(&result);
         let committable = async {
             let value = result?;
             if lease.has_unfinished() {

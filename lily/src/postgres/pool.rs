@@ -19,6 +19,8 @@ use crate::{Error, ExecutionCancellation, Result};
 /// A query that has this much time is always worth starting.
 const AMPLE_TIME: Duration = Duration::from_secs(1);
 
+const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
+
 pub(super) struct Pool {
     pub(super) server: Server,
     places: Arc<Semaphore>,
@@ -109,7 +111,7 @@ impl Pool {
         self.places.close();
         let idle = lock(&self.idle).take();
         for connection in idle.into_iter().flatten() {
-            let goodbye = tokio::time::timeout(AMPLE_TIME, connection.into_driver());
+            let goodbye = tokio::time::timeout(GOODBYE_PATIENCE, connection.into_driver());
             self.spawn(goodbye);
         }
         self.tasks.close();

@@ -14,6 +14,17 @@ use crate::{ExecutionCancellation, Result};
 ///
 /// It holds its connection until its last row. At the signal it gives one error and ends. Then, or when
 /// it is dropped early, the query is cancelled on the server.
+///
+/// ```
+/// use futures_util::TryStreamExt;
+/// use lily::postgres::Postgres;
+/// use lily::prelude::*;
+///
+/// async fn export(db: &Postgres, cancellation: &ExecutionCancellation) -> Result<Streaming> {
+///     let rows = db.stream(cancellation, "SELECT name || E'\\n' FROM customers", &[]).await?;
+///     Ok(Streaming::new(rows.map_ok(|row| Bytes::from(row.get::<_, String>(0)))))
+/// }
+/// ```
 #[must_use = "dropping the rows cancels their query"]
 pub struct Rows(BoxStream<Result<Row>>);
 

@@ -43,6 +43,7 @@ use crate::cancellation::ExecutionCancellation;
 use crate::container::{Binding, Locals, Resolving, Scope, ScopeContext, Scoped};
 use crate::error::{Error, Result};
 use crate::lifecycle::contain;
+use crate::syntax::parameter_names;
 
 /// Where each path parameter stands in the path.
 pub(crate) type Parameters = SmallVec<[Range<u32>; 4]>;
@@ -50,6 +51,14 @@ pub(crate) type Parameters = SmallVec<[Range<u32>; 4]>;
 /// One request: its head, its body, and what has been attached to it.
 ///
 /// An action takes it as `&Request`. Guards, middleware and extractors may also change it.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// async fn describe(request: &Request) -> String {
+///     format!("{} {} from {}", request.method(), request.uri().path(), request.client_ip())
+/// }
+/// ```
 pub struct Request {
     method: Method,
     uri: Uri,
@@ -197,12 +206,8 @@ impl Request {
 
     /// The decoded path parameter `name`, as the action gets it.
     pub fn param(&self, name: &str) -> Option<Cow<'_, str>> {
-        let mut names = self
-            .route()?
-            .split('/')
-            .filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
-        names
-            .position(|declared| declared.trim_start_matches('*') == name)
+        parameter_names(self.route()?)
+            .position(|declared| declared == name)
             .map(|index| self.parameter(index))
     }
 

@@ -20,8 +20,8 @@ pub use redirect::Redirect;
 pub use sse::{Sse, SseClosed, SseSender};
 pub use streaming::Streaming;
 
-use crate::container::Probe;
 use crate::error::{Error, Result};
+use crate::probe::Probe;
 use crate::request::spare_headers;
 
 /// A response, as middleware sees it.

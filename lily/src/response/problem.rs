@@ -49,10 +49,10 @@ pub(crate) fn render(error: Error, request: &Request, reshape: Option<&Reshape>)
 }
 
 fn as_problem(error: &Error) -> Response {
-    let body = write_problem(&error.0).expect("text always serializes into memory");
+    let body = write_problem(error.details()).expect("text always serializes into memory");
     let mut response = with_content_type(PROBLEM, body);
     *response.status_mut() = error.status();
-    for (name, value) in &error.0.headers {
+    for (name, value) in &error.details().headers {
         response.headers_mut().append(name, value.clone());
     }
     response

@@ -19,6 +19,7 @@ use crate::sync::lock;
 
 /// How much is read ahead of the protocol, to see whether the stream ends behind it.
 const MOST_AHEAD: usize = 16 * 1024;
+/// What one read ahead takes. A read of the protocol's that fills as much is taken for part of an upload.
 const PIECE: usize = 4000;
 
 /// A byte stream that a client is at the other end of.
@@ -270,7 +271,8 @@ impl AsyncRead for &Wire {
             stream.ahead.advance(length);
             if stream.ahead.is_empty() {
                 stream.ahead = BytesMut::new();
-                // Or the protocol would never get more at a time than is read ahead.
+                // Or the protocol would never get more at a time than is read ahead. A failure shows
+                // in the flags.
                 if length >= PIECE && buffer.remaining() > 0 && !self.has_ended() {
                     let _ = self.poll_socket(&mut stream, cx, buffer);
                 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 pub(crate) use keys::parse_duration;
 pub(crate) use keys::{OWN_TABLES, load, parse_network};
 pub use secret::Secret;
-pub(crate) use sources::Sources;
+pub(crate) use sources::{Sources, warn_of_near_misses};
 pub use tls::Tls;
 pub(crate) use tls::{Pem, TlsChoice};
 

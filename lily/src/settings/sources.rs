@@ -1,12 +1,15 @@
 use std::fs;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use config::{Config, Environment, File, FileFormat, Map, Value};
+use config::{Config, Environment, File, FileFormat, Map, Value, ValueKind};
 use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
 
+use super::keys::parse_duration;
 use crate::error::{BoxError, BuildError, Mistakes};
 
+const A_DURATION: &str = "expected a duration such as \"30s\"";
 const DEFAULT_FILE: &str = "lily.toml";
 
 /// The configuration file with the environment laid over it.
@@ -14,7 +17,10 @@ const DEFAULT_FILE: &str = "lily.toml";
 pub(crate) struct Sources {
     merged: Config,
     environment: Config,
-    file: PathBuf,
+    /// The file's name, for messages.
+    file: String,
+    /// The tables of every `#[config]` type.
+    pub(crate) claimed: Vec<&'static str>,
 }
 
 impl Sources {
@@ -49,7 +55,13 @@ impl Sources {
             Config::default()
         });
         mistakes.check()?;
-        Ok(Self { merged, environment, file: path.to_owned() })
+        let file = match std::env::current_dir() {
+            Ok(folder) if !path.exists() => {
+                format!("{} (there is none in {})", path.display(), folder.display())
+            }
+            _ => path.display().to_string(),
+        };
+        Ok(Self { merged, environment, file, claimed: Vec::new() })
     }
 
     /// The entries at the top of the configuration, by name.
@@ -62,17 +74,38 @@ impl Sources {
         if self.environment.get::<Value>(key).is_ok() {
             format!("`{key}` (from {})", variable(key))
         } else {
-            format!("`{key}` (from {})", self.file.display())
+            format!("`{key}` (from {})", self.file)
         }
     }
 
     /// Reads an application's own table. One that is absent is empty, so that defaults apply.
     pub(crate) fn table<T: DeserializeOwned>(&self, name: &str) -> Result<T, String> {
-        let table = self.merged.get(name).unwrap_or_else(|_| Value::from(Map::<_, Value>::new()));
-        serde_path_to_error::deserialize(table).map_err(|error| match error.inner() {
+        let mut table =
+            self.merged.get(name).unwrap_or_else(|_| Value::from(Map::<_, Value>::new()));
+        let (read, mut unread) = loop {
+            let mut unread = Vec::new();
+            let mut note = |key: serde_ignored::Path<'_>| unread.push(format!("{name}.{key}"));
+            let read = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(
+                table.clone(),
+                &mut note,
+            ));
+            // Only serde knows which fields are durations, so each is put right when it complains.
+            match &read {
+                Err(error)
+                    if plain(error.inner()) == A_DURATION
+                        && spell_out(&mut table, error.path()).is_some() => {}
+                _ => break (read, unread),
+            }
+        };
+        unread.sort();
+        // Another type may read what this one leaves.
+        if self.claimed.iter().filter(|other| other.starts_with(name)).count() <= 1 {
+            unread.iter().for_each(|key| tracing::warn!("nothing reads {}", self.describe(key)));
+        }
+        read.map_err(|error| match error.inner() {
             config::ConfigError::NotFound(field) => {
                 let key = format!("{name}.{field}");
-                let (file, variable) = (self.file.display(), variable(&key));
+                let (file, variable) = (&self.file, variable(&key));
                 format!("`{key}` is missing: set it in {file}, or as {variable}")
             }
             cause => {
@@ -83,6 +116,28 @@ impl Sources {
                 format!("{} is wrong: {}", self.describe(&key), plain(cause))
             }
         })
+    }
+}
+
+/// Turns a text such as `"30s"` into the struct that serde takes for a `Duration`.
+fn spell_out(table: &mut Value, path: &serde_path_to_error::Path) -> Option<()> {
+    let value = path.iter().try_fold(table, |value, segment| match (&mut value.kind, segment) {
+        (ValueKind::Table(table), Segment::Map { key }) => table.get_mut(key),
+        (ValueKind::Array(list), Segment::Seq { index }) => list.get_mut(*index),
+        _ => None,
+    })?;
+    let duration = parse_duration(value.clone().into_string().ok()?.trim())?;
+    *value = vec![duration.as_secs(), duration.subsec_nanos().into()].into();
+    Some(())
+}
+
+/// Warns of variables that were surely meant for Lily, and lack an underscore.
+pub(crate) fn warn_of_near_misses() {
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in names.filter(|name| {
+        name.starts_with("LILY_") && !name.starts_with("LILY__") && !name.starts_with("LILY_TEST_")
+    }) {
+        tracing::warn!("nothing reads {name}; a setting is written as LILY__TABLE__KEY");
     }
 }
 
@@ -101,6 +156,9 @@ fn plain(error: &config::ConfigError) -> String {
     match error {
         config::ConfigError::Type { expected, .. } => format!("expected {expected}"),
         config::ConfigError::At { error, .. } => plain(error),
+        config::ConfigError::Message(text) if text.ends_with("struct Duration") => {
+            A_DURATION.to_owned()
+        }
         config::ConfigError::Message(text) if !text.starts_with("unknown field") => {
             text.rfind("expected ").map_or(&text[..], |start| &text[start..]).to_owned()
         }

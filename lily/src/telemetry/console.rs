@@ -7,7 +7,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::{Layer, Registry, fmt};
 
-use super::writer::WRITER;
+use super::writer::{THREAD, WRITER};
 use crate::settings::{LogFormat, LogSettings};
 
 pub(super) type BoxLayer = Box<dyn Layer<Registry> + Send + Sync>;
@@ -30,7 +30,7 @@ pub(super) fn install(settings: &LogSettings, exporter: Option<BoxLayer>) -> boo
     let is_installed =
         tracing::subscriber::set_global_default(Registry::default().with(layers)).is_ok();
     if is_installed {
-        let thread = thread::Builder::new().name("lily-log".to_owned());
+        let thread = thread::Builder::new().name(THREAD.to_owned());
         thread.spawn(|| WRITER.run()).expect("the system refused Lily's log thread");
     }
     is_installed
@@ -51,7 +51,8 @@ pub(crate) fn log_panics() {
             backtrace = trace.map(field::display),
             "a thread panicked"
         );
-        if cfg!(panic = "abort") {
+        // The process is about to end.
+        if cfg!(panic = "abort") || thread::current().name() == Some("main") {
             WRITER.flush(Duration::from_secs(1));
         }
     }));

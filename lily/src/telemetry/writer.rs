@@ -16,6 +16,8 @@ const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
 
 const PIECE: usize = 16 << 10;
 
+pub(super) const THREAD: &str = "lily-log";
+
 pub(super) static WRITER: Writer = Writer {
     state: Mutex::new(State {
         buffer: Vec::new(),
@@ -57,7 +59,7 @@ impl Writer {
         loop {
             let mut state = lock(&self.state);
             while state.buffer.is_empty() && state.dropped == 0 {
-                state.is_busy = false;
+                (state.is_busy, state.is_stalled) = (false, false);
                 self.emptied.notify_all();
                 state = self.filled.wait(state).unwrap_or_else(PoisonError::into_inner);
             }
@@ -91,6 +93,7 @@ impl Writer {
 
     pub(super) fn app_ended(&self) {
         lock(&self.state).apps_serving -= 1;
+        self.flush(FLUSH_PATIENCE / 5);
     }
 
     pub(super) fn is_buffering(&self) -> bool {
@@ -111,7 +114,8 @@ impl Writer {
                 self.emptied
                     .wait_timeout_while(state, patience.min(FLUSH_PATIENCE), |state| state.is_busy);
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
-            state.is_stalled |= state.is_busy && state.pieces_written == before;
+            state.is_stalled |=
+                patience >= FLUSH_PATIENCE && state.is_busy && state.pieces_written == before;
         }
     }
 }
@@ -128,7 +132,7 @@ impl Write for &Writer {
         if !mem::replace(&mut state.is_busy, true) {
             self.filled.notify_one();
         }
-        if state.apps_serving == 0 {
+        if state.apps_serving == 0 && thread::current().name() != Some(THREAD) {
             drop(state);
             Writer::flush(self, FLUSH_PATIENCE);
         }

@@ -39,11 +39,13 @@ use std::time::Duration;
 use http::Method;
 use tokio::io::DuplexStream;
 use tokio::sync::mpsc;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
 
 pub use request::{Call, TestRequest};
 pub use response::TestResponse;
 
-use crate::{App, AppBuilder, BuildError, CancellationToken, Stream};
+use crate::{App, AppBuilder, BuildError, CancellationToken, Settings, Stream};
 
 /// How many bytes each direction of a connection holds before a writer has to wait.
 const CONNECTION_BUFFER: usize = 64 * 1024;
@@ -61,7 +63,7 @@ impl TestApp {
     ///
     /// Put fakes in with [`AppBuilder::instance`] or [`AppBuilder::replace`].
     pub async fn start(builder: AppBuilder) -> Result<Self, BuildError> {
-        let app = builder.tls_disabled().build().await?;
+        let app = builder.tls_disabled().settings(log_to_the_test).build().await?;
         let (connections, accepted) = mpsc::unbounded_channel();
         tokio::spawn(app.start_with_connections(Accepted(accepted), CancellationToken::new()));
         // It has no address to give, but it answers once it has started.
@@ -121,6 +123,16 @@ impl Deref for TestApp {
     }
 }
 
+/// The harness keeps each test's lines, and shows them if it fails. A subscriber of the caller's stays.
+fn log_to_the_test(settings: &mut Settings) {
+    let filter: Targets = settings.log.filter.parse().unwrap_or_default();
+    let lines =
+        tracing_subscriber::fmt::layer().with_ansi(false).with_target(false).with_test_writer();
+    let _ = tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(filter).with(lines),
+    );
+}
+
 struct Accepted(mpsc::UnboundedReceiver<DuplexStream>);
 
 impl Stream for Accepted {
@@ -134,12 +146,4 @@ impl Stream for Accepted {
 /// Lets every task run until it waits. A paused clock moves only then, here by its smallest step.
 async fn settle() {
     tokio::time::sleep(Duration::from_millis(1)).await;
-}
-
-/// The runtime of `#[lily::test]`.
-#[doc(hidden)]
-pub fn run_test<T>(test: impl Future<Output = T>) -> T {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build();
-    runtime.expect("cannot start the test's runtime").block_on(test)
 }

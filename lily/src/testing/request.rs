@@ -39,6 +39,11 @@ impl TestRequest {
         self
     }
 
+    /// Adds `Authorization: Bearer`.
+    pub fn bearer(self, token: &str) -> Self {
+        self.header(http::header::AUTHORIZATION, format!("Bearer {token}"))
+    }
+
     /// Sets the body.
     pub fn body(mut self, body: impl Into<Bytes>) -> Self {
         self.body = body.into();

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use futures_core::Stream;
 use http::StatusCode;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::CONTENT_LENGTH;
 
 use crate::{Body, BoxError, Error, Request, Response, Result};
 
@@ -39,10 +39,8 @@ where
     let body = match body.filter(|body| !body.is_end_stream()) {
         None => Body::empty(),
         Some(body)
-            if head
-                .headers
-                .get(CONTENT_TYPE)
-                .is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream")) =>
+            if crate::syntax::media_type(&head.headers)
+                .eq_ignore_ascii_case("text/event-stream") =>
         {
             Body::from_events(chunks(body))
         }

@@ -56,7 +56,7 @@ fn serve<'a, S: HttpService>(
     service: &'a Instance,
     request: &'a mut Request,
 ) -> BoxFuture<'a, Result<Response>> {
-    let service: &S = crate::__private::controller(service);
+    let service: &S = service.downcast_ref().expect("it was mounted with one");
     Box::pin(async move {
         let path = Some(request.path_below_mount()).filter(|path| !path.is_empty()).unwrap_or("/");
         let uri = with_path(request.uri(), path)?;

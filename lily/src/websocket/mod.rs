@@ -65,9 +65,7 @@ impl FromRequest for WebSocketUpgrade {
                 .with_field("Origin", "is not allowed"));
         }
         let offered =
-            headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|line| line.to_str().ok());
-        let offered =
-            offered.flat_map(|line| line.split(',')).map(|name| name.trim().to_owned()).collect();
+            crate::syntax::items(headers, SEC_WEBSOCKET_PROTOCOL).map(str::to_owned).collect();
         Ok(Self { key, offered, protocol: None, limits: Limits::of(&request.endpoint().settings) })
     }
 }
@@ -132,5 +130,12 @@ impl WebSocketUpgrade {
             headers.extend(protocol.map(|protocol| (SEC_WEBSOCKET_PROTOCOL, protocol)));
             Box::pin(std::future::ready(Ok(response)))
         }))
+    }
+}
+
+#[cfg(feature = "openapi")]
+impl crate::openapi::Input for WebSocketUpgrade {
+    fn describe(operation: &mut crate::openapi::Operation<'_>) {
+        operation.response(101, "The connection becomes a WebSocket.", None);
     }
 }

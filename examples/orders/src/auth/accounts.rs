@@ -1,4 +1,3 @@
-use async_trait::async_trait;
 use lily::prelude::*;
 
 use super::User;
@@ -36,7 +35,7 @@ impl Accounts for PostgresAccounts {
         cancellation: &ExecutionCancellation,
     ) -> Result<Option<(User, String)>> {
         let find = "SELECT name, tenant, roles, password_hash FROM users WHERE name = $1";
-        let row = self.db.query(cancellation, find, &[&name]).await?.pop();
+        let row = self.db.query_opt(cancellation, find, &[&name]).await?;
         Ok(row.map(|row| {
             (User { name: row.get(0), tenant: row.get(1), roles: row.get(2) }, row.get(3))
         }))

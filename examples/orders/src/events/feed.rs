@@ -3,7 +3,6 @@ use std::time::Duration;
 use lily::SseSender;
 use lily::prelude::*;
 use lily::tokio::sync::broadcast;
-use lily::tokio::time::sleep;
 
 use super::EventLog;
 use crate::auth::User;
@@ -27,14 +26,7 @@ impl Bell {
 
 impl BackgroundService for Bell {
     async fn run(&self, cancellation: ExecutionCancellation) -> Result<()> {
-        loop {
-            if let Err(error) = self.log.watch(self, &cancellation).await
-                && !error.is_cancelled()
-            {
-                lily::tracing::warn!(error = error.to_string(), "will listen for events again");
-            }
-            cancellation.run(sleep(PAUSE)).await?;
-        }
+        cancellation.every(PAUSE, || self.log.watch(self, &cancellation)).await
     }
 }
 

@@ -1,4 +1,3 @@
-use async_trait::async_trait;
 use lily::postgres::{Connection, Row};
 use lily::prelude::*;
 
@@ -59,7 +58,7 @@ fn event(row: Row) -> OrderEvent {
 impl EventLog for PostgresEvents {
     async fn last(&self, tenant: &str, cancellation: &ExecutionCancellation) -> Result<i64> {
         let last = "SELECT last_event FROM tenants WHERE name = $1";
-        Ok(self.db.query(cancellation, last, &[&tenant]).await?.pop().map_or(0, |row| row.get(0)))
+        Ok(self.db.query_opt(cancellation, last, &[&tenant]).await?.map_or(0, |row| row.get(0)))
     }
 
     async fn after(

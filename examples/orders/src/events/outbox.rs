@@ -1,9 +1,8 @@
 use std::time::Duration;
 
-use async_trait::async_trait;
 use lily::prelude::*;
 use lily::redis::{Redis, redis};
-use lily::tokio::time::{sleep, timeout};
+use lily::tokio::time::timeout;
 
 use super::{EventLog, OrderEvent};
 
@@ -44,16 +43,10 @@ struct Outbox {
 
 impl BackgroundService for Outbox {
     async fn run(&self, cancellation: ExecutionCancellation) -> Result<()> {
-        loop {
-            match self.log.relay(&*self.warehouse, &cancellation).await {
-                Ok(1..) => continue,
-                // An error from `run` would shut the app down, and an outage passes.
-                Err(error) if !error.is_cancelled() => {
-                    lily::tracing::warn!(error = error.to_string(), "the outbox will try again");
-                }
-                _ => {}
-            }
-            cancellation.run(sleep(PAUSE)).await?;
-        }
+        let relay_all = || async {
+            while self.log.relay(&*self.warehouse, &cancellation).await? > 0 {}
+            Ok(())
+        };
+        cancellation.every(PAUSE, relay_all).await
     }
 }

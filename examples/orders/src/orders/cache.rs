@@ -1,6 +1,5 @@
 use std::time::Duration;
 
-use async_trait::async_trait;
 use lily::prelude::*;
 use lily::redis::redis::{ExistenceCheck, SetExpiry, SetOptions};
 use lily::redis::{AsyncTypedCommands, Redis};

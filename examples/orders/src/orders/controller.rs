@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::idempotency::IdempotencyKey;
-use super::{KeyReused, Line, Order, OrderCache, OrderStore};
+use super::{Line, Order, OrderCache, OrderStore};
 use crate::audit::Audit;
 use crate::auth::User;
 
@@ -18,6 +18,16 @@ struct NewOrder {
 struct Page {
     /// The last id of the page before.
     before: Option<i64>,
+}
+
+#[derive(Debug, thiserror::Error, Problem)]
+enum PlaceError {
+    /// The idempotency key was used before, for other lines.
+    #[error("This idempotency key belongs to another order.")]
+    #[problem(status = 409)]
+    KeyReused,
+    #[error(transparent)]
+    Other(#[from] Error),
 }
 
 #[controller]
@@ -40,12 +50,12 @@ impl Orders {
         IdempotencyKey(key): IdempotencyKey,
         Json(new): Json<NewOrder>,
         cancellation: ExecutionCancellation,
-    ) -> Result<Result<Created<Order>, KeyReused>> {
+    ) -> Result<Created<Order>, PlaceError> {
         let order = self.store.place(&user.tenant, &key, &new.lines, &cancellation).await?;
         if order.lines != new.lines {
-            return Ok(Err(KeyReused));
+            return Err(PlaceError::KeyReused);
         }
-        Ok(Ok(Created::new(format!("/orders/{}", order.id), order)))
+        Ok(Created::new(format!("/orders/{}", order.id), order))
     }
 
     /// Lists fifty orders, the newest first.

@@ -6,7 +6,6 @@ mod idempotency;
 mod store;
 
 use garde::Validate;
-use lily::Problem;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -35,9 +34,3 @@ pub struct Line {
     #[garde(range(min = 1, max = 1000))]
     pub quantity: i32,
 }
-
-/// The idempotency key was used before, for other lines.
-#[derive(Debug, thiserror::Error, Problem)]
-#[error("This idempotency key belongs to another order.")]
-#[problem(status = 409)]
-pub struct KeyReused;

@@ -1,4 +1,3 @@
-use async_trait::async_trait;
 use lily::postgres::Row;
 use lily::prelude::*;
 
@@ -105,9 +104,8 @@ impl OrderStore for PostgresOrders {
     ) -> Result<Option<Order>> {
         Ok(self
             .db
-            .query(cancellation, orders_where!("id = $2"), &[&tenant, &id])
+            .query_opt(cancellation, orders_where!("id = $2"), &[&tenant, &id])
             .await?
-            .pop()
             .map(order))
     }
 

@@ -23,14 +23,19 @@ impl<'de> Deserializer<'de> for Fields<'_, '_> {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         // Stable, so that a key's values stay in order. Most keys differ in length, which is quick to see.
         self.fields.sort_by(|(a, _), (b, _)| a.len().cmp(&b.len()).then_with(|| a.cmp(b)));
-        let present =
-            self.fields.chunk_by(|(a, _), (b, _)| a == b).map(|same| (&*same[0].0, Values(same)));
-        let absent = self.absent.iter().map(|key| (key.as_str(), Values(&[])));
+        let present = self
+            .fields
+            .chunk_by(|(a, _), (b, _)| a == b)
+            .map(|same| (Values::Key(&same[0].0), Values::Of(same)));
+        let absent = self.absent.iter().map(|key| (Values::Key(key), Values::Of(&[])));
         visitor.visit_map(MapDeserializer::new(present.chain(absent)))
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let pairs = self.fields.iter().map(|field| (&*field.0, Values(slice::from_ref(field))));
+        let pairs = self
+            .fields
+            .iter()
+            .map(|field| (Values::Key(&field.0), Values::Of(slice::from_ref(field))));
         visitor.visit_seq(MapDeserializer::new(pairs))
     }
 
@@ -48,15 +53,20 @@ impl<'de> Deserializer<'de> for Fields<'_, '_> {
     }
 }
 
-/// The fields that have one key.
+/// Text that becomes whatever type serde asks for.
 #[derive(Clone, Copy)]
-struct Values<'a, 'text>(&'a [Field<'text>]);
+enum Values<'a, 'text> {
+    Key(&'a str),
+    /// Those of the fields that have one key.
+    Of(&'a [Field<'text>]),
+}
 
 impl<'a> Values<'a, '_> {
     fn only(self) -> Result<&'a str, Error> {
-        match self.0 {
-            [(_, value)] => Ok(value),
-            values => {
+        match self {
+            Self::Key(key) => Ok(key),
+            Self::Of([(_, value)]) => Ok(value),
+            Self::Of(values) => {
                 Err(Error::custom(format_args!("expected one value, found {}", values.len())))
             }
         }
@@ -83,14 +93,15 @@ impl<'de> Deserializer<'de> for Values<'_, '_> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.0 {
-            [(_, value)] => visitor.visit_str(value),
-            _ => self.deserialize_seq(visitor),
+        match self {
+            Self::Of([] | [_, _, ..]) => self.deserialize_seq(visitor),
+            _ => visitor.visit_str(self.only()?),
         }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        SeqDeserializer::new(self.0.chunks(1).map(Values)).deserialize_any(visitor)
+        let Self::Of(fields) = self else { return self.deserialize_any(visitor) };
+        SeqDeserializer::new(fields.chunks(1).map(Values::Of)).deserialize_any(visitor)
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Error> {
@@ -99,8 +110,8 @@ impl<'de> Deserializer<'de> for Values<'_, '_> {
 
     /// A browser sends every input of a form, also those that were left empty.
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.0 {
-            [(_, value)] if value.is_empty() => visitor.visit_none(),
+        match self {
+            Self::Of([(_, value)]) if value.is_empty() => visitor.visit_none(),
             _ => visitor.visit_some(self),
         }
     }
@@ -132,6 +143,16 @@ impl<'de> Deserializer<'de> for Values<'_, '_> {
         visitor.visit_newtype_struct(self)
     }
 
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_f64(visitor)
+    }
+
+    /// `NaN` would pass every check of a range.
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let number = self.only()?.parse().ok().filter(|number: &f64| number.is_finite());
+        visitor.visit_f64(number.ok_or_else(|| Error::custom("expected a number"))?)
+    }
+
     parsed! {
         deserialize_i8 => visit_i8,
         deserialize_i16 => visit_i16,
@@ -143,8 +164,6 @@ impl<'de> Deserializer<'de> for Values<'_, '_> {
         deserialize_u32 => visit_u32,
         deserialize_u64 => visit_u64,
         deserialize_u128 => visit_u128,
-        deserialize_f32 => visit_f32,
-        deserialize_f64 => visit_f64,
     }
 
     forward_to_deserialize_any! {

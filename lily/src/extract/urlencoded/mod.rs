@@ -71,8 +71,11 @@ impl Source {
         {
             absent.push(field.to_owned());
             match attempt(&absent) {
-                // It is no list, so it really is missing.
+                // It is no list, so it really is missing. Under `#[serde(flatten)]` an error has no path.
                 Err(again) if again.path().to_string() == field => break,
+                Err(again) if again.inner().to_string().starts_with("invalid type: sequence") => {
+                    break;
+                }
                 next => result = next,
             }
         }

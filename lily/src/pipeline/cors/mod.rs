@@ -13,6 +13,21 @@ use crate::container::{Binding, Dependency, Graph, Instance, Want};
 use crate::error::{Location, Mistakes, Result};
 
 /// A service that decides which origins may call the app, for [`Cors::allow_origins_from`].
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// #[service]
+/// struct Shops;
+///
+/// impl lily::AllowOrigin for Shops {
+///     async fn allows(&self, origin: &str) -> Result<bool> {
+///         Ok(origin.starts_with("https://") && origin.ends_with(".shop.example"))
+///     }
+/// }
+///
+/// let cors = Cors::new().allow_origins_from::<Shops>();
+/// ```
 pub trait AllowOrigin: Send + Sync + 'static {
     /// Whether pages of `origin`, such as `https://shop.example`, may. It runs inside the request's deadline,
     /// for each request whose origin is not in the policy's own list.

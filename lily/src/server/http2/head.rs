@@ -6,11 +6,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TE, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-/// `h2` has checked that the body matches it.
-pub(super) fn declared_length(request: &HeaderMap) -> Option<u64> {
-    request.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
-}
-
 pub(super) fn complete(response: &mut HeaderMap, length: Option<u64>) {
     // HTTP/2 forbids these, and an action should not have to know its protocol.
     let is_forbidden = |name: &&HeaderName| {

@@ -20,6 +20,7 @@ use super::connection::{Connection, Parting};
 use super::patience::{LAST_CALL, Patience};
 use super::wire::Wire;
 use crate::request::Incoming;
+use crate::syntax::content_length;
 use crate::time::{Alarm, Stage};
 
 const MOST_STREAMS: u32 = 200;
@@ -137,7 +138,8 @@ impl Http2<'_> {
         let Some(mut stream) = Http2Stream::open(&self.streams, respond) else { return };
         let pipeline = Arc::clone(&self.connection.server.pipeline);
         let (head, body) = request.into_parts();
-        let body = Incoming::Http2(body, head::declared_length(&head.headers));
+        // `h2` checks that the body matches it.
+        let body = Incoming::Http2(body, content_length(&head.headers));
         let mut exchange = pipeline.vacant_exchange(self.connection.peer);
         pipeline.admit(&mut exchange, head, body);
         self.last_deadline = self

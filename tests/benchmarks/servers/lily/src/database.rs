@@ -23,7 +23,7 @@ impl Accounts {
         id: i32,
         cancellation: ExecutionCancellation,
     ) -> Result<Option<Json<Account>>> {
-        let row = self.db.query(&cancellation, FIND, &[&id]).await?.pop();
+        let row = self.db.query_opt(&cancellation, FIND, &[&id]).await?;
         Ok(row.map(|row| Json(Account { id: row.get(0), name: row.get(1) })))
     }
 

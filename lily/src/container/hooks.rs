@@ -1,0 +1,60 @@
+//! A service's optional traits, without its type.
+
+use std::any::TypeId;
+
+use super::service::NothingToDo;
+use super::{BackgroundService, Instance, ServiceTrait, concrete};
+use crate::cancellation::{CleanupCancellation, ExecutionCancellation};
+use crate::error::Result;
+use crate::probe::Probe;
+use crate::sync::BoxFuture;
+
+/// A service's [`ServiceTrait`], without its type.
+#[derive(Clone, Copy)]
+pub struct Hooks {
+    pub(super) initialize: fn(Instance) -> BoxFuture<'static, Result<()>>,
+    pub(super) has_initialize: fn() -> bool,
+    pub(super) check: Run,
+    pub(super) dispose: fn(&Instance, CleanupCancellation) -> BoxFuture<'_, Result<()>>,
+}
+
+/// A service's [`BackgroundService::run`], without its type.
+pub(crate) type Run = fn(Instance, ExecutionCancellation) -> BoxFuture<'static, Result<()>>;
+
+impl<T: ServiceTrait> Probe<T> {
+    /// `T` implements [`ServiceTrait`].
+    pub const HOOKS: Option<Hooks> = Some(Hooks {
+        initialize: |service| Box::pin(async move { concrete::<T>(service).initialize().await }),
+        has_initialize: || is_overridden(T::initialize),
+        check: |service, cancellation| {
+            Box::pin(async move { concrete::<T>(service).check(cancellation).await })
+        },
+        dispose: |service, cleanup| {
+            let service: &T =
+                service.downcast_ref().expect("hooks are called with their own service");
+            // Inside the block, so that a `dispose` which is no `async fn` is supervised too.
+            Box::pin(async move { service.dispose(cleanup).await })
+        },
+    });
+}
+
+impl<T: BackgroundService> Probe<T> {
+    /// `T` implements [`BackgroundService`].
+    pub const RUN: Option<Run> = Some(|service, cancellation| {
+        Box::pin(async move { concrete::<T>(service).run(cancellation).await })
+    });
+}
+
+/// The answers of a [`Probe`] for a type without the trait.
+pub trait NotImplemented {
+    /// No [`ServiceTrait`].
+    const HOOKS: Option<Hooks> = None;
+    /// No [`BackgroundService`].
+    const RUN: Option<Run> = None;
+}
+
+impl<T> NotImplemented for Probe<T> {}
+
+fn is_overridden<T: 'static, F: 'static>(_initialize: fn(&'static T) -> F) -> bool {
+    TypeId::of::<F>() != TypeId::of::<NothingToDo<T>>()
+}

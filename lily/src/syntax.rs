@@ -1,0 +1,29 @@
+//! The small pieces of HTTP's and of routes' syntax that several layers read.
+
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue};
+
+/// The media type without its parameters, in the sender's letter case. It is empty if there is none.
+pub(crate) fn media_type(headers: &HeaderMap) -> &str {
+    let header = headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    let essence = header.split(|byte| *byte == b';').next().unwrap_or_default();
+    str::from_utf8(essence.trim_ascii()).unwrap_or_default()
+}
+
+pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
+/// The items of a header that is a list, over all of its lines.
+#[cfg(any(feature = "compression", feature = "websocket"))]
+pub(crate) fn items(headers: &HeaderMap, name: http::HeaderName) -> impl Iterator<Item = &str> {
+    let lines = headers.get_all(name).into_iter().map(|line| line.to_str().unwrap_or("?"));
+    lines.flat_map(|line| line.split(',')).map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// The names of a route's parameters, from the left.
+pub(crate) fn parameter_names(template: &str) -> impl Iterator<Item = &str> {
+    let parameters =
+        template.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+    parameters.map(|name| name.trim_start_matches('*'))
+}
