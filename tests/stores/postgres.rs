@@ -346,7 +346,10 @@ async fn statements_are_prepared_once_in_bounded_number_and_again_after_a_migrat
     for number in 0..300 {
         fixture.text(&number.to_string()).await;
     }
-    assert_eq!(fixture.text("SELECT count(*) FROM pg_prepared_statements").await, "256");
+    assert_eq!(
+        fixture.text("SELECT count(*) FROM pg_prepared_statements WHERE NOT from_sql").await,
+        "256"
+    );
 }
 
 #[tokio::test]

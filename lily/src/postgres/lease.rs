@@ -15,14 +15,18 @@ use super::pool::Pool;
 /// A reset that takes longer than this, and than connecting did, is queued behind a dropped query.
 const RESET_PATIENCE: Duration = Duration::from_millis(250);
 
-/// `DISCARD ALL`, but for the prepared statements and their plans. Its last value is true unless it
+/// The last step of a reset, which is planned once for each connection. Its second value is true unless it
 /// runs inside a transaction that began earlier.
+pub(super) const PREPARE_RESET: &str = "PREPARE lily_reset AS SELECT pg_catalog.pg_advisory_unlock_all(), \
+                                        pg_catalog.now() = pg_catalog.statement_timestamp()";
+
+/// `DISCARD ALL`, but for the prepared statements and their plans.
 macro_rules! reset_after {
     ($first:literal) => {
         concat!(
             $first,
             "SET SESSION AUTHORIZATION DEFAULT;RESET ALL;UNLISTEN *;DISCARD TEMP;DISCARD SEQUENCES;",
-            "SELECT pg_catalog.pg_advisory_unlock_all(),pg_catalog.now()=pg_catalog.statement_timestamp()"
+            "EXECUTE lily_reset"
         )
     };
 }

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::lease::Lease;
+use super::lease::{Lease, PREPARE_RESET};
 use super::server::Server;
 use super::{Connection, PostgresConfig};
 use crate::sync::lock;
@@ -89,6 +89,8 @@ impl Pool {
             });
             let connection =
                 Connection::new(client, AbortOnDropHandle::new(driver), began.elapsed());
+            let prepare = connection.client.batch_execute(PREPARE_RESET);
+            tokio::time::timeout(pool.server.timeout, prepare).await??;
             Ok(Lease::new(pool, Box::new(connection), place))
         })
     }

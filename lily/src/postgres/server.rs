@@ -26,7 +26,7 @@ pub(super) struct Server {
     pub(super) name: String,
     config: tokio_postgres::Config,
     tls: MakeRustlsConnect,
-    timeout: Duration,
+    pub(super) timeout: Duration,
 }
 
 impl Server {
