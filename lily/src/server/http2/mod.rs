@@ -51,6 +51,7 @@ pub(super) async fn serve(connection: Connection<'_>, alarm: &mut Alarm) -> Part
         streams: Arc::default(),
         quiet: None,
         is_draining: false,
+        has_given_way: false,
         last_deadline: Instant::now(),
     };
     if poll_fn(|cx| http2.poll_serve(cx, alarm)).await == Ending::GaveUp {
@@ -91,12 +92,14 @@ struct Http2<'a> {
     streams: Arc<Streams>,
     quiet: Option<Quiet>,
     is_draining: bool,
+    has_given_way: bool,
     /// The latest deadline among its requests.
     last_deadline: Instant,
 }
 
 impl Http2<'_> {
     fn poll_serve(&mut self, cx: &mut Context<'_>, alarm: &mut Alarm) -> Poll<Ending> {
+        ready!(self.poll_give_way(cx));
         if !self.is_draining && alarm.watch_stage(cx) > Stage::Serving {
             self.is_draining = true;
             self.h2.graceful_shutdown();
@@ -131,6 +134,17 @@ impl Http2<'_> {
             quiet.patience.poll_over(cx, alarm, limit)
         };
         over.map(|()| Ending::GaveUp)
+    }
+
+    /// Lets the streams that can answer now go first, so that their responses leave in one write.
+    /// Tokio would otherwise run this task straight after each one that wakes it.
+    fn poll_give_way(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.has_given_way = !self.has_given_way && self.streams.is_any_running();
+        if self.has_given_way {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        Poll::Ready(())
     }
 
     fn spawn(&mut self, request: http::Request<h2::RecvStream>, respond: SendResponse<Bytes>) {

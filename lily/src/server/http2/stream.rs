@@ -29,9 +29,13 @@ pub(super) struct Streams {
 }
 
 impl Streams {
+    pub(super) fn is_any_running(&self) -> bool {
+        self.running.load(Ordering::Acquire) > 0
+    }
+
     pub(super) fn poll_none_running(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.connection.register(cx.waker());
-        if self.running.load(Ordering::Acquire) == 0 { Poll::Ready(()) } else { Poll::Pending }
+        if self.is_any_running() { Poll::Pending } else { Poll::Ready(()) }
     }
 }
 
