@@ -84,7 +84,7 @@ pub fn all() -> Vec<Workload> {
     };
     let compressed = |coding| Probe {
         headers: vec![("content-encoding", coding)],
-        ..with(get("GET /catalog", Body::Length(1000..=25_000)), &[("accept-encoding", coding)])
+        ..with(get("GET /catalog", Body::Length(1000..=40_000)), &[("accept-encoding", coding)])
     };
     let file = |line, length| get(line, Body::Length(length..=length));
     let account = |line| get(line, Body::Json(r#"{"id":4711,"name":"Ada 4711"}"#));
@@ -121,7 +121,12 @@ pub fn all() -> Vec<Workload> {
         ),
         new("form", "bodies", Waves, Probe::new(form, Body::Json(FOUND))),
         // With no body, since actix-web closes a connection that has one unread.
-        new("refused", "api", Waves, Probe { request: Request { body: "", ..no_token().request }, ..no_token() }),
+        new(
+            "refused",
+            "api",
+            Waves,
+            Probe { request: Request { body: "", ..no_token().request }, ..no_token() },
+        ),
         new("not-found", "json", Waves, refused(get("GET /missing", Body::Any), 404)),
         new("routes", "routes", Waves, get("GET /area31/things14/4711", Body::Json("4711"))),
         new("middleware", "middleware", Waves, stamped),
