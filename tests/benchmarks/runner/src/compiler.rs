@@ -20,6 +20,9 @@ const SERDE: &str = "serde = { version = '1', features = ['derive'] }\n";
 const ITEM: &str =
     "#[derive(serde::Deserialize, serde::Serialize)] pub struct Item { id: u64, name: String }";
 
+/// Writes an app with so many modules, as it stands after so many edits.
+type Source = fn(usize, usize) -> String;
+
 struct Project(PathBuf);
 
 impl Project {
@@ -55,8 +58,7 @@ pub fn compile_times() -> Result<Table> {
         "Debug builds",
         &["Side", "Smallest app, cold, s", "300 actions, after one edit, s"],
     );
-    let sides: [(_, _, fn(usize, usize) -> String); 2] =
-        [("lily", LILY, lily_app), ("axum", AXUM, axum_app)];
+    let sides: [(_, _, Source); 2] = [("lily", LILY, lily_app), ("axum", AXUM, axum_app)];
     for (name, dependencies, app) in sides {
         eprintln!("compiling {name}");
         let project = Project::new(name, dependencies)?;
