@@ -15,7 +15,7 @@ pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
 }
 
 /// The items of a header that is a list, over all of its lines.
-#[cfg(any(feature = "compression", feature = "websocket"))]
+#[cfg(any(feature = "compression", feature = "files", feature = "websocket"))]
 pub(crate) fn items(headers: &HeaderMap, name: http::HeaderName) -> impl Iterator<Item = &str> {
     let lines = headers.get_all(name).into_iter().map(|line| line.to_str().unwrap_or("?"));
     lines.flat_map(|line| line.split(',')).map(str::trim).filter(|item| !item.is_empty())

@@ -14,6 +14,7 @@ use crate::pipeline::{Mount, MountKind};
 use crate::request::Request;
 use crate::response::{IntoResponse, Redirect, Response};
 use crate::sync::BoxFuture;
+use crate::syntax::items;
 
 const INDEX: &str = "index.html";
 
@@ -100,13 +101,7 @@ impl Folder {
                 .into_response();
             }
         }
-        let wants_page = || {
-            asked
-                .headers
-                .get_all(ACCEPT)
-                .iter()
-                .any(|accept| accept.to_str().is_ok_and(|text| text.contains("text/html")))
-        };
+        let wants_page = || items(&asked.headers, ACCEPT).any(|kind| kind.contains("text/html"));
         let is_missing = found.as_ref().is_err_and(|error| error.status() == StatusCode::NOT_FOUND);
         if let Some(fallback) = self.fallback.as_ref().filter(|_| is_missing && wants_page()) {
             (found, relative) = (self.locate(fallback), fallback.clone());

@@ -53,24 +53,22 @@ impl<T: Input> Input for Option<T> {
 impl<T: JsonSchema> Input for Json<T> {
     fn describe(operation: &mut Operation<'_>) {
         let schema = operation.input_schema::<T>();
-        note_rules(&T::json_schema(&mut operation.components.inputs).to_value(), operation);
+        inspect::<T>(operation);
         parsed_body(operation, "application/json", schema);
     }
 }
 
 impl<T: JsonSchema> Input for Form<T> {
     fn describe(operation: &mut Operation<'_>) {
-        let schema = fields_of::<T>(operation);
+        let schema = as_fields(inspect::<T>(operation));
         parsed_body(operation, "application/x-www-form-urlencoded", schema);
     }
 }
 
 impl<T: JsonSchema> Input for Query<T> {
     fn describe(operation: &mut Operation<'_>) {
-        let (schema, whole) = (
-            fields_of::<T>(operation),
-            T::json_schema(&mut operation.components.inputs).to_value(),
-        );
+        let whole = inspect::<T>(operation);
+        let schema = as_fields(whole.clone());
         match schema["properties"].as_object() {
             Some(fields) => fields.iter().for_each(|(name, field)| {
                 let is_required =
@@ -128,10 +126,13 @@ fn is_none_when_empty(field: &Value) -> bool {
     has("type", json!("null")) || has("anyOf", json!({ "type": "null" }))
 }
 
-fn note_rules(schema: &Value, operation: &mut Operation<'_>) {
+/// The schema of `T` itself, with no reference. A rule that it states is noted.
+fn inspect<T: JsonSchema>(operation: &mut Operation<'_>) -> Value {
+    let schema = T::json_schema(&mut operation.components.inputs).to_value();
     let mut fields = schema["properties"].as_object().into_iter().flatten();
     operation.field_with_rule =
         fields.find(|(_, field)| states_rule(field)).map(|(name, _)| name.clone());
+    schema
 }
 
 /// Whether a schema has a limit that no standard type has by itself, as a `char`, a tuple or a `u8` does.
@@ -159,10 +160,8 @@ fn parsed_body(operation: &mut Operation<'_>, media_type: &str, schema: Value) {
         .problem(422, "The body's content is not valid.");
 }
 
-/// The schema of `T` in a query or a form, where nothing is `null` and a list may be left out.
-fn fields_of<T: JsonSchema>(operation: &mut Operation<'_>) -> Value {
-    let mut schema = T::json_schema(&mut operation.components.inputs).to_value();
-    note_rules(&schema, operation);
+/// `schema` as it holds in a query or a form, where nothing is `null` and a list may be left out.
+fn as_fields(mut schema: Value) -> Value {
     let mut lists = Vec::new();
     let fields = schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
     for (name, field) in fields.filter_map(|(name, field)| Some((name, field.as_object_mut()?))) {

@@ -12,6 +12,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{Body, Event, IntoResponse, Response, with_content_type};
 use crate::error::Result;
+use crate::sync::BoxStream;
 use crate::time::FOREVER;
 
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(15);
@@ -38,7 +39,7 @@ const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(15);
 /// ```
 #[must_use]
 pub struct Sse {
-    events: Pin<Box<dyn Stream<Item = Event> + Send>>,
+    events: BoxStream<Event>,
     heartbeat: Duration,
 }
 

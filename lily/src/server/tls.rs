@@ -1,3 +1,4 @@
+use std::fmt::Display;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
@@ -68,10 +69,12 @@ impl Certificate {
 }
 
 fn read(Tls { certificate, key }: &Tls) -> Result<Texts, String> {
-    let read = |what, pem: &Pem| {
-        pem.read().map_err(|error| format!("cannot read the TLS {what} {pem:?}: {error}"))
-    };
+    let read = |what, pem: &Pem| pem.read().map_err(|error| unreadable(what, pem, &error));
     Ok((read("certificate", certificate)?, read("private key", key)?))
+}
+
+fn unreadable(what: &str, pem: &Pem, why: &dyn Display) -> String {
+    format!("cannot read the TLS {what} {pem:?}: {why}")
 }
 
 fn configure(Tls { certificate, key }: &Tls, texts: &Texts) -> Result<TlsAcceptor, String> {
@@ -100,8 +103,7 @@ fn parse<T>(
     bytes: &[u8],
     parse: impl FnOnce(&[u8]) -> Result<T, pem::Error>,
 ) -> Result<T, String> {
-    let unreadable =
-        |why: &dyn std::fmt::Display| format!("cannot read the TLS {what} {pem:?}: {why}");
+    let unreadable = |why: &dyn Display| unreadable(what, pem, why);
     let text = str::from_utf8(bytes).map_err(|_| unreadable(&"it is not PEM text in UTF-8"))?;
     // The parser's own errors quote the text, which may be a key.
     parse(text.trim_start_matches('\u{feff}').as_bytes()).map_err(|error| match error {

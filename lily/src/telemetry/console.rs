@@ -14,6 +14,9 @@ pub(super) type BoxLayer = Box<dyn Layer<Registry> + Send + Sync>;
 
 /// Logs to standard error, and to `exporter`. It fails if the process has a subscriber.
 pub(super) fn install(settings: &LogSettings, exporter: Option<BoxLayer>) -> bool {
+    if tracing::dispatcher::has_been_set() {
+        return false;
+    }
     // A wrong filter fails the build, and that failure should be logged like any other.
     let filter =
         settings.filter.parse().unwrap_or_else(|_| Targets::new().with_default(LevelFilter::INFO));

@@ -42,8 +42,7 @@ impl Telemetry {
         let exporter = otlp::Exporter::new(&settings.otlp)
             .unwrap_or_else(|error| (mistakes.add(format!("`[otlp]` is wrong: {error}")), None).1);
         let layer = exporter.as_ref().map(|exporter| exporter.layer(&settings.otlp));
-        let is_ours =
-            !tracing::dispatcher::has_been_set() && console::install(&settings.log, layer);
+        let is_ours = console::install(&settings.log, layer);
         if !is_ours && exporter.is_some() {
             tracing::warn!(
                 "the process has a subscriber already, so `[otlp]` exports only metrics"
@@ -58,9 +57,7 @@ impl Telemetry {
         if !settings.otlp.endpoint.is_empty() {
             mistakes.add("`otlp.endpoint` is set, but Lily was built without its `otlp` feature");
         }
-        if !tracing::dispatcher::has_been_set() {
-            console::install(&settings.log, None);
-        }
+        console::install(&settings.log, None);
         Self {}
     }
 

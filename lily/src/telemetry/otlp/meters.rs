@@ -93,9 +93,10 @@ impl Meters {
         let context = span.context();
         let span = context.span();
         if span.is_recording() {
-            span.update_name(match (request.route(), known(request.method())) {
-                (Some(route), method) => [method.unwrap_or("HTTP"), route].join(" "),
-                (None, method) => method.unwrap_or("HTTP").to_owned(),
+            let method = known(request.method()).unwrap_or("HTTP");
+            span.update_name(match request.route() {
+                Some(route) => [method, route].join(" "),
+                None => method.to_owned(),
             });
             let agent = headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok());
             let agent = agent.map(|agent| agent[..agent.len().min(512)].to_owned());
