@@ -46,6 +46,15 @@ impl Feed {
         Sse::new(stream::pending())
     }
 
+    #[get("/queued")]
+    async fn queued(&self, cancellation: ExecutionCancellation) -> Result<Sse> {
+        let (sender, events) = Sse::channel(2);
+        sender.send(Event::data("a")).await?;
+        sender.send(Event::data("b")).await?;
+        cancellation.cancelled().await;
+        Ok(events)
+    }
+
     #[get("/flood")]
     async fn flood(&self, tasks: Tasks) -> Sse {
         let ((sender, events), journal) = (Sse::channel(4), self.0.clone());
@@ -149,4 +158,11 @@ async fn a_client_is_seen_to_go_though_its_body_was_never_read() {
     raw.half_close().await;
     journal.expect("ended Some(ClientDisconnected)").await;
     served.stop().await;
+}
+
+#[lily::test]
+async fn events_that_were_accepted_before_the_signal_are_still_sent() {
+    let app = TestApp::start(journaled("events").0).await.unwrap();
+    assert_eq!(app.get("/queued").await.text().await, "data: a\n\ndata: b\n\n");
+    app.close().await.unwrap();
 }

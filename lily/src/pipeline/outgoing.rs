@@ -111,7 +111,7 @@ impl Outgoing {
 impl GuardedStream {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
         if self.ends_at.as_ref().is_some_and(|signal| signal.raised().is_some()) {
-            return Poll::Ready(Ok(None));
+            return Poll::Ready(Ok(self.body.next_accepted()));
         }
         // A stream that is always ready must still let its owner look at the clock.
         let budget = ready!(tokio::task::coop::poll_proceed(cx));

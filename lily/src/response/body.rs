@@ -32,8 +32,13 @@ enum Kind {
 
 type Deferred = Box<dyn for<'a> FnOnce(&'a mut Request) -> BoxFuture<'a, Result<Response>> + Send>;
 
-trait Chunks: Send {
+pub(super) trait Chunks: Send {
     fn poll_item(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>>;
+
+    /// Takes no more items, and gives the next of those that it has already accepted.
+    fn next_accepted(self: Pin<&mut Self>) -> Option<Bytes> {
+        None
+    }
 }
 
 impl<S: Stream<Item = Result<Bytes, E>> + Send, E: Into<Error>> Chunks for S {
@@ -105,17 +110,24 @@ impl Body {
         Ok(response)
     }
 
+    #[cfg(feature = "tower")]
     pub(crate) fn from_events(stream: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Self {
         Self::streamed(Box::pin(stream), true)
     }
 
-    fn streamed(chunks: Pin<Box<dyn Chunks>>, is_events: bool) -> Self {
+    pub(super) fn streamed(chunks: Pin<Box<dyn Chunks>>, is_events: bool) -> Self {
         Self(Kind::Stream { chunks: Box::new(Mutex::new(chunks)), is_events })
     }
 
     /// Whether it is an event stream, which has no end of its own to wait for.
     pub(crate) fn is_events(&self) -> bool {
         matches!(self.0, Kind::Stream { is_events: true, .. })
+    }
+
+    /// For an event stream that is to end: the next event whose sender was told that it is queued.
+    pub(crate) fn next_accepted(&mut self) -> Option<Bytes> {
+        let Kind::Stream { chunks, .. } = &mut self.0 else { return None };
+        chunks.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut().next_accepted()
     }
 
     pub(crate) fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {

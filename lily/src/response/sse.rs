@@ -10,6 +10,7 @@ use http::header::CACHE_CONTROL;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep, sleep_until};
 
+use super::body::Chunks;
 use super::{Body, Event, IntoResponse, Response, with_content_type};
 use crate::error::Result;
 use crate::sync::BoxStream;
@@ -20,7 +21,7 @@ const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(15);
 /// A stream of server-sent [`Event`]s.
 ///
 /// It ends cleanly, between two events, at the request's signal: at the deadline, when the client
-/// goes away, or as soon as shutdown's drain begins. A browser then reconnects with the last id. Give
+/// goes away, or as soon as shutdown's drain begins. Events that a channel has accepted are sent first. A browser then reconnects with the last id. Give
 /// the route a `#[timeout]` to let one connection last longer than `request.timeout`.
 ///
 /// ```
@@ -39,21 +40,29 @@ const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(15);
 /// ```
 #[must_use]
 pub struct Sse {
-    events: BoxStream<Event>,
+    events: Events,
     heartbeat: Duration,
+}
+
+enum Events {
+    Stream(BoxStream<Event>),
+    Channel(mpsc::Receiver<Event>),
 }
 
 impl Sse {
     /// Sends the events of this stream.
     pub fn new(events: impl Stream<Item = Event> + Send + 'static) -> Self {
-        Self { events: Box::pin(events), heartbeat: DEFAULT_HEARTBEAT }
+        Self { events: Events::Stream(Box::pin(events)), heartbeat: DEFAULT_HEARTBEAT }
     }
 
     /// Makes a response that sends what the sender is given, and ends when every sender is gone.
     /// Senders wait while `capacity` events (at least one) are unsent.
     pub fn channel(capacity: usize) -> (SseSender, Self) {
         let (sender, receiver) = mpsc::channel(capacity.max(1));
-        (SseSender(sender), Self::new(Received(receiver)))
+        (
+            SseSender(sender),
+            Self { events: Events::Channel(receiver), heartbeat: DEFAULT_HEARTBEAT },
+        )
     }
 
     /// Sets after how much silence a comment is sent, to keep proxies from closing the connection.
@@ -67,7 +76,8 @@ impl Sse {
 #[diagnostic::do_not_recommend]
 impl IntoResponse for Sse {
     fn into_response(self) -> Result<Response> {
-        let body = Body::from_events(Encoded { sse: self, last_sent: Instant::now(), timer: None });
+        let encoded = Encoded { sse: self, last_sent: Instant::now(), timer: None };
+        let body = Body::streamed(Box::pin(encoded), true);
         let mut response = with_content_type(HeaderValue::from_static("text/event-stream"), body);
         let headers = response.headers_mut();
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
@@ -107,11 +117,13 @@ impl Encoded {
     }
 }
 
-impl Stream for Encoded {
-    type Item = Result<Bytes>;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let chunk = match self.sse.events.as_mut().poll_next(cx) {
+impl Chunks for Encoded {
+    fn poll_item(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
+        let event = match &mut self.sse.events {
+            Events::Stream(events) => events.as_mut().poll_next(cx),
+            Events::Channel(events) => events.poll_recv(cx),
+        };
+        let chunk = match event {
             Poll::Ready(event) => event.map(|event| event.encode()),
             Poll::Pending => {
                 ready!(self.poll_silence(cx));
@@ -121,15 +133,11 @@ impl Stream for Encoded {
         self.last_sent = Instant::now();
         Poll::Ready(chunk.map(Ok))
     }
-}
 
-struct Received(mpsc::Receiver<Event>);
-
-impl Stream for Received {
-    type Item = Event;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
-        self.0.poll_recv(cx)
+    fn next_accepted(mut self: Pin<&mut Self>) -> Option<Bytes> {
+        let Events::Channel(events) = &mut self.sse.events else { return None };
+        events.close();
+        events.try_recv().ok().map(|event| event.encode())
     }
 }
 
