@@ -35,7 +35,19 @@ pub(crate) fn expand(item: TokenStream) -> TokenStream {
     cases.extend(usual.map(|status| Case::of(&quote!(_), status, &item.ident, &item.attrs)));
     let (arms, listed): (Vec<_>, Vec<_>) =
         cases.into_iter().map(|case| (case.arm, case.listed)).unzip();
-    let name = &item.ident;
+    let (name, inner) = (&item.ident, local("inner"));
+    let wrappers: Vec<_> = match &item.data {
+        Data::Enum(data) => (data.variants.iter())
+            .map(|Variant { ident, fields, .. }| (quote!(Self::#ident), fields))
+            .collect(),
+        Data::Struct(data) => vec![(quote!(Self), &data.fields)],
+        Data::Union(_) => Vec::new(),
+    };
+    let wrappers =
+        wrappers.into_iter().filter(|(_, fields)| fields.len() == 1).map(|(path, fields)| {
+            let member = fields.members();
+            quote!(#path { #(#member)*: #inner } => (&&&__lily::Inside(#inner)).as_error(),)
+        });
     let implementation = quote! {
         impl __lily::Problem for #name {
             #[allow(unreachable_patterns, clippy::match_same_arms, clippy::match_single_binding)]
@@ -43,6 +55,13 @@ pub(crate) fn expand(item: TokenStream) -> TokenStream {
                 #[allow(unused_imports)]
                 use __lily::NotAProblem as _;
                 __lily::StatusCode::from_u16(match self { #(#arms)* _ => 0 }).ok()
+            }
+
+            #[allow(unreachable_patterns, clippy::match_same_arms, clippy::match_single_binding, clippy::needless_borrow)]
+            fn inside(&self) -> __lily::Option<&(dyn ::core::error::Error + 'static)> {
+                #[allow(unused_imports)]
+                use __lily::{AsError as _, NoError as _};
+                match self { #(#wrappers)* _ => __lily::None }
             }
         }
         __lily::submit! { __lily::ProblemType::of::<#name>(|| __lily::vec![#(#listed),*]) }

@@ -15,7 +15,7 @@ pub use crate::app::run_main;
 pub use crate::container::{
     Built, Component, Group, Key, Lifetime, NotImplemented, Registration, Role,
 };
-pub use crate::error::{NotAProblem, Problem, ProblemType};
+pub use crate::error::{AsError, Inside, NoError, NotAProblem, Problem, ProblemType};
 pub use crate::extract::{NotAnExtractor, NotValidated};
 #[cfg(feature = "openapi")]
 pub use crate::openapi::operation::Undescribed;

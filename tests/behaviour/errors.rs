@@ -164,3 +164,42 @@ async fn one_function_reshapes_every_error() {
     client.call("GET /fail/twice").await.problem(500).await;
     served.close().await.unwrap();
 }
+
+#[derive(Debug, thiserror::Error, Problem)]
+enum Wrapper {
+    #[error(transparent)]
+    Anyhow(anyhow::Error),
+    #[error(transparent)]
+    Boxed(Box<ShopError>),
+    #[error(transparent)]
+    Erased(lily::BoxError),
+    #[error("{0}")]
+    Quoted(lily::Error),
+    #[error("{0}")]
+    Text(String),
+}
+
+#[test]
+fn a_problem_keeps_its_status_inside_each_wrapper_that_can_be_seen_into() {
+    let problem = || ShopError::OutOfStock(2);
+    let errors = [
+        Error::from(anyhow::Error::from(problem())),
+        Error::from(anyhow::Error::from(problem()).context("in the checkout")),
+        Error::from(anyhow::anyhow!("the count was 0").context(problem())),
+        Error::from(std::io::Error::other(problem())),
+        Error::from(Box::new(problem())),
+        Error::from(Arc::new(problem())),
+        Error::from(Wrapper::Anyhow(problem().into())),
+        Error::from(Wrapper::Boxed(problem().into())),
+        Error::from(Wrapper::Erased(problem().into())),
+        Error::from(Wrapper::Quoted(problem().into())),
+    ];
+    for (index, error) in errors.iter().enumerate() {
+        assert_eq!(
+            (error.status().as_u16(), error.message()),
+            (409, Some("Only 2 are left.")),
+            "{index}"
+        );
+    }
+    assert_eq!(Error::from(Wrapper::Text("a".into())).status(), 500);
+}

@@ -4,17 +4,18 @@ mod build;
 mod drivers;
 mod problem;
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::error::Error as StdError;
 use std::ops::Deref;
-use std::{fmt, iter};
+use std::{fmt, io, iter};
 
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 pub(crate) use build::Mistakes;
 pub use build::{BuildError, Location};
-pub use problem::{NotAProblem, Problem, ProblemType};
+pub use problem::{AsError, Inside, NoError, NotAProblem, Problem, ProblemType};
 
 use crate::cancellation::{CancelReason, ExecutionCancellation};
 
@@ -136,6 +137,10 @@ impl Error {
         chain(self.cause()?).find_map(|cause| cause.downcast_ref())
     }
 
+    pub(crate) fn fields_mut(&mut self) -> &mut [(String, String)] {
+        &mut self.0.0.fields
+    }
+
     pub(crate) fn details(&self) -> &Details {
         &self.0.0
     }
@@ -195,16 +200,35 @@ impl Error {
 fn chain<'a>(
     error: &'a (dyn StdError + 'static),
 ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    iter::successors(Some(error), |&error| error.source())
+    // Each of these wrappers leaves the error inside it out of the chain of sources.
+    let inside = |error: &'a (dyn StdError + 'static)| {
+        let in_io = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+        in_io.map(|inside| inside as _).or_else(|| problem::inside(error))
+    };
+    iter::successors(Some(error), move |&error| inside(error).or_else(|| error.source()))
 }
 
 fn cancel_reason(error: &(dyn StdError + 'static)) -> Option<CancelReason> {
     chain(error).find_map(|error| error.downcast_ref().copied())
 }
 
-impl<E: Into<BoxError>> From<E> for Error {
+impl<E: Into<BoxError> + 'static> From<E> for Error {
     fn from(error: E) -> Self {
-        from_boxed(error.into())
+        let mut error = Some(error);
+        match (&mut error as &mut dyn Any).downcast_mut().and_then(Option::take) {
+            Some(error) => from_anyhow(error),
+            None => from_boxed(error.expect("only anyhow's error is taken").into()),
+        }
+    }
+}
+
+/// anyhow's usual conversion hides the type of the error inside, and that of a context.
+fn from_anyhow(error: anyhow::Error) -> Error {
+    let known = problem::describe_context(&error);
+    let cause = error.reallocate_into_boxed_dyn_error_without_backtrace();
+    match known {
+        Some(known) => known.with_cause(cause),
+        None => from_boxed(cause),
     }
 }
 

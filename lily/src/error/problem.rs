@@ -1,5 +1,7 @@
 use std::any::TypeId;
 use std::error::Error as StdError;
+use std::ops::Deref;
+use std::sync::Arc;
 
 use http::StatusCode;
 
@@ -10,7 +12,45 @@ use crate::probe::Probe;
 pub trait Problem: StdError + 'static {
     /// The status, or `None` for a plain failure.
     fn status(&self) -> Option<StatusCode>;
+
+    /// The error that it only wraps, and that its `source` may skip.
+    #[doc(hidden)]
+    fn inside(&self) -> Option<&(dyn StdError + 'static)> {
+        None
+    }
 }
+
+/// A field of a `Problem`, which may be an error. Method lookup tries [`AsError`] for an error, then for a pointer
+/// to one such as `anyhow::Error`, and last [`NoError`], since each needs one reference fewer.
+pub struct Inside<'a, T>(pub &'a T);
+
+/// A field that is an error, or points to one.
+pub trait AsError<'a> {
+    /// That error.
+    fn as_error(&self) -> Option<&'a (dyn StdError + 'static)>;
+}
+
+impl<'a, T: StdError + 'static> AsError<'a> for &&Inside<'a, T> {
+    fn as_error(&self) -> Option<&'a (dyn StdError + 'static)> {
+        Some(self.0)
+    }
+}
+
+impl<'a, T: Deref<Target = dyn StdError + Send + Sync>> AsError<'a> for &Inside<'a, T> {
+    fn as_error(&self) -> Option<&'a (dyn StdError + 'static)> {
+        Some(&**self.0)
+    }
+}
+
+/// Any other field.
+pub trait NoError {
+    /// There is none.
+    fn as_error(&self) -> Option<&'static (dyn StdError + 'static)> {
+        None
+    }
+}
+
+impl<T> NoError for Inside<'_, T> {}
 
 impl<P: Problem> Probe<P> {
     /// The status of a `Problem` that another one wraps.
@@ -33,6 +73,7 @@ impl<E> NotAProblem<E> for Probe<E> {}
 /// makes an [`Error`], so each is tried in turn.
 pub struct ProblemType {
     recover: for<'a> fn(&'a (dyn StdError + 'static)) -> Option<&'a dyn Problem>,
+    recover_context: fn(&anyhow::Error) -> Option<&dyn Problem>,
     id: fn() -> TypeId,
     cases: fn() -> Vec<Statuses>,
 }
@@ -42,8 +83,17 @@ type Statuses = Vec<(u16, &'static str)>;
 
 impl ProblemType {
     /// The entry for `P`.
-    pub const fn of<P: Problem>(cases: fn() -> Vec<Statuses>) -> Self {
-        Self { recover: |error| Some(error.downcast_ref::<P>()?), id: TypeId::of::<P>, cases }
+    pub const fn of<P: Problem + Send + Sync>(cases: fn() -> Vec<Statuses>) -> Self {
+        Self {
+            recover: |error| {
+                let boxed = || error.downcast_ref::<Box<P>>().map(Box::as_ref);
+                let shared = || error.downcast_ref::<Arc<P>>().map(Arc::as_ref);
+                Some(error.downcast_ref::<P>().or_else(boxed).or_else(shared)?)
+            },
+            recover_context: |error| Some(error.downcast_ref::<P>()?),
+            id: TypeId::of::<P>,
+            cases,
+        }
     }
 
     /// The statuses that an `E` can have, which are none unless it is a `Problem`.
@@ -55,9 +105,33 @@ impl ProblemType {
 
 inventory::collect!(ProblemType);
 
+fn recover<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a dyn Problem> {
+    inventory::iter::<ProblemType>().find_map(|known| (known.recover)(error))
+}
+
+pub(super) fn inside<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> Option<&'a (dyn StdError + 'static)> {
+    recover(error)?.inside()
+}
+
 /// The status and message of a `Problem` that has a status.
 pub(super) fn describe(error: &(dyn StdError + 'static)) -> Option<Error> {
-    let problem = inventory::iter::<ProblemType>().find_map(|known| (known.recover)(error))?;
+    as_error(recover(error)?)
+}
+
+/// The same for one that was given to anyhow's `context`, and so is no link of the chain.
+pub(super) fn describe_context(error: &anyhow::Error) -> Option<Error> {
+    let problems =
+        inventory::iter::<ProblemType>().filter_map(|known| (known.recover_context)(error));
+    // Of several, the outermost is the one whose text comes first.
+    let depth = |problem: &&dyn Problem| {
+        error.chain().position(|link| link.to_string() == problem.to_string())
+    };
+    as_error(problems.min_by_key(depth)?)
+}
+
+fn as_error(problem: &dyn Problem) -> Option<Error> {
     let status = problem.status()?;
     // What went wrong inside the server is for the log.
     Some(if status.is_client_error() {
