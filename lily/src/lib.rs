@@ -26,6 +26,7 @@
 //! Start with the macros [`controller`], [`service`], [`middleware`] and [`guard`], and with
 //! [`AppBuilder`].
 
+mod address;
 mod app;
 mod cancellation;
 #[cfg(feature = "compression")]

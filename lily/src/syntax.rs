@@ -15,7 +15,6 @@ pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
 }
 
 /// The items of a header that is a list, over all of its lines.
-#[cfg(any(feature = "compression", feature = "files", feature = "websocket"))]
 pub(crate) fn items(headers: &HeaderMap, name: http::HeaderName) -> impl Iterator<Item = &str> {
     let lines = headers.get_all(name).into_iter().map(|line| line.to_str().unwrap_or("?"));
     lines.flat_map(|line| line.split(',')).map(str::trim).filter(|item| !item.is_empty())
@@ -26,4 +25,14 @@ pub(crate) fn parameter_names(template: &str) -> impl Iterator<Item = &str> {
     let parameters =
         template.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
     parameters.map(|name| name.trim_start_matches('*'))
+}
+
+/// Cuts the middle out of a message that quotes a client's text, which may be megabytes long.
+pub(crate) fn shorten(text: &str) -> String {
+    const KEPT: usize = 120;
+    if text.len() <= 2 * KEPT {
+        return text.to_owned();
+    }
+    let (head, tail) = (text.floor_char_boundary(KEPT), text.ceil_char_boundary(text.len() - KEPT));
+    format!("{}…{}", &text[..head], &text[tail..])
 }

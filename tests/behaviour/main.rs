@@ -19,6 +19,7 @@ mod extractors;
 mod faults;
 mod files;
 mod forms;
+mod heads;
 mod helpers;
 mod hooks;
 mod limits;

@@ -125,6 +125,8 @@ async fn wrong_paths_get_problems() {
         ("GET /files/./new", 400),
         ("GET /files/%2e%2E/new", 400),
         ("GET /files/tree/..%2Fsecret", 400),
+        ("GET /files/tree//etc/passwd", 400),
+        ("GET /files/%2fetc%2fpasswd", 400),
         ("GET /files/tree/..%5Csecret", 400),
         ("GET /files/100%", 400),
         ("GET /files/%zz", 400),

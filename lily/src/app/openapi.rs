@@ -29,8 +29,8 @@ pub(super) struct Page {
 pub(super) struct Served(OpenApi, Arc<Page>);
 
 impl AppBuilder {
-    /// Serves the app's OpenAPI document, to anyone: no guard applies to it. The build fails if a type cannot
-    /// be described. Needs the `openapi` feature.
+    /// Serves the app's OpenAPI document, behind the app's guards unless it is [public](OpenApi::public). The
+    /// build fails if a type cannot be described, or has a rule that nothing checks. Needs the `openapi` feature.
     pub fn openapi(mut self, api: OpenApi) -> Self {
         self.openapi = Some(api);
         self
@@ -68,7 +68,8 @@ impl Served {
         let mut mount = |prefix, name: &str, page: Result<Arc<Page>>| {
             let target =
                 page.map(|page| (page as Instance, serve as _)).map_err(|error| error.to_string());
-            let (name, location, kind) = (name.to_owned(), api.location, MountKind::Page);
+            let (name, location) = (name.to_owned(), api.location);
+            let kind = MountKind::Page { is_public: api.is_public };
             policies.mounts.push(Mount { prefix, name, location, kind, target });
         };
         let document = Arc::new(Page { media_type: "application/json", text: OnceLock::new() });

@@ -151,14 +151,9 @@ impl AppBuilder {
     #[track_caller]
     pub fn files(mut self, prefix: &'static str, folder: Folder) -> Self {
         let name = format!("the folder {}", folder.root.display());
+        let kind = MountKind::Folder { has_fallback: folder.fallback.is_some() };
         let target = folder.check().map(|()| (Arc::new(folder) as Instance, serve as _));
-        self.policies.mounts.push(Mount {
-            prefix,
-            name,
-            location: Location::here(),
-            kind: MountKind::Folder,
-            target,
-        });
+        self.policies.mounts.push(Mount { prefix, name, location: Location::here(), kind, target });
         self
     }
 }

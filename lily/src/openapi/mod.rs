@@ -31,6 +31,7 @@ pub struct OpenApi {
     pub(crate) path: &'static str,
     #[cfg(feature = "openapi-ui")]
     page: Option<&'static str>,
+    pub(crate) is_public: bool,
     pub(crate) location: Location,
 }
 
@@ -45,6 +46,7 @@ impl OpenApi {
             path: "/openapi.json",
             #[cfg(feature = "openapi-ui")]
             page: None,
+            is_public: false,
             location: Location::here(),
         }
     }
@@ -58,6 +60,12 @@ impl OpenApi {
     /// Serves the document here, in place of `/openapi.json`.
     pub fn at(mut self, path: &'static str) -> Self {
         self.path = path;
+        self
+    }
+
+    /// Serves the document and its page to anyone. Without this they stand behind the app's guards.
+    pub fn public(mut self) -> Self {
+        self.is_public = true;
         self
     }
 

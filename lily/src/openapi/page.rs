@@ -6,20 +6,32 @@ use zip::ZipArchive;
 use super::OpenApi;
 use crate::error::Result;
 
+/// A proxy may have put the app under a prefix, which only the browser knows: it is what stands before the page's
+/// own path. The document is fetched under it, and requests are sent there.
+const START: &str = "
+const here = location.pathname.replace(/\\/$/, ''), own = page.replace(/\\/$/, '');
+const base = location.origin + (here.endsWith(own) ? here.slice(0, here.length - own.length) : '');
+fetch(base + source)
+  .then(response => response.ok ? response.json() : Promise.reject('status ' + response.status))
+  .then(spec => SwaggerUIBundle({spec: {...spec, servers: [{url: base}]}, dom_id: '#api', validatorUrl: null}))
+  .catch(cause => document.getElementById('api').textContent = 'The document did not load: ' + cause);
+";
+
 impl OpenApi {
     /// The path and the HTML of the page, which holds its script and its style.
     pub(crate) fn render_page(&self) -> Option<(&'static str, Result<String>)> {
         let render = || {
             let (style, script) = (vendored("swagger-ui.css")?, vendored("swagger-ui-bundle.js")?);
             let title = self.title.replace('&', "&amp;").replace('<', "&lt;");
-            let path = serde_json::to_string(self.path)?.replace('<', "\\u003c");
+            let paths =
+                serde_json::to_string(&[self.page, Some(self.path)])?.replace('<', "\\u003c");
             // Either would end the element early, or keep it from ending.
             let script = script.replace("</script", "<\\/script").replace("<!--", "\\x3c!--");
             Ok(format!(
                 "<!doctype html><html lang=\"en\"><meta charset=\"utf-8\"><title>{title}</title>\
                  <meta name=\"viewport\" content=\"width=device-width\"><link rel=\"icon\" href=\"data:,\">\
                  <style>{style}</style><div id=\"api\"></div><script>{script}</script>\
-                 <script>SwaggerUIBundle({{url:{path},dom_id:'#api',validatorUrl:null}})</script></html>"
+                 <script>const [page, source] = {paths};{START}</script></html>"
             ))
         };
         self.page.map(|path| (path, render()))

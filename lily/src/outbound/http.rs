@@ -1,4 +1,3 @@
-use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +8,7 @@ use ureq::tls::{Certificate, TlsConfig};
 use ureq::typestate::AgentScope;
 
 use super::pem::authorities;
+use crate::address::Host;
 use crate::error::Result;
 
 /// An HTTP client for `url`, which trusts the certificates in `ca_file`, or else the system's.
@@ -29,6 +29,5 @@ pub(crate) fn agent(
 }
 
 pub(crate) fn is_loopback(url: &Uri) -> bool {
-    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    Host::parse(url.host().unwrap_or_default()).is_loopback()
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use http::{HeaderValue, Method, StatusCode, Uri};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use tokio::time::Instant;
 
 use super::termination::Invocations;
@@ -27,6 +27,7 @@ impl Pipeline {
             route: 0,
             invocations: Invocations::default(),
             answer: None,
+            wrong_host: None,
             observation: None,
             request,
         })
@@ -40,11 +41,13 @@ impl Pipeline {
         head: http::request::Parts,
         body: Incoming,
     ) {
-        let (method, headers, uri, parameters) = exchange.request.begin(head, body);
+        exchange.request.begin(head, body);
+        exchange.wrong_host = exchange.request.normalize_head().err();
+        let (method, headers, uri, parameters) = exchange.request.target_mut();
         let asked = cors::asked_method(method, headers)
-            .and_then(|asked| self.route_asked_about(asked, uri));
+            .and_then(|asked| self.route_asked_about(asked, uri, parameters));
         (exchange.route, exchange.answer) =
-            match asked.map_or_else(|| self.router.find(method, uri, parameters), Ok) {
+            match asked.map_or_else(|| self.router.find(method, headers, uri, parameters), Ok) {
                 Ok(route) => (route, None),
                 Err(answer) => (self.routes.len() - 1, Some(answer)),
             };
@@ -55,27 +58,43 @@ impl Pipeline {
 
     /// A preflight takes the route that it asks about, and that route's CORS step answers it.
     #[cold]
-    fn route_asked_about(&self, asked: &HeaderValue, uri: &Uri) -> Option<usize> {
+    fn route_asked_about(
+        &self,
+        asked: &HeaderValue,
+        uri: &mut Uri,
+        parameters: &mut Parameters,
+    ) -> Option<usize> {
         let method = Method::from_bytes(asked.as_bytes()).ok()?;
-        let route = self.router.find(&method, &mut uri.clone(), &mut Parameters::new()).ok()?;
-        self.routes[route].cors.as_ref().map(|_| route)
+        let (mut matched, mut found) = (uri.clone(), Parameters::new());
+        let route = self.router.find(&method, &HeaderMap::new(), &mut matched, &mut found).ok()?;
+        self.routes[route].cors.as_ref()?;
+        (*uri, *parameters) = (matched, found);
+        Some(route)
     }
 
     /// The refusal of a request that must reach no application code.
     #[inline(always)]
-    pub(super) fn refusal(&self, request: &Request) -> Option<Error> {
+    pub(super) fn refusal(&self, exchange: &Exchange) -> Option<Error> {
+        let request = &exchange.request;
         if self.timeline.stage() >= Stage::Cancelling {
             Some(Error::overloaded("The server is shutting down."))
         } else if request.admission.is_over_capacity && !request.endpoint().is_probe {
             Some(Error::overloaded(
                 "The server has too many requests in flight. Try again shortly.",
             ))
+        } else if let Some(why) = exchange.wrong_host {
+            Some(wrong_host(why))
         } else if request.headers().len() > MOST_HEADERS {
             Some(too_many_headers())
         } else {
             None
         }
     }
+}
+
+#[cold]
+fn wrong_host(why: &str) -> Error {
+    Error::bad_request("The request does not name one host.").with_field("Host", why)
 }
 
 #[cold]

@@ -7,10 +7,11 @@ use super::plan::{AppPolicies, MountKind, Plan, PlannedPolicy, PlannedRoute, Tar
 use super::route::{Route, Step};
 use super::router::{Router, check_plain};
 use super::{Pipeline, RouteInfo};
+use crate::address::parse_network;
 use crate::container::{Consumer, Store};
 use crate::error::{BuildError, Mistakes};
 use crate::request::{Endpoint, Load};
-use crate::settings::{Settings, parse_network};
+use crate::settings::Settings;
 use crate::time::Timeline;
 
 /// A pipeline of which nothing is constructed yet.
@@ -37,7 +38,7 @@ impl Blueprint {
                     router.add_action(&plan.infos, index, mistakes)
                 }
                 Target::Mount { kind, .. } => {
-                    router.add_mount(&plan.infos[index], index, kind == MountKind::Folder, mistakes)
+                    router.add_mount(&plan.infos[index], index, kind, mistakes)
                 }
                 Target::None => {}
             }

@@ -14,8 +14,10 @@ pub struct Exchange {
     pub(super) invocations: Invocations,
     /// What Lily answers in place of an action, such as a 404.
     pub(super) answer: Option<Box<Result<Response>>>,
+    /// What is wrong with its `Host`, for which it is refused.
+    pub(super) wrong_host: Option<&'static str>,
     pub(super) observation: Option<Box<Observation>>,
-    /// Last, for the same reason as its own last field.
+    /// Last, so that the request counts as in flight until the other fields are dropped.
     pub(super) request: Request,
 }
 

@@ -69,7 +69,7 @@ impl Pipeline {
     /// The route that a request with this method and target would take.
     pub(crate) fn find(&self, method: &http::Method, uri: &http::Uri) -> Option<&RouteInfo> {
         self.router
-            .find(method, &mut uri.clone(), &mut Parameters::new())
+            .find(method, &http::HeaderMap::new(), &mut uri.clone(), &mut Parameters::new())
             .ok()
             .map(|index| &self.infos[index])
     }

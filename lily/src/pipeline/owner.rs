@@ -71,7 +71,7 @@ impl Pipeline {
         if let Some(cors) = &route.cors {
             cors.grant_if_listed(&mut exchange.request);
         }
-        let mut response = match self.refusal(&exchange.request) {
+        let mut response = match self.refusal(&exchange) {
             Some(refusal) => route.render(refusal, &exchange.request),
             None => {
                 let outcome = {

@@ -11,8 +11,8 @@ pub(super) fn encode_template(template: &str) -> String {
     utf8_percent_encode(template, CONTROLS).to_string()
 }
 
-/// Undoes the escapes of unreserved characters, and writes all others in upper case. Refuses a path
-/// that could mean one thing here and another to a file system or a proxy.
+/// Undoes the escapes of the characters that a route can hold, and writes all others in upper case. Refuses
+/// a path that could mean one thing here and another to a file system or a proxy.
 #[inline]
 pub(super) fn normalize(path: &str) -> Result<Cow<'_, str>> {
     // Without an early exit, so that it compiles to vector instructions.
@@ -45,8 +45,8 @@ fn rewrite(path: &str) -> Result<Cow<'_, str>> {
             },
             plain => (plain, false),
         };
-        let is_unreserved = byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
-        if is_unreserved || (byte.is_ascii() && !is_escaped) {
+        let is_in_routes = byte.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@".contains(&byte);
+        if is_in_routes || (byte.is_ascii() && !is_escaped) {
             normal.push(char::from(byte));
         } else {
             normal.push_str(percent_encode_byte(byte));

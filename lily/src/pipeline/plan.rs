@@ -41,16 +41,17 @@ pub(crate) enum MountKind {
     /// Answers for every path under its prefix that no action takes.
     Service,
     /// The same, with the longer deadline, but it leaves a path alone if any method has an action for it.
-    Folder,
-    /// One GET route, with no guards.
-    Page,
-    /// The same, for a health probe.
+    /// With a fallback it still answers a browser that navigates there.
+    Folder { has_fallback: bool },
+    /// One GET route.
+    Page { is_public: bool },
+    /// The same, with no guards, for a health probe.
     Probe,
 }
 
 impl MountKind {
     pub(super) fn is_one_route(self) -> bool {
-        matches!(self, Self::Page | Self::Probe)
+        matches!(self, Self::Page { .. } | Self::Probe)
     }
 }
 

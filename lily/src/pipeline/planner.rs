@@ -216,9 +216,13 @@ impl Planner<'_> {
             Ok(target) => Target::Mount { target, kind },
             Err(message) => return self.mistakes.add_at(location, message),
         };
-        let (method, guards) = match kind.is_one_route() {
-            true => (Method::GET, &[][..]),
-            false => (Method::from_bytes(b"*").expect("a star is a token"), &self.app_guards[..]),
+        let method = match kind.is_one_route() {
+            true => Method::GET,
+            false => Method::from_bytes(b"*").expect("a star is a token"),
+        };
+        let guards = match kind {
+            MountKind::Page { is_public: true } | MountKind::Probe => &[][..],
+            _ => &self.app_guards[..],
         };
         let steps = [&self.app_middleware, guards].concat();
         self.plan.routes.push(PlannedRoute {
@@ -230,7 +234,7 @@ impl Planner<'_> {
             on_disconnect: (kind == MountKind::Probe).then_some(OnDisconnect::Finish),
             ..PlannedRoute::default()
         });
-        let timeout = self.usual_timeout(kind == MountKind::Folder);
+        let timeout = self.usual_timeout(matches!(kind, MountKind::Folder { .. }));
         self.plan.infos.push(RouteInfo { method, path: prefix, action: name, location, timeout });
     }
 

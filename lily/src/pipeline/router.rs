@@ -1,14 +1,15 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use http::header::ALLOW;
-use http::{HeaderValue, Method, StatusCode, Uri};
+use http::header::{ACCEPT, ALLOW};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 
-use super::RouteInfo;
 use super::path::{encode_template, normalize};
+use super::{MountKind, RouteInfo};
 use crate::error::{Error, Mistakes, Result};
 use crate::request::Parameters;
 use crate::response::{IntoResponse, Response};
+use crate::syntax::items;
 
 /// Finds a request's route. Each method has a tree of its own, so `POST /orders/new` does not hide
 /// `GET /orders/{id}`.
@@ -29,7 +30,7 @@ struct Mounted {
     /// Without a slash at its end, so the root is empty.
     prefix: &'static str,
     index: usize,
-    is_folder: bool,
+    kind: MountKind,
 }
 
 impl Router {
@@ -57,14 +58,14 @@ impl Router {
         &mut self,
         route: &RouteInfo,
         index: usize,
-        is_folder: bool,
+        kind: MountKind,
         mistakes: &mut Mistakes,
     ) {
         let prefix = route.path.trim_end_matches('/');
         if check_plain(route, mistakes) && self.mounts.iter().any(|mount| mount.prefix == prefix) {
             mistakes.add_at(route.location, format!("two things are mounted at {:?}", route.path));
         }
-        self.mounts.push(Mounted { prefix, index, is_folder });
+        self.mounts.push(Mounted { prefix, index, kind });
         self.mounts.sort_by_key(|mount| Reverse(mount.prefix.len()));
     }
 
@@ -73,6 +74,7 @@ impl Router {
     pub(super) fn find(
         &self,
         method: &Method,
+        headers: &HeaderMap,
         uri: &mut Uri,
         parameters: &mut Parameters,
     ) -> Result<usize, Box<Result<Response>>> {
@@ -89,10 +91,14 @@ impl Router {
         {
             (matched, rest.end) = (&path, path.len() as u32);
         }
+        if parameters.iter().any(|place| starts_with_separator(&path[place.start as usize..])) {
+            parameters.clear();
+            return Err(refuse(Error::bad_request("A parameter in the path starts with a slash.")));
+        }
         let found = match found {
             Some(target) => Ok(target.index),
             None => self
-                .mounted(trimmed)
+                .mounted(method, headers, trimmed)
                 .inspect(|_| matched = &path)
                 .ok_or_else(|| Box::new(self.no_action(method, trimmed))),
         };
@@ -109,13 +115,18 @@ impl Router {
     }
 
     #[cold]
-    fn mounted(&self, path: &str) -> Option<usize> {
+    fn mounted(&self, method: &Method, headers: &HeaderMap, path: &str) -> Option<usize> {
         let is_under = |mount: &&Mounted| {
             path.strip_prefix(mount.prefix)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         let mount = self.mounts.iter().find(is_under)?;
-        (!mount.is_folder || self.methods_of(path).is_empty()).then_some(mount.index)
+        let MountKind::Folder { has_fallback } = mount.kind else { return Some(mount.index) };
+        // A single-page app's `/login` is a page for GET, and an action for POST.
+        let is_navigation = has_fallback
+            && matches!(*method, Method::GET | Method::HEAD)
+            && items(headers, ACCEPT).any(|kind| kind.contains("text/html"));
+        (is_navigation || self.methods_of(path).is_empty()).then_some(mount.index)
     }
 
     fn methods_of(&self, path: &str) -> Vec<&str> {
@@ -156,6 +167,12 @@ pub(super) fn check_plain(route: &RouteInfo, mistakes: &mut Mistakes) -> bool {
         mistakes.add_at(route.location, format!("{:?} is no prefix\n{fix}", route.path));
     }
     is_plain
+}
+
+/// Joined to a folder, such a parameter would replace it.
+#[inline]
+fn starts_with_separator(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'/' | b'\\', ..] | [b'%', b'2', b'F', ..] | [b'%', b'5', b'C', ..])
 }
 
 fn matching(

@@ -98,6 +98,30 @@ impl Request {
         }
     }
 
+    /// Reads the start of a body of unknown length, so that `has_body` can tell whether it is empty.
+    pub(crate) async fn peek_body(&mut self) -> Result<()> {
+        let RequestBody::Unread(incoming) = &mut self.body else { return Ok(()) };
+        if incoming.declared_length().is_some() {
+            return Ok(());
+        }
+        let first = self.cancellation.run(poll_fn(|cx| incoming.poll_first_bytes(cx))).await??;
+        self.body = match (first, mem::replace(&mut self.body, RequestBody::Taken)) {
+            (Some(first), RequestBody::Unread(rest)) => {
+                RequestBody::Unread(Incoming::Peeked(Box::new((first, rest))))
+            }
+            _ => RequestBody::Whole(Bytes::new()),
+        };
+        Ok(())
+    }
+
+    /// The body, if it was read whole.
+    pub(crate) fn whole_body(&self) -> Option<&Bytes> {
+        match &self.body {
+            RequestBody::Whole(whole) => Some(whole),
+            _ => None,
+        }
+    }
+
     /// Drops what is left of the body. Tells whether the client may still be sending it, and gives a
     /// channel that closes when a stream that took it has ended.
     #[inline]

@@ -4,6 +4,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::Body as _;
+use tokio::sync::oneshot;
 
 use crate::error::{BoxError, Error, Result};
 use crate::sync::BoxStream;
@@ -15,6 +16,10 @@ pub(crate) enum Incoming {
     Http2(h2::RecvStream, Option<u64>),
     /// What a middleware has put in its place. The mutex is never locked: it only keeps the request `Sync`.
     Replaced(Box<Mutex<BoxStream<Result<Bytes>>>>),
+    /// A chunk that was read to see whether there is one, and the rest.
+    Peeked(Box<(Bytes, Self)>),
+    /// One that the client is holding back. The first read tells its [`Expectation`](super::Expectation).
+    Expected(Box<(Option<oneshot::Sender<()>>, Self)>),
 }
 
 impl Incoming {
@@ -23,7 +28,8 @@ impl Incoming {
         match self {
             Self::Http1(body) => body.size_hint().exact(),
             Self::Http2(_, length) => *length,
-            Self::Replaced(_) => None,
+            Self::Replaced(_) | Self::Peeked(_) => None,
+            Self::Expected(expected) => expected.1.declared_length(),
         }
     }
 
@@ -33,6 +39,18 @@ impl Incoming {
             Self::Http1(body) => body.is_end_stream(),
             Self::Http2(stream, _) => stream.is_end_stream(),
             Self::Replaced(_) => false,
+            Self::Peeked(peeked) => peeked.0.is_empty() && peeked.1.has_ended(),
+            Self::Expected(expected) => expected.1.has_ended(),
+        }
+    }
+
+    /// The next chunk that is not empty.
+    pub(super) fn poll_first_bytes(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
+        loop {
+            match ready!(self.poll_chunk(cx))? {
+                Some(chunk) if chunk.is_empty() => {}
+                chunk => return Poll::Ready(Ok(chunk)),
+            }
         }
     }
 
@@ -61,6 +79,12 @@ impl Incoming {
                 );
                 budget.made_progress();
                 chunk.transpose()?
+            }
+            Self::Peeked(peeked) if peeked.0.is_empty() => return peeked.1.poll_chunk(cx),
+            Self::Peeked(peeked) => Some(std::mem::take(&mut peeked.0)),
+            Self::Expected(expected) => {
+                let _ = expected.0.take().map(|asks| asks.send(()));
+                return expected.1.poll_chunk(cx);
             }
         };
         Poll::Ready(Ok(chunk))

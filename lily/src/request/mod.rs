@@ -6,6 +6,8 @@ mod buffered;
 #[cfg(feature = "cookies")]
 mod cookies;
 mod endpoint;
+mod expectation;
+mod head;
 mod incoming;
 mod origin;
 mod principal;
@@ -31,6 +33,7 @@ pub(crate) use buffered::Buffered;
 pub use cookies::{CookieKey, Cookies, SecuredCookies};
 use endpoint::Admission;
 pub(crate) use endpoint::{Endpoint, Load};
+pub(crate) use expectation::{Expectation, Interest};
 pub(crate) use incoming::Incoming;
 pub(crate) use origin::Grant;
 pub use principal::Principal;
@@ -111,13 +114,14 @@ impl Request {
 
     /// Takes the head and the body. The caller routes it and admits it.
     #[inline]
-    pub(crate) fn begin(
-        &mut self,
-        head: http::request::Parts,
-        body: Incoming,
-    ) -> (&Method, &HeaderMap, &mut Uri, &mut Parameters) {
+    pub(crate) fn begin(&mut self, head: http::request::Parts, body: Incoming) {
         (self.method, self.uri, self.version) = (head.method, head.uri, head.version);
         (self.headers, self.body) = (head.headers, RequestBody::new(body));
+    }
+
+    /// What routing reads, and what it writes.
+    #[inline]
+    pub(crate) fn target_mut(&mut self) -> (&Method, &HeaderMap, &mut Uri, &mut Parameters) {
         (&self.method, &self.headers, &mut self.uri, &mut self.parameters)
     }
 
@@ -163,7 +167,7 @@ impl Request {
         &self.method
     }
 
-    /// The target. Its path is the one that was matched: needless escapes are undone, and there is
+    /// The path and the query, on every protocol. The path is the one that was matched: needless escapes are undone, and there is
     /// no trailing slash outside a `{*rest}`.
     pub fn uri(&self) -> &Uri {
         &self.uri

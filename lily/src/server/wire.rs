@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -187,6 +187,17 @@ impl Wire {
             Box::new(std::mem::replace(socket, Box::new(Box::pin(tokio::io::empty())))),
             ahead.split().freeze(),
         )
+    }
+
+    /// Writes a few bytes past the protocol, unless the socket is full.
+    pub(super) fn write_now(&self, bytes: &[u8]) {
+        let written = self.write(&mut Context::from_waker(Waker::noop()), |socket, cx| {
+            socket.poll_write(cx, bytes)
+        });
+        // Nothing can follow half a message.
+        if matches!(written, Poll::Ready(Ok(length)) if length < bytes.len()) {
+            self.is_broken.set(true);
+        }
     }
 
     pub(super) fn reset_on_close(&self) {

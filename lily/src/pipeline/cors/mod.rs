@@ -5,10 +5,11 @@ mod policy;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue, Uri};
+use http::{HeaderName, HeaderValue};
 
 use self::policy::{ANY, Ask};
 pub(super) use self::policy::{CorsPolicy, asked_method};
+use crate::address::Origin;
 use crate::container::{Binding, Dependency, Graph, Instance, Want};
 use crate::error::{Location, Mistakes, Result};
 
@@ -187,19 +188,7 @@ fn parse_origin(origin: &str) -> Result<String, String> {
                 .to_owned(),
         );
     }
-    let written = |uri: Uri| {
-        let (scheme, authority) = (uri.scheme_str()?, uri.authority()?.as_str());
-        let default_port = match scheme {
-            "http" => ":80",
-            "https" => ":443",
-            _ => ":",
-        };
-        let is_bare = uri.path() == "/" && uri.query().is_none() && !authority.contains(['*', '@']);
-        is_bare.then(|| {
-            format!("{scheme}://{}", authority.strip_suffix(default_port).unwrap_or(authority))
-        })
-    };
-    origin.to_lowercase().parse().ok().and_then(written).ok_or_else(|| {
+    Origin::parse(origin).map(|origin| origin.to_string()).ok_or_else(|| {
         format!("allows {origin:?}, which no browser would send\nwrite an origin as \"https://shop.example\", with no path or wildcard")
     })
 }

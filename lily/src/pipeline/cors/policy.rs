@@ -7,6 +7,7 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderValue, Method};
 
+use crate::address::Origin;
 use crate::container::{Binding, Instance, Link};
 use crate::error::{Error, Result};
 use crate::request::{Grant, Request};
@@ -26,6 +27,16 @@ pub(crate) fn asked_method<'a>(method: &Method, headers: &'a HeaderMap) -> Optio
     } else {
         None
     }
+}
+
+/// Whether `origin` is among the `listed`, though it is not written as a browser writes it.
+#[cold]
+fn is_respelled(origin: &HeaderValue, listed: &[String]) -> bool {
+    origin
+        .to_str()
+        .ok()
+        .and_then(Origin::parse)
+        .is_some_and(|origin| listed.contains(&origin.to_string()))
 }
 
 /// A [`Cors`](super::Cors) with its header values made.
@@ -69,7 +80,9 @@ impl CorsPolicy {
             Some(listed) => request
                 .headers()
                 .get(ORIGIN)
-                .filter(|origin| listed.iter().any(|listed| *origin == listed))
+                .filter(|origin| {
+                    listed.iter().any(|listed| *origin == listed) || is_respelled(origin, listed)
+                })
                 .cloned(),
             None => Some(ANY),
         };
@@ -79,10 +92,12 @@ impl CorsPolicy {
     async fn ask_service(&self, binding: &Binding, ask: Ask, request: &mut Request) -> Result<()> {
         let Some(origin) = request.headers().get(ORIGIN).cloned() else { return Ok(()) };
         // Any site can take on "null", and "*" would come back as a wildcard.
-        let Some(text) = origin.to_str().ok().filter(|text| text.contains("://")) else {
+        let Some(text) =
+            origin.to_str().ok().and_then(Origin::parse).map(|origin| origin.to_string())
+        else {
             return Ok(());
         };
-        if ask(binding, request.endpoint().store.singleton(binding.node)?, text).await? {
+        if ask(binding, request.endpoint().store.singleton(binding.node)?, &text).await? {
             request.grant = Some(Grant { origin, has_credentials: self.credentials });
         }
         Ok(())

@@ -11,7 +11,7 @@ use http_body::{Frame, SizeHint};
 
 use crate::error::Result;
 use crate::pipeline::{Exchange, Outgoing, Pipeline};
-use crate::request::Incoming;
+use crate::request::{Expectation, Incoming};
 use crate::sync::lock;
 
 /// Where hyper leaves a request, and finds its response.
@@ -27,6 +27,8 @@ pub(super) struct Requests {
     pub(super) admitted: Option<Box<Exchange>>,
     /// An earlier request's exchange, for the next to use.
     pub(super) vacant: Option<Box<Exchange>>,
+    /// Set while the current request's client waits to be asked for its body.
+    pub(super) expectation: Option<Expectation>,
 }
 
 /// hyper's service, and also that service's future. It needs no waker, since whoever fills the mailbox
@@ -44,7 +46,13 @@ impl hyper::service::Service<http::Request<hyper::body::Incoming>> for Courier<'
         let mut requests = lock(&self.0.requests);
         let mut exchange =
             requests.vacant.take().unwrap_or_else(|| self.0.pipeline.vacant_exchange(self.0.peer));
-        self.0.pipeline.admit(&mut exchange, head, Incoming::Http1(body));
+        let mut body = Incoming::Http1(body);
+        requests.expectation = None;
+        if Expectation::applies(&head, &body) {
+            let (watched, expectation) = Expectation::watch(body);
+            (body, requests.expectation) = (watched, Some(expectation));
+        }
+        self.0.pipeline.admit(&mut exchange, head, body);
         requests.admitted = Some(exchange);
         Self(self.0)
     }

@@ -15,7 +15,7 @@ use super::mailbox::{Courier, LentBody, Loan, Mailbox};
 use super::relay::Relay;
 use super::{History, Waiting};
 use crate::pipeline::{Delivery, Exchange, Outgoing, Transport};
-use crate::request::Upgraded;
+use crate::request::{Interest, Upgraded};
 use crate::server::connection::{Connection, Parting};
 use crate::server::patience::{LAST_CALL, Patience};
 use crate::server::wire::Wire;
@@ -189,6 +189,15 @@ impl<'a> Session<'a> {
         ending
     }
 
+    /// hyper sends `100 Continue` at the body's first read, but only before the response's head. A response that
+    /// streams the body back reads it after that.
+    fn ask_for_held_body(&mut self) {
+        let expectation = lock(&self.mailbox.requests).expectation.take();
+        if expectation.is_some_and(|expectation| expectation.interest() == Interest::Held) {
+            self.connection.wire.write_now(b"HTTP/1.1 100 Continue\r\n\r\n");
+        }
+    }
+
     fn poll_hyper(&mut self) {
         let mut cx = self.relay.context();
         let Some(hyper) = self.hyper.as_mut().filter(|_| self.finished.is_none()) else { return };
@@ -217,6 +226,9 @@ impl Transport for Session<'_> {
     #[inline]
     fn commit(&mut self, response: http::Response<Outgoing>, is_body_unread: bool) {
         self.is_body_unread = is_body_unread;
+        if is_body_unread {
+            self.ask_for_held_body();
+        }
         self.history.note_response(response.body().length());
         let is_draining = self.mailbox.pipeline.timeline.stage() > Stage::Serving;
         if let Some(hyper) = self.hyper.as_mut().filter(|_| is_draining) {

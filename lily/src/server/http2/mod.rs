@@ -19,7 +19,7 @@ use self::stream::{Http2Stream, Streams};
 use super::connection::{Connection, Parting};
 use super::patience::{LAST_CALL, Patience};
 use super::wire::Wire;
-use crate::request::Incoming;
+use crate::request::{Expectation, Incoming};
 use crate::syntax::content_length;
 use crate::time::{Alarm, Stage};
 
@@ -153,7 +153,11 @@ impl Http2<'_> {
         let pipeline = Arc::clone(&self.connection.server.pipeline);
         let (head, body) = request.into_parts();
         // `h2` checks that the body matches it.
-        let body = Incoming::Http2(body, content_length(&head.headers));
+        let mut body = Incoming::Http2(body, content_length(&head.headers));
+        if Expectation::applies(&head, &body) {
+            let (watched, expectation) = Expectation::watch(body);
+            (body, stream.expectation) = (watched, Some(expectation));
+        }
         let mut exchange = pipeline.vacant_exchange(self.connection.peer);
         pipeline.admit(&mut exchange, head, body);
         self.last_deadline = self

@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 
 use super::{MOST_STREAMS, SEND_BUFFER, head};
 use crate::pipeline::{Delivery, Outgoing, Transport};
+use crate::request::{Expectation, Interest};
 
 /// A response up to this size counts as sent once `h2` has it, which spares its task a wake-up.
 const SMALL_RESPONSE: usize = 16 * 1024;
@@ -42,6 +43,8 @@ impl Streams {
 /// One request's stream.
 pub(super) struct Http2Stream {
     is_reset: bool,
+    /// Set while the client waits to be asked for its body.
+    pub(super) expectation: Option<Expectation>,
     respond: SendResponse<Bytes>,
     /// Kept until the response is sent or cut, so that it sees the signal before it is dropped.
     body: Outgoing,
@@ -171,16 +174,32 @@ impl Http2Stream {
         let place = Place { streams: Arc::clone(streams), is_open: true };
         Some(Self {
             is_reset: false,
+            expectation: None,
             respond,
             body: Outgoing::EMPTY,
             progress: Progress::Executing,
             place,
         })
     }
+
+    fn ask_for_body(&mut self, interest: Interest) {
+        self.expectation = None;
+        if interest != Interest::Dropped {
+            let mut response = http::Response::new(());
+            *response.status_mut() = http::StatusCode::CONTINUE;
+            // It fails only on a stream that was reset, which `attend` sees.
+            let _ = self.respond.send_informational(response);
+        }
+    }
 }
 
 impl Transport for Http2Stream {
     fn attend(&mut self, cx: &mut Context<'_>) {
+        if let Some(Poll::Ready(interest)) =
+            self.expectation.as_mut().map(|waiting| waiting.poll_interest(cx))
+        {
+            self.ask_for_body(interest);
+        }
         self.is_reset = self.is_reset || self.respond.poll_reset(cx).is_ready();
     }
 
@@ -189,6 +208,9 @@ impl Transport for Http2Stream {
     }
 
     fn commit(&mut self, response: http::Response<Outgoing>, _is_body_unread: bool) {
+        if let Some(expectation) = self.expectation.take() {
+            self.ask_for_body(expectation.interest());
+        }
         let (mut head, body) = response.into_parts();
         head::complete(&mut head.headers, body.length());
         let is_empty = body.length() == Some(0);
