@@ -9,12 +9,14 @@ mod constructor;
 mod controller;
 mod entry;
 mod errors;
+mod garde_version;
 mod misplaced;
 mod options;
 mod problem;
 #[cfg(test)]
 mod properties;
 mod tokens;
+mod validated;
 
 use proc_macro::TokenStream;
 
@@ -169,6 +171,41 @@ pub fn guard(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn config(options: TokenStream, item: TokenStream) -> TokenStream {
     config::expand(options.into(), item.into()).into()
+}
+
+/// Gives a type rules that run whenever a request's data is parsed into it, at any depth.
+///
+/// It stands above `#[derive(Deserialize)]`. The rules are [garde's](https://docs.rs/garde), but `length` counts
+/// text in characters, a field needs no `skip`, and a nested type no `dive`. A request that breaks them gets one
+/// 422, which names each field as the client did. Anywhere else the type deserializes as usual.
+///
+/// Option: `crate = path`.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// #[validated]
+/// #[derive(serde::Deserialize)]
+/// #[serde(rename_all = "camelCase")]
+/// struct NewUser {
+///     #[garde(length(min = 8))]
+///     pass_word: String,
+///     nick: String,
+/// }
+///
+/// // A short password here is a 422 that names `[0].passWord`.
+/// async fn import(Json(users): Json<Vec<NewUser>>) {}
+/// ```
+#[proc_macro_attribute]
+pub fn validated(options: TokenStream, item: TokenStream) -> TokenStream {
+    validated::expand(options.into(), item.into()).into()
+}
+
+/// What [`macro@validated`] puts in the place of `Deserialize`.
+#[doc(hidden)]
+#[proc_macro_derive(Validated, attributes(garde, lily_validated, serde))]
+pub fn derive_validated(item: TokenStream) -> TokenStream {
+    validated::derive(item.into()).into()
 }
 
 /// Gives an application's error its statuses, which survive `?` into `lily::Error`.

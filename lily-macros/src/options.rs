@@ -16,6 +16,7 @@ pub(crate) enum Macro {
     Middleware,
     Guard,
     Config,
+    Validated,
     Main,
     Test,
 }
@@ -28,6 +29,7 @@ impl Macro {
             Self::Middleware => "middleware",
             Self::Guard => "guard",
             Self::Config => "config",
+            Self::Validated => "validated",
             Self::Main => "lily::main",
             Self::Test => "lily::test",
         }
@@ -41,7 +43,7 @@ impl Macro {
             }
             Self::Middleware | Self::Guard => &["sets", "group", "crate"],
             Self::Test => &["real_time", "crate"],
-            Self::Config | Self::Main => &["crate"],
+            Self::Config | Self::Validated | Self::Main => &["crate"],
         }
     }
 }

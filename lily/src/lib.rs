@@ -36,6 +36,7 @@ mod error;
 mod extract;
 #[cfg(feature = "files")]
 mod files;
+mod forward;
 mod lifecycle;
 mod outbound;
 mod pipeline;
@@ -50,9 +51,11 @@ mod settings;
 mod sync;
 mod syntax;
 mod telemetry;
+mod text;
 mod time;
 #[cfg(feature = "tower")]
 mod tower;
+mod validation;
 #[cfg(feature = "websocket")]
 mod websocket;
 
@@ -85,7 +88,7 @@ pub use headers;
 pub use lily_macros::test;
 pub use lily_macros::{
     Problem, body_limit, config, controller, cors, delete, get, guard, head, main, middleware,
-    on_disconnect, options, patch, post, put, route, service, skip_guard, timeout,
+    on_disconnect, options, patch, post, put, route, service, skip_guard, timeout, validated,
 };
 pub use tokio_util::sync::CancellationToken;
 pub use {garde, http, tokio, tracing};
@@ -100,7 +103,7 @@ pub use crate::container::{
 pub use crate::error::{BoxError, BuildError, Error, Location, Problem, Result};
 pub use crate::extract::{
     ClientIp, Form, FromRequest, Json, LastEventId, Needs, OptionalFromRequest, Query, Service,
-    Wrapper, validate,
+    Wrapper,
 };
 pub use crate::lifecycle::{CleanupCounts, ShutdownError, ShutdownReport};
 pub use crate::pipeline::{
@@ -116,6 +119,7 @@ pub use crate::settings::{
     LogFormat, LogSettings, OtlpSettings, RequestSettings, Secret, ServerSettings, Settings,
     ShutdownSettings, Tls,
 };
+pub use crate::validation::{parse_validated, validate};
 
 #[cfg(feature = "compression")]
 pub use crate::compression::Compression;

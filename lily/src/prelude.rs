@@ -19,7 +19,7 @@ pub use crate::{
     Principal, Problem, Query, Redirect, Request, RequireRole, Response, Result, Scoped, Service,
     ServiceTrait, ShutdownReport, Sse, Streaming, Tasks, TerminationContext, TerminationReason,
     Tls, async_trait, body_limit, config, controller, cors, delete, get, guard, head, middleware,
-    on_disconnect, options, patch, post, put, route, service, skip_guard, timeout,
+    on_disconnect, options, patch, post, put, route, service, skip_guard, timeout, validated,
 };
 #[cfg(feature = "cookies")]
 pub use crate::{Cookie, Cookies, PrivateCookies, SignedCookies};

@@ -3,12 +3,14 @@
 pub use std::boxed::Box;
 pub use std::option::Option::{self, None, Some};
 pub use std::process::ExitCode;
-pub use std::result::Result::Ok;
+pub use std::result::Result::{self, Ok};
 pub use std::time::Duration;
 pub use std::vec;
 
 pub use http::StatusCode;
 pub use inventory::submit;
+pub use lily_macros::Validated;
+pub use {garde, serde};
 
 pub use crate::__describe as describe;
 pub use crate::app::run_main;
@@ -16,13 +18,17 @@ pub use crate::container::{
     Built, Component, Group, Key, Lifetime, NotImplemented, Registration, Role,
 };
 pub use crate::error::{AsError, Inside, NoError, NotAProblem, Problem, ProblemType};
-pub use crate::extract::{NotAnExtractor, NotValidated};
+pub use crate::extract::{NotAWrapper, NotAnExtractor, named_as_sent};
 #[cfg(feature = "openapi")]
 pub use crate::openapi::operation::Undescribed;
 pub use crate::pipeline::{Action, Controller, OnDisconnect, Policies, Routes};
 pub use crate::probe::Probe;
 pub use crate::response::NotAResponse;
 pub use crate::rules::*;
+pub use crate::validation::{
+    CheckedByParser, InChars, InItems, Length, NotCheckedByParser, NotValidated, Rules, Spy, apply,
+    deserialize_checked, dive,
+};
 pub use crate::{Cors, validate};
 pub use crate::{FromRequest, IntoResponse, Location, Response};
 

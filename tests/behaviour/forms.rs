@@ -236,7 +236,7 @@ async fn inputs_are_read_as_a_browser_sends_them_and_a_single_one_only_once() {
         assert_eq!(post(&mut client, "/kinds", FORM, body).await.json().await, expected);
     }
     for (body, field) in [
-        ("is_hot=on&is_hot=false", "is_hot"),
+        ("is_hot=on&is_hot=maybe", "is_hot"),
         ("is_hot=on&note=a&note=b", "note"),
         ("is_hot=on&crust=Deep", "crust"),
     ] {

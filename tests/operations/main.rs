@@ -5,6 +5,7 @@ mod jwt;
 mod logs;
 mod openapi;
 mod otlp;
+mod published_rules;
 mod rate_limit;
 mod skipped_guards;
 

@@ -1,4 +1,6 @@
 use garde::Validate;
+use lily::headers::Authorization;
+use lily::headers::authorization::{Basic, Bearer};
 use lily::openapi::OpenApi;
 use lily::prelude::*;
 use lily_tests::{Protocol, Served, app};
@@ -166,13 +168,17 @@ async fn the_document_and_its_page_are_each_served_only_when_asked_for() {
     };
     let api = OpenApi::new("</title>", "2");
     assert_eq!(statuses(builder()).await, [404, 404]);
+    assert_eq!(statuses(builder().openapi(api.clone().page("/docs"))).await, [401, 401]);
+    let api = api.public();
     assert_eq!(statuses(builder().openapi(api.clone())).await, [200, 404]);
 
     let served =
         Served::start(Protocol::Http1, builder().openapi(api.at("/api.json").page("/docs"))).await;
     assert!(served.fetch("GET /api.json").await.1.contains("This needs the role `x`."));
     let page = served.fetch("GET /docs").await.1;
-    assert!(page.contains("<title>&lt;/title></title>") && page.contains("url:\"/api.json\""));
+    assert!(
+        page.contains("<title>&lt;/title></title>") && page.contains(r#"["/docs","/api.json"]"#)
+    );
 }
 
 #[tokio::test]
@@ -188,26 +194,120 @@ async fn a_type_with_no_schema_fails_only_an_app_that_wants_a_document() {
     assert!(error.contains("JsonSchema") && error.contains("openapi.rs:"), "{error}");
 }
 
+#[derive(Deserialize, Serialize, JsonSchema)]
+struct Basket {
+    lines: Vec<Line>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+struct Line {
+    sku: String,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+struct Envelope<T> {
+    data: T,
+}
+
+mod old {
+    #[derive(serde::Serialize, schemars::JsonSchema)]
+    pub(super) struct Filter;
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[expect(dead_code)]
-struct Unchecked {
-    initial: char,
-    corner: (u8, i16),
-    #[garde(length(min = 3))]
-    name: String,
+struct Filter {
+    line: Option<Line>,
+    open: bool,
 }
 
 #[controller]
-struct Forgetful;
+struct Shapes;
 
-#[controller(group = "unchecked")]
-impl Forgetful {
-    #[post("/")]
-    async fn add(&self, _body: Json<Unchecked>) {}
+#[controller(group = "shapes")]
+impl Shapes {
+    #[post("/basket")]
+    async fn basket(&self, basket: Json<Basket>, _: Query<Filter>) -> Json<Basket> {
+        basket
+    }
+
+    #[post("/note")]
+    async fn note(
+        &self,
+        note: Json<Envelope<Stars>>,
+        _: Header<Authorization<Bearer>>,
+    ) -> Json<Envelope<Stars>> {
+        note
+    }
+
+    #[post("/lines")]
+    async fn lines(
+        &self,
+        _: Json<Envelope<Filter>>,
+        _: Option<Header<Authorization<Basic>>>,
+    ) -> Json<Envelope<Vec<Line>>> {
+        Json(Envelope { data: Vec::new() })
+    }
+
+    #[get("/old")]
+    async fn old(&self) -> Json<old::Filter> {
+        Json(old::Filter)
+    }
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+struct Stars {
+    #[serde(default)]
+    count: u8,
+}
+
+async fn shapes() -> Value {
+    let served =
+        Served::start(Protocol::Http1, app("shapes").openapi(OpenApi::new("Shapes", "1"))).await;
+    serde_json::from_str(&served.fetch("GET /openapi.json").await.1).unwrap()
 }
 
 #[tokio::test]
-async fn a_rule_that_the_document_would_state_and_nothing_checks_fails_the_build() {
-    let error = app("unchecked").openapi(OpenApi::new("Lax", "1")).build().await.unwrap_err();
-    assert!(error.to_string().contains("`Json<Unchecked>` has a rule for `name`"), "{error}");
+async fn a_schema_is_named_after_its_type_and_stands_twice_only_if_its_shapes_differ() {
+    let schemas = &shapes().await["components"]["schemas"];
+    let expected = [
+        "Basket",
+        "Envelope_Array_Line",
+        "Envelope_Filter",
+        "Envelope_Stars",
+        "Envelope_StarsInput",
+        "Line",
+        "ProblemDetails",
+        "Stars",
+        "StarsInput",
+        "old_Filter",
+        "openapi_Filter",
+    ];
+    assert_eq!(keys(schemas), expected);
+    assert_eq!(
+        schemas["Envelope_StarsInput"]["properties"]["data"]["$ref"],
+        "#/components/schemas/StarsInput"
+    );
+}
+
+#[tokio::test]
+async fn a_nested_query_is_a_deep_object_and_a_checkbox_is_not_required() {
+    let parameters = &shapes().await["paths"]["/basket"]["post"]["parameters"];
+    assert_eq!([&parameters[0]["name"], &parameters[0]["style"]], ["line", "deepObject"]);
+    assert_eq!(
+        (&parameters[1]["name"], &parameters[1]["required"]),
+        (&json!("open"), &json!(false))
+    );
+}
+
+#[tokio::test]
+async fn the_authorization_header_is_a_security_scheme() {
+    let document = shapes().await;
+    let (note, lines) = (&document["paths"]["/note"]["post"], &document["paths"]["/lines"]["post"]);
+    assert_eq!((&note["security"], &note["parameters"]), (&json!([{"bearer": []}]), &Value::Null));
+    assert_eq!(lines["security"], json!([{"basic": []}, {}]));
+    assert_eq!(
+        document["components"]["securitySchemes"]["basic"],
+        json!({"type": "http", "scheme": "basic"})
+    );
 }

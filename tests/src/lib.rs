@@ -5,6 +5,7 @@ mod client;
 pub mod faults;
 mod journal;
 mod logs;
+pub mod nested;
 mod process;
 mod protocol;
 mod raw;

@@ -103,3 +103,14 @@ impl Tickets {
     #[get("/")]
     async fn nothing(&self) {}
 }
+
+/// A type with rules.
+#[validated]
+#[derive(Debug, serde::Deserialize)]
+pub struct Holder<T> {
+    /// A field with rules.
+    #[garde(length(max = 3), inner(length(min = 1), ascii))]
+    pub names: Vec<String>,
+    /// One with none.
+    pub extra: T,
+}

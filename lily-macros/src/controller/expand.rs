@@ -10,6 +10,7 @@ use syn::{Ident, ReturnType, Type};
 use super::action::{Action, Argument, Route, Source};
 use super::policies::{Policies, optional};
 use super::uniqueness::claim;
+use crate::garde_version;
 use crate::options::Options;
 use crate::tokens::{local, location, mentions, without_self};
 
@@ -28,13 +29,14 @@ pub(super) fn routes(
     let (group, policies) = (optional(options.group.as_ref()), policies.expand(self_ty));
     let only_one =
         quote_spanned!(self_ty.span()=> impl __lily::OneRoutedImplPerController for #self_ty {});
-    let actions = local("actions");
+    let (actions, version) = (local("actions"), garde_version::check());
     quote! {
+        #version
         #(#claims)*
         #(#body_checks)*
         #only_one
         #[allow(unused_imports)]
-        use __lily::{NotAnExtractor as _, NotAResponse as _, NotValidated as _};
+        use __lily::{NotAnExtractor as _, NotAResponse as _, NotAWrapper as _, NotValidated as _};
         __lily::submit! {
             __lily::Routes(|| {
                 #[allow(unused_mut)]
@@ -96,7 +98,7 @@ fn describe(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
                 Some(quote!(#cfgs __lily::Probe::<#ty>::describe_parameter(#operation, #name);))
             }
             Source::Extractor => {
-                Some(quote!(#cfgs __lily::Probe::<#ty>::describe_input(#operation, #here, __lily::Probe::<#ty>::HAS_RULES);))
+                Some(quote!(#cfgs __lily::Probe::<#ty>::describe_input(#operation, #here, __lily::Probe::<#ty>::CONTENT_CHECK);))
             }
             Source::Borrowed => None,
         }
@@ -135,15 +137,21 @@ fn call(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
                 quote!(<#ty as __lily::PathParameter>::from_path(#request, #parameter, #earlier)?)
             }
             Source::Extractor => {
-                quote!(__lily::Probe::<#ty>::extract(#request).await?)
+                quote!(match __lily::Probe::<#ty>::MAY_PARSE {
+                    true => __lily::Probe::<#ty>::extract_validated(#request).await?,
+                    false => __lily::Probe::<#ty>::extract(#request).await?,
+                })
             }
             Source::Borrowed => quote!(<#ty as __lily::Borrowed<'_>>::borrow(#request)),
         };
         let checked = Ident::new("checked", ty.span());
         let check = quote_spanned!(ty.span()=> __lily::validate(#checked));
+        let check = quote!(#check.map_err(|refusal| __lily::named_as_sent(refusal, #request)));
         let checks = quote! {
             #cfgs if let __lily::Option::Some(#checked) = __lily::Probe::<#ty>::with_rules(&#name) { #check?; }
-            #cfgs if let __lily::Option::Some(#checked) = __lily::Probe::<#ty>::content_with_rules(&#name) { #check?; }
+            #cfgs if !__lily::Probe::<#ty>::IS_CONTENT_CHECKED {
+                if let __lily::Option::Some(#checked) = __lily::Probe::<#ty>::content_with_rules(&#name) { #check?; }
+            }
         };
         let checks = (!matches!(source, Source::Borrowed)).then_some(checks);
         quote!(#cfgs let #name = #value; #checks)

@@ -7,6 +7,7 @@ use super::replacement::Replacement;
 use super::{Component, Container, Owner, Role, Store, check_group, registered};
 use crate::error::{BuildError, Mistakes};
 use crate::settings::{self, OWN_TABLES, Settings, Sources};
+use crate::text::is_same_key;
 
 /// Builds a [`Container`] that the caller owns. Its methods match those of
 /// [`AppBuilder`](crate::AppBuilder).
@@ -79,8 +80,9 @@ impl ContainerBuilder {
     ) -> Container {
         let components = registered();
         let tables: Vec<_> = components.iter().filter_map(|c| Some(c.table?.name)).collect();
-        for (name, _) in sources.tables() {
-            let is_read = |table: &&str| table.split('.').next() == Some(&name);
+        for name in sources.keys("").unwrap_or_default() {
+            let is_read =
+                |table: &&str| table.split('.').next().is_some_and(|own| is_same_key(own, &name));
             if !OWN_TABLES.iter().chain(&tables).any(is_read) {
                 tracing::warn!("nothing reads {}", sources.describe(&name));
             }

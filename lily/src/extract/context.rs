@@ -31,6 +31,7 @@ impl<'a> Borrowed<'a> for &'a Request {
 #[diagnostic::do_not_recommend]
 impl FromRequest for Bytes {
     const TAKES_BODY: bool = true;
+    const RUNS_RULES: bool = true;
 
     fn from_request(request: &mut Request) -> impl Future<Output = Result<Self>> + Send {
         request.bytes()
@@ -40,6 +41,7 @@ impl FromRequest for Bytes {
 #[diagnostic::do_not_recommend]
 impl FromRequest for BodyStream {
     const TAKES_BODY: bool = true;
+    const RUNS_RULES: bool = true;
 
     async fn from_request(request: &mut Request) -> Result<Self> {
         request.body_stream()

@@ -35,6 +35,7 @@ pub struct Form<T>(pub T);
 #[diagnostic::do_not_recommend]
 impl<T: DeserializeOwned + Send> FromRequest for Form<T> {
     const TAKES_BODY: bool = true;
+    const RUNS_RULES: bool = true;
 
     async fn from_request(request: &mut Request) -> Result<Self> {
         if !media_type(request.headers()).eq_ignore_ascii_case(MEDIA_TYPE) {
@@ -53,4 +54,4 @@ impl<T: DeserializeOwned + Send> OptionalFromRequest for Form<T> {
     }
 }
 
-wrapper!(Form);
+wrapper!(Form, parsed);

@@ -28,12 +28,13 @@ pub use multipart::{Multipart, Part};
 pub use path::PathParameter;
 pub use query::Query;
 pub use service::Service;
-pub use validate::{NotValidated, Wrapper, validate};
+pub use validate::{NotAWrapper, Wrapper, named_as_sent};
 
 use crate::container::{Dependency, Want};
 use crate::error::{Location, Result};
 use crate::probe::Probe;
 use crate::request::Request;
+use crate::sync::BoxFuture;
 
 /// A type that an action can take as an argument.
 ///
@@ -69,8 +70,13 @@ use crate::request::Request;
     note = "the `T` of `Json<T>`, `Form<T>` and `Query<T>` needs `#[derive(serde::Deserialize)]`"
 )]
 pub trait FromRequest: Sized + Send {
-    /// Whether it consumes the body. An action may have only one such argument.
+    /// Whether it consumes the body. An action may have only one such argument. The rules of the
+    /// `#[validated]` types that it deserializes are checked.
     const TAKES_BODY: bool = false;
+
+    /// Whether it is one of Lily's, which runs the rules of what it parses.
+    #[doc(hidden)]
+    const RUNS_RULES: bool = false;
 
     /// Declares the services and locals that `from_request` will ask for.
     fn declare(needs: &mut Needs) {
@@ -96,19 +102,29 @@ pub trait OptionalFromRequest: FromRequest {
 #[diagnostic::do_not_recommend]
 impl<T: OptionalFromRequest> FromRequest for Option<T> {
     const TAKES_BODY: bool = T::TAKES_BODY;
+    const RUNS_RULES: bool = T::RUNS_RULES;
 
     fn declare(needs: &mut Needs) {
         T::declare_optional(needs);
     }
 
     async fn from_request(request: &mut Request) -> Result<Self> {
+        if T::TAKES_BODY {
+            request.peek_body().await?;
+        }
         if T::is_present(request) { T::from_request(request).await.map(Some) } else { Ok(None) }
     }
 }
 
 /// Makes `Wrapper(pub T)` stand for its content.
 macro_rules! wrapper {
+    ($name:ident, parsed) => {
+        wrapper!($name, true);
+    };
     ($name:ident) => {
+        wrapper!($name, false);
+    };
+    ($name:ident, $is_parsed:literal) => {
         impl<T> std::ops::Deref for $name<T> {
             type Target = T;
 
@@ -125,6 +141,8 @@ macro_rules! wrapper {
 
         impl<T> $crate::extract::Wrapper for $name<T> {
             type Content = T;
+
+            const IS_PARSED: bool = $is_parsed;
 
             fn content(&self) -> Option<&T> {
                 Some(&self.0)
@@ -143,12 +161,31 @@ impl<T: FromRequest> Probe<T> {
     pub fn extract(request: &mut Request) -> impl Future<Output = Result<T>> + Send {
         T::from_request(request)
     }
+
+    /// Whether it may parse `#[validated]` types with a parser that knows nothing of them.
+    pub const MAY_PARSE: bool = T::TAKES_BODY && !T::RUNS_RULES;
+
+    /// Gets one that may. It is on the heap, so that the actions which do not come here stay small.
+    pub fn extract_validated(request: &mut Request) -> BoxFuture<'_, Result<T>>
+    where
+        T: 'static,
+    {
+        Box::pin(validate::extract_validated(request))
+    }
 }
 
 /// The answers of a [`Probe`] for a type that is no extractor, which is reported elsewhere.
 pub trait NotAnExtractor<T> {
     /// It takes no body.
     const TAKES_BODY: bool = false;
+
+    /// It parses nothing.
+    const MAY_PARSE: bool = false;
+
+    /// Never called, since the program does not compile.
+    fn extract_validated(request: &mut Request) -> std::future::Pending<Result<T>> {
+        Self::extract(request)
+    }
 
     /// Never called, since the program does not compile.
     fn extract(_: &mut Request) -> std::future::Pending<Result<T>> {

@@ -10,10 +10,11 @@ use futures_core::Stream;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, StatusCode};
 
-use super::parsing::{shorten, unsupported};
+use super::parsing::unsupported;
 use super::{FromRequest, OptionalFromRequest};
 use crate::error::{BoxError, Error, Result};
 use crate::request::{BodyStream, Buffered, Request};
+use crate::syntax::shorten;
 
 /// A `multipart/form-data` body, part by part, in constant memory.
 ///
@@ -74,6 +75,7 @@ fn feed<T>(is_starved: &AtomicBool, mut poll: impl FnMut() -> Poll<T>) -> Poll<T
 #[diagnostic::do_not_recommend]
 impl FromRequest for Multipart {
     const TAKES_BODY: bool = true;
+    const RUNS_RULES: bool = true;
 
     async fn from_request(request: &mut Request) -> Result<Self> {
         let content_type =

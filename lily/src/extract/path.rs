@@ -1,9 +1,10 @@
+use std::any::Any;
 use std::fmt::Display;
 use std::str::FromStr;
 
-use super::parsing::shorten;
 use crate::error::{Error, Result};
 use crate::request::Request;
+use crate::syntax::shorten;
 
 /// A type that a path parameter can be parsed into.
 #[diagnostic::on_unimplemented(
@@ -18,11 +19,20 @@ pub trait PathParameter: Sized {
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: FromStr<Err: Display>> PathParameter for T {
+impl<T: FromStr<Err: Display> + 'static> PathParameter for T {
     fn from_path(request: &Request, name: &str, index: usize) -> Result<Self> {
-        request.parameter(index).parse().map_err(|why: T::Err| {
+        let refusal = |why: &dyn Display| {
             Error::bad_request("A parameter in the path is wrong.")
                 .with_field(name, shorten(&why.to_string()))
-        })
+        };
+        let value: T = request.parameter(index).parse().map_err(|why| refusal(&why))?;
+        if is_finite(&value) { Ok(value) } else { Err(refusal(&"expected a number")) }
     }
+}
+
+/// The standard parsers take `NaN`, which passes every check of a range, and make `1e39` infinite.
+#[inline]
+fn is_finite(value: &dyn Any) -> bool {
+    value.downcast_ref::<f32>().is_none_or(|number| number.is_finite())
+        && value.downcast_ref::<f64>().is_none_or(|number| number.is_finite())
 }

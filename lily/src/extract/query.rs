@@ -14,7 +14,9 @@ const QUERY: Source = Source {
 
 /// The query string, parsed by serde. A mismatch is a 400 that names the field.
 ///
-/// A key that is there any number of times fills a `Vec`. An empty value is `None` for an `Option`.
+/// A `Vec` is filled from `ids=4&ids=5`, `ids[]=4` or `ids[0]=4`, and a nested struct or map from
+/// `filter[colour]=red` or `filter.colour=red`. An empty value counts as absent, unless its field is text. An
+/// absent `bool` is false, and an absent list is empty.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -46,4 +48,4 @@ impl<T: DeserializeOwned + Send> OptionalFromRequest for Query<T> {
     }
 }
 
-wrapper!(Query);
+wrapper!(Query, parsed);

@@ -1,40 +1,28 @@
-//! Checks what was extracted, if its type derives garde's `Validate`.
+//! Checks what was extracted, if its type has rules that no parser has run.
 //!
 //! Only a concrete type can be asked whether it has a trait, so the action's generated code asks.
 
+use std::future::poll_fn;
+use std::pin::pin;
+
 use garde::Validate;
 
-use super::parsing::shorten;
+use super::{FromRequest, json};
 use crate::error::{Error, Result};
 use crate::probe::Probe;
+use crate::request::Request;
+use crate::text::urlencoded;
+use crate::validation::{self, CheckedByParser, collector};
 
-/// A long list of small mistakes would otherwise get an answer many times its own size.
-const MOST_LISTED: usize = 1000;
-
-/// Checks a value as an action's arguments are checked: the error is a 422 that lists each field at fault.
-///
-/// Call it for what an extractor of your own parses and does not hand over as it is.
-pub fn validate<T: Validate<Context: Default>>(value: &T) -> Result<()> {
-    value.validate().map_err(|report| {
-        let faults = report.into_inner();
-        let refusal = Error::unprocessable(match faults.len() {
-            count if count > MOST_LISTED => {
-                format!("The request has {count} faults, of which these are the first.")
-            }
-            _ => "The request is not valid.".to_owned(),
-        });
-        let faults = faults.iter().take(MOST_LISTED);
-        faults.fold(refusal, |refusal, (path, fault)| {
-            refusal.with_field(shorten(&path.to_string()), shorten(fault.message()))
-        })
-    })
-}
-
-/// An extractor that holds the application's own type, as [`Json<T>`](super::Json) does. If that type derives
-/// garde's `Validate`, it is checked before the action runs.
+/// An extractor that holds the application's own type, as [`Json<T>`](super::Json) does. If that type has rules,
+/// they are checked before the action runs.
 pub trait Wrapper {
     /// The type inside.
     type Content;
+
+    /// Whether it is one of Lily's, whose parser runs the rules of `#[validated]` types.
+    #[doc(hidden)]
+    const IS_PARSED: bool = false;
 
     /// The value inside, if there is one.
     fn content(&self) -> Option<&Self::Content>;
@@ -43,39 +31,57 @@ pub trait Wrapper {
 impl<W: Wrapper> Wrapper for Option<W> {
     type Content = W::Content;
 
+    const IS_PARSED: bool = W::IS_PARSED;
+
     fn content(&self) -> Option<&W::Content> {
         self.as_ref()?.content()
     }
 }
 
-// These only find the value. `validate` asks for the context, so that a type which lacks one fails to
-// compile, and is not skipped.
-impl<T: Validate> Probe<T> {
-    /// The value, which has rules of its own.
-    pub fn with_rules(value: &T) -> Option<&T> {
-        Some(value)
+/// The refusal of an action's argument, with its fields named as the request has them.
+#[cold]
+pub fn named_as_sent(mut refusal: Error, request: &Request) -> Error {
+    validation::respell(refusal.fields_mut(), |each| list_keys(request, each));
+    refusal
+}
+
+fn list_keys(request: &Request, each: &mut dyn FnMut(&str)) {
+    urlencoded::keys(request.uri().query().unwrap_or_default(), each);
+    let body = request.whole_body().and_then(|body| str::from_utf8(body).ok()).unwrap_or_default();
+    match body.trim_start_matches('\u{feff}').trim_start() {
+        body if body.starts_with(['{', '[']) => json::keys(body, each),
+        body => urlencoded::keys(body, each),
     }
 }
 
-impl<W: Wrapper<Content: Validate>> Probe<W> {
-    /// What it holds is validated.
-    pub const HAS_RULES: bool = true;
+/// Runs an application's own extractor of the body, so that the `#[validated]` types which it parses are checked.
+pub(super) async fn extract_validated<T: FromRequest>(request: &mut Request) -> Result<T> {
+    let (mut extracting, mut violations) = (pin!(T::from_request(request)), Vec::new());
+    let extracted = poll_fn(|cx| {
+        let (polled, faults) = collector::collect(|| extracting.as_mut().poll(cx));
+        violations.extend(faults.into_iter().map(|fault| (fault.field, fault.message)));
+        polled
+    })
+    .await;
+    validation::refuse_any(violations).and(extracted)
+}
 
+impl<W: Wrapper<Content: Validate>> Probe<W> {
     /// What the wrapper holds, which has rules.
     pub fn content_with_rules(wrapper: &W) -> Option<&W::Content> {
         wrapper.content()
     }
 }
 
-/// The answers of a [`Probe`] for a type with no rules.
-pub trait NotValidated<T> {
-    /// Nothing is validated.
-    const HAS_RULES: bool = false;
+impl<W: Wrapper<Content: CheckedByParser>> Probe<W> {
+    /// Whether extracting it has run its content's rules.
+    pub const IS_CONTENT_CHECKED: bool = W::IS_PARSED;
+}
 
-    /// Nothing to check.
-    fn with_rules(_: &T) -> Option<&()> {
-        None
-    }
+/// The answers of a [`Probe`] for a type that wraps nothing with rules.
+pub trait NotAWrapper<T> {
+    /// No parser has run its rules.
+    const IS_CONTENT_CHECKED: bool = false;
 
     /// Nothing to check.
     fn content_with_rules(_: &T) -> Option<&()> {
@@ -83,4 +89,4 @@ pub trait NotValidated<T> {
     }
 }
 
-impl<T> NotValidated<T> for Probe<T> {}
+impl<T> NotAWrapper<T> for Probe<T> {}

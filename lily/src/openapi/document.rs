@@ -1,3 +1,4 @@
+use std::any::TypeId;
 use std::collections::{HashMap, HashSet};
 
 use http::Method;
@@ -6,13 +7,14 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use super::operation::problem;
-use super::{OpenApi, Operation};
+use super::{OpenApi, Operation, names};
 use crate::error::{Location, Mistakes};
 use crate::syntax::parameter_names;
 
 pub(super) const PROBLEM: &str = "ProblemDetails";
 /// Where references to the requests' types point until those have their names.
-const INPUTS: &str = "#/inputs/";
+pub(super) const INPUTS: &str = "#/inputs/";
+pub(super) const OUTPUTS: &str = "#/components/schemas/";
 /// OpenAPI 3.1 has no place for any other.
 const METHODS: [&str; 8] = ["get", "put", "post", "delete", "options", "head", "patch", "trace"];
 
@@ -22,6 +24,8 @@ pub(super) struct Components {
     pub(super) outputs: SchemaGenerator,
     pub(super) security: Map<String, Value>,
     pub(super) mistakes: Vec<(Location, String)>,
+    /// The types whose rules were tried, each with the check that follows its parse.
+    pub(super) tried: HashSet<(TypeId, usize)>,
 }
 
 /// A document that is being written, route by route.
@@ -43,6 +47,7 @@ impl Document {
             outputs: settings("/components/schemas").for_serialize().into_generator(),
             security: Map::new(),
             mistakes: Vec::new(),
+            tried: HashSet::new(),
         };
         Self { components, paths: Map::new(), templates: HashMap::new(), ids: HashSet::new() }
     }
@@ -63,7 +68,8 @@ impl Document {
             parameters: Vec::new(),
             is_optional: false,
             has_any_status: false,
-            field_with_rule: None,
+            content_check: |_| Vec::new(),
+            unchecked_rules: Vec::new(),
         };
         describe(&mut operation);
         operation.answer("default", "Any other failure.", Some(problem()));
@@ -97,25 +103,13 @@ impl Document {
 
     /// The document as JSON.
     pub(crate) fn finish(self, api: &OpenApi, mistakes: &mut Mistakes) -> String {
-        let Components { mut inputs, mut outputs, security, mistakes: own } = self.components;
+        let Components { mut inputs, mut outputs, security, mistakes: own, .. } = self.components;
         own.into_iter().for_each(|(location, message)| mistakes.add_at(location, message));
-        let mut schemas = outputs.take_definitions(true);
+        let (names, mut schemas) = names::settle(&mut inputs, &mut outputs);
         if schemas.insert(PROBLEM.to_owned(), problem_schema()).is_some() {
             mistakes.add(format!(
                 "the schema `{PROBLEM}` is Lily's own; rename yours with `#[schemars(rename)]`"
             ));
-        }
-        let (inputs, mut names) = (inputs.take_definitions(true), HashMap::new());
-        let input_names: HashSet<_> = inputs.keys().cloned().collect();
-        for (name, schema) in inputs {
-            let mut free = name.clone();
-            while schemas.get(&free).is_some_and(|other| *other != schema)
-                || (free != name && input_names.contains(&free))
-            {
-                free.push_str("Input");
-            }
-            schemas.insert(free.clone(), schema);
-            names.insert(name, free);
         }
         let mut document = json!({
             "openapi": "3.1.0",
@@ -126,24 +120,17 @@ impl Document {
         if let Some(description) = &api.description {
             document["info"]["description"] = description.as_str().into();
         }
-        finish_schemas(&mut document, &names);
+        names::rename_references(&mut document, &names);
+        state_limits(&mut document);
         format!("{document:#}\n")
     }
 }
 
-/// Points the references at the inputs' final names, and states the limits that schemars leaves to `format`.
-fn finish_schemas(value: &mut Value, names: &HashMap<String, String>) {
+/// States the limits that schemars leaves to `format`.
+fn state_limits(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| finish_schemas(item, names)),
+        Value::Array(items) => items.iter_mut().for_each(state_limits),
         Value::Object(fields) => {
-            if let Some(Value::String(target)) = fields.get_mut("$ref")
-                && let Some(name) = target.strip_prefix(INPUTS)
-            {
-                *target = format!(
-                    "#/components/schemas/{}",
-                    names.get(name).map_or(name, String::as_str)
-                );
-            }
             let most = match fields.get("format").and_then(Value::as_str) {
                 Some("uint32") => Some(u32::MAX.into()),
                 Some("uint64" | "uint") => Some(u64::MAX),
@@ -152,7 +139,7 @@ fn finish_schemas(value: &mut Value, names: &HashMap<String, String>) {
             if let Some(most) = most {
                 fields.entry("maximum").or_insert(most.into());
             }
-            fields.values_mut().for_each(|field| finish_schemas(field, names));
+            fields.values_mut().for_each(state_limits);
         }
         _ => {}
     }

@@ -1,12 +1,18 @@
+use std::any::{TypeId, type_name};
+
 use bytes::Bytes;
 use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::Operation;
+use super::document::INPUTS;
+use super::{Operation, rules};
 use crate::cancellation::ExecutionCancellation;
 use crate::container::Local;
 use crate::extract::{ClientIp, Form, Json, LastEventId, Query, Service};
 use crate::request::{BodyStream, Tasks};
+
+const FORM: &str = "application/x-www-form-urlencoded";
 
 /// An extractor that can say what it takes from a request. One that takes nothing from the client has an
 /// empty impl.
@@ -50,7 +56,7 @@ impl<T: Input> Input for Option<T> {
     }
 }
 
-impl<T: JsonSchema> Input for Json<T> {
+impl<T: JsonSchema + DeserializeOwned + 'static> Input for Json<T> {
     fn describe(operation: &mut Operation<'_>) {
         let schema = operation.input_schema::<T>();
         inspect::<T>(operation);
@@ -58,14 +64,20 @@ impl<T: JsonSchema> Input for Json<T> {
     }
 }
 
-impl<T: JsonSchema> Input for Form<T> {
+impl<T: JsonSchema + DeserializeOwned + 'static> Input for Form<T> {
     fn describe(operation: &mut Operation<'_>) {
         let schema = as_fields(inspect::<T>(operation));
-        parsed_body(operation, "application/x-www-form-urlencoded", schema);
+        let fields = schema["properties"].as_object().into_iter().flatten();
+        let nested = fields.filter(|(_, field)| is_nested(field, operation));
+        let encoding: Value = nested.map(|(name, _)| (name, deep_object())).collect();
+        parsed_body(operation, FORM, schema);
+        if encoding != json!({}) {
+            operation.fields["requestBody"]["content"][FORM]["encoding"] = encoding;
+        }
     }
 }
 
-impl<T: JsonSchema> Input for Query<T> {
+impl<T: JsonSchema + DeserializeOwned + 'static> Input for Query<T> {
     fn describe(operation: &mut Operation<'_>) {
         let whole = inspect::<T>(operation);
         let schema = as_fields(whole.clone());
@@ -74,10 +86,17 @@ impl<T: JsonSchema> Input for Query<T> {
                 let is_required =
                     schema["required"].as_array().is_some_and(|all| all.contains(&json!(name)));
                 operation.parameter("query", name, is_required, field.clone());
-                if is_none_when_empty(&whole["properties"][name])
-                    && let Some(parameter) = operation.parameters.last_mut()
+                let extra = match is_nested(field, operation) {
+                    true => deep_object(),
+                    false if is_none_when_empty(&whole["properties"][name]) => {
+                        json!({ "allowEmptyValue": true })
+                    }
+                    false => return,
+                };
+                if let (Some(Value::Object(parameter)), Value::Object(extra)) =
+                    (operation.parameters.last_mut(), extra)
                 {
-                    parameter["allowEmptyValue"] = true.into();
+                    parameter.extend(extra);
                 }
             }),
             // An object in the query is spread over it, so this name is never sent.
@@ -108,7 +127,24 @@ impl Input for LastEventId {
 #[cfg(feature = "headers")]
 impl<T: headers::Header> Input for crate::extract::Header<T> {
     fn describe(operation: &mut Operation<'_>) {
-        operation.parameter("header", T::name().as_str(), true, json!({ "type": "string" }));
+        // OpenAPI ignores a parameter of this name.
+        if T::name() == http::header::AUTHORIZATION {
+            let schemes = [("::Bearer>", "bearer"), ("::Basic>", "basic")];
+            match schemes
+                .into_iter()
+                .find(|(credentials, _)| type_name::<T>().ends_with(credentials))
+            {
+                Some((_, scheme)) => {
+                    operation.security(scheme, json!({ "type": "http", "scheme": scheme }))
+                }
+                None => operation.security(
+                    "authorization",
+                    json!({ "type": "apiKey", "in": "header", "name": "Authorization" }),
+                ),
+            };
+        } else {
+            operation.parameter("header", T::name().as_str(), true, json!({ "type": "string" }));
+        }
         operation.problem(400, "A header is wrong.");
     }
 }
@@ -126,30 +162,49 @@ fn is_none_when_empty(field: &Value) -> bool {
     has("type", json!("null")) || has("anyOf", json!({ "type": "null" }))
 }
 
-/// The schema of `T` itself, with no reference. A rule that it states is noted.
-fn inspect<T: JsonSchema>(operation: &mut Operation<'_>) -> Value {
-    let schema = T::json_schema(&mut operation.components.inputs).to_value();
-    let mut fields = schema["properties"].as_object().into_iter().flatten();
-    operation.field_with_rule =
-        fields.find(|(_, field)| states_rule(field)).map(|(name, _)| name.clone());
+/// The schema of `T` itself, with no reference. Its rules are tried.
+fn inspect<T: JsonSchema + DeserializeOwned + 'static>(operation: &mut Operation<'_>) -> Value {
+    let (components, check) = (&mut *operation.components, operation.content_check);
+    let schema = T::json_schema(&mut components.inputs).to_value();
+    if components.tried.insert((TypeId::of::<T>(), check as usize)) {
+        let faults_of = |input: &Value| rules::faults_of::<T>(input, check);
+        let verdict = rules::try_rules(&schema, components.inputs.definitions(), &faults_of);
+        if let Some(field) = verdict.untried.first() {
+            tracing::warn!(
+                "cannot tell whether the rule for `{field}` in `{}` runs; give the field types that take only \
+                 certain text a `#[schemars(example = ..)]`",
+                type_name::<T>()
+            );
+        }
+        operation.unchecked_rules = verdict.unchecked;
+    }
     schema
 }
 
-/// Whether a schema has a limit that no standard type has by itself, as a `char`, a tuple or a `u8` does.
-fn states_rule(field: &Value) -> bool {
-    let bounds = [("minLength", "maxLength"), ("minItems", "maxItems")];
-    let is_natural = |bound: &str, natural: &[i64]| {
-        field[bound]
-            .as_f64()
-            .is_none_or(|bound| natural.iter().any(|natural| *natural as f64 == bound))
-    };
-    bounds.iter().any(|(least, most)| field[least] != field[most])
-        || (field["pattern"].is_string() && field["type"] == "string" && field["format"].is_null())
-        || !is_natural("minimum", &[0, 1, i8::MIN.into(), i16::MIN.into()])
-        || !is_natural(
-            "maximum",
-            &[i8::MAX.into(), u8::MAX.into(), i16::MAX.into(), u16::MAX.into()],
-        )
+/// Whether the field is a struct or a map, or a list of them, which is sent as `name[key]=value`.
+fn is_nested(field: &Value, operation: &Operation<'_>) -> bool {
+    let definitions = operation.components.inputs.definitions();
+    let (mut waiting, mut references) = (vec![field], Vec::new());
+    while let Some(schema) = waiting.pop() {
+        if schema["type"] == "object" || schema["type"][0] == "object" {
+            return true;
+        }
+        if let Some(name) = schema["$ref"].as_str().and_then(|target| target.strip_prefix(INPUTS))
+            && !references.contains(&name)
+        {
+            references.push(name);
+            waiting.extend(definitions.get(name));
+        }
+        waiting.extend(
+            ["anyOf", "oneOf"].iter().filter_map(|choices| schema[choices].as_array()).flatten(),
+        );
+        waiting.extend(schema.get("items"));
+    }
+    false
+}
+
+fn deep_object() -> Value {
+    json!({ "style": "deepObject", "explode": true })
 }
 
 fn parsed_body(operation: &mut Operation<'_>, media_type: &str, schema: Value) {
@@ -160,7 +215,7 @@ fn parsed_body(operation: &mut Operation<'_>, media_type: &str, schema: Value) {
         .problem(422, "The body's content is not valid.");
 }
 
-/// `schema` as it holds in a query or a form, where nothing is `null` and a list may be left out.
+/// `schema` as it holds in a query or a form, where nothing is `null` and a list or a `bool` may be left out.
 fn as_fields(mut schema: Value) -> Value {
     let mut lists = Vec::new();
     let fields = schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
@@ -178,8 +233,8 @@ fn as_fields(mut schema: Value) -> Value {
         if let Some([only]) = field.get("type").and_then(Value::as_array).map(Vec::as_slice) {
             field.insert("type".to_owned(), only.clone());
         }
-        if field.get("type").is_some_and(|kind| kind == "array") && !field.contains_key("minItems")
-        {
+        let is = |kind| field.get("type").is_some_and(|own| own == kind);
+        if is("boolean") || (is("array") && !field.contains_key("minItems")) {
             lists.push(json!(name));
         }
     }

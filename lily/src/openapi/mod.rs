@@ -2,10 +2,13 @@
 
 mod document;
 mod input;
+mod names;
 pub(crate) mod operation;
 mod output;
 #[cfg(feature = "openapi-ui")]
 mod page;
+mod rules;
+mod samples;
 
 pub(crate) use self::document::Document;
 pub use self::input::Input;

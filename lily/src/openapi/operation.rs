@@ -1,14 +1,18 @@
 use std::any::type_name;
 use std::fmt;
 
+use garde::Validate;
 use schemars::JsonSchema;
 use serde_json::{Map, Value, json};
 
 use super::document::{Components, PROBLEM};
+use super::rules::ContentCheck;
 use super::{Input, Output};
 use crate::container::Key;
 use crate::error::Location;
+use crate::extract::Wrapper;
 use crate::probe::Probe;
+use crate::validation::violations;
 
 /// The description of one route, to which its guards, its extractors and its return type add.
 pub struct Operation<'a> {
@@ -19,8 +23,10 @@ pub struct Operation<'a> {
     pub(super) is_optional: bool,
     /// Set while the `T` of `(StatusCode, T)` describes itself.
     pub(super) has_any_status: bool,
-    /// A field of the extractor that is being described, whose schema says more than its type does.
-    pub(super) field_with_rule: Option<String>,
+    /// What checks the content of the extractor that is being described.
+    pub(super) content_check: ContentCheck,
+    /// The rules in its schema that nothing checks, each as its field and its keyword.
+    pub(super) unchecked_rules: Vec<(String, &'static str)>,
 }
 
 impl Operation<'_> {
@@ -83,7 +89,15 @@ impl Operation<'_> {
     /// Requires the security scheme `name`, which is defined as `scheme`.
     pub fn security(&mut self, name: &str, scheme: Value) -> &mut Self {
         self.components.security.insert(name.to_owned(), scheme);
-        self.fields.entry("security").or_insert_with(|| json!([{}]))[0][name] = json!([]);
+        let choices = self.fields.entry("security").or_insert_with(|| json!([{}]));
+        let without = choices.as_array().cloned().unwrap_or_default();
+        let with = without.iter().cloned().map(|mut choice| {
+            choice[name] = json!([]);
+            choice
+        });
+        let without =
+            without.iter().filter(|choice| self.is_optional && choice.get(name).is_none());
+        *choices = with.chain(without.cloned()).collect();
         self
     }
 
@@ -145,17 +159,24 @@ impl<T: JsonSchema> Probe<T> {
 
 impl<T: Input> Probe<T> {
     /// Describes an extractor.
-    pub fn describe_input(operation: &mut Operation<'_>, location: Location, is_validated: bool) {
+    pub fn describe_input(operation: &mut Operation<'_>, location: Location, check: ContentCheck) {
+        operation.content_check = check;
         T::describe(operation);
-        // schemars reads `#[garde(..)]` too, so the compiler does not miss a forgotten derive.
-        if let Some(field) = operation.field_with_rule.take().filter(|_| !is_validated) {
+        for (field, keyword) in std::mem::take(&mut operation.unchecked_rules) {
             let name = Key::shortened(type_name::<T>());
             let message = format!(
-                "`{name}` has a rule for `{field}`, which nothing checks\nderive `garde::Validate` for the data in it"
+                "`{name}` has a rule for `{field}`, which nothing checks: the document would state its `{keyword}`\n\
+                 put `#[validated]` on the type that has the rule, in place of any `Validate` derive"
             );
             operation.components.mistakes.push((location, message));
         }
     }
+}
+
+impl<W: Wrapper<Content: Validate<Context: Default> + 'static>> Probe<W> {
+    /// Runs the rules of its content.
+    pub const CONTENT_CHECK: ContentCheck =
+        |content| content.downcast_ref::<W::Content>().map(violations).unwrap_or_default();
 }
 
 impl<T: Output> Probe<T> {
@@ -168,11 +189,14 @@ impl<T: Output> Probe<T> {
 /// The answers of a [`Probe`] for a type that does not describe itself. They fail the document and not the
 /// compiler, so that turning the feature on breaks no program.
 pub trait Undescribed<T> {
+    /// Its content has no rules.
+    const CONTENT_CHECK: ContentCheck = |_| Vec::new();
+
     /// It stays a string.
     fn describe_parameter(_: &mut Operation<'_>, _: &str) {}
 
     /// Reports it.
-    fn describe_input(operation: &mut Operation<'_>, location: Location, _: bool) {
+    fn describe_input(operation: &mut Operation<'_>, location: Location, _: ContentCheck) {
         operation.undescribed::<T>(location, "Input");
     }
 

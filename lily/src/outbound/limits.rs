@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde::de::{Deserialize, Deserializer, Error};
 
-use crate::settings::parse_duration;
 use crate::time::FOREVER;
 
 pub(crate) const fn connect_timeout() -> Duration {
@@ -13,9 +12,7 @@ pub(crate) const fn connect_timeout() -> Duration {
 
 /// Reads a duration such as `"5s"`.
 pub(crate) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let duration = parse_duration(String::deserialize(deserializer)?.trim());
-    let duration = duration.map(|duration| duration.min(FOREVER));
-    duration.ok_or_else(|| Error::custom("expected a duration such as \"5s\""))
+    Duration::deserialize(deserializer).map(|duration| duration.min(FOREVER))
 }
 
 /// Reads a duration that may not be zero.

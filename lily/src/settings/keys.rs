@@ -1,16 +1,15 @@
 //! Reads and checks each key of Lily's own tables.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use config::Value;
-use ipnet::IpNet;
+use serde::de::DeserializeOwned;
 use tracing_subscriber::filter::Targets;
 
-use super::sources::sorted;
 use super::{KIB, LogFormat, MIB, Settings, Sources, Tls, TlsChoice};
+use crate::address::parse_network;
 use crate::error::Mistakes;
+use crate::text::{is_same_key, parse_duration};
 use crate::time::FOREVER;
 
 pub(crate) const OWN_TABLES: [&str; 6] = ["request", "server", "shutdown", "log", "otlp", "tls"];
@@ -67,7 +66,37 @@ fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 29] {
 }
 
 impl Slot<'_> {
-    fn set(&mut self, text: &str) -> Result<(), String> {
+    fn read(&mut self, key: &str, sources: &Sources) -> Result<(), String> {
+        fn set<T: DeserializeOwned>(
+            slot: &mut T,
+            key: &str,
+            sources: &Sources,
+        ) -> Result<(), String> {
+            sources.value(key).map(|value| value.into_iter().for_each(|value| *slot = value))
+        }
+        match self {
+            Self::Count(slot) => set(*slot, key, sources),
+            Self::Switch(slot) => set(*slot, key, sources),
+            Self::Share(slot) => set(*slot, key, sources),
+            Self::Networks(slot) => {
+                set(*slot, key, sources)?;
+                **slot = slot
+                    .iter()
+                    .flat_map(|entry| entry.split_whitespace())
+                    .map(str::to_owned)
+                    .collect();
+                Ok(())
+            }
+            // An empty variable clears it, where being empty has a meaning.
+            Self::Text(slot) if sources.is_blanked(key) && key != "server.address" => {
+                slot.clear();
+                Ok(())
+            }
+            _ => sources.value::<String>(key)?.map_or(Ok(()), |text| self.parse(text.trim())),
+        }
+    }
+
+    fn parse(&mut self, text: &str) -> Result<(), String> {
         let expected = |what: &str| format!("expected {what}, found {text:?}");
         let size = || {
             let size = text.parse::<ByteSize>();
@@ -82,11 +111,6 @@ impl Slot<'_> {
                 **slot = size()?.try_into().unwrap_or(usize::MAX);
             }
             Self::LargeSize(slot) => **slot = size()?,
-            Self::Count(slot) => **slot = text.parse().map_err(|_| expected("a whole number"))?,
-            Self::Switch(slot) => {
-                **slot = text.to_lowercase().parse().map_err(|_| expected("`true` or `false`"))?;
-            }
-            Self::Share(slot) => **slot = text.parse().map_err(|_| expected("a number"))?,
             Self::Format(slot) => {
                 **slot = match text.to_lowercase().as_str() {
                     "text" => LogFormat::Text,
@@ -95,13 +119,7 @@ impl Slot<'_> {
                 }
             }
             Self::Text(slot) | Self::Filter(slot) => text.clone_into(slot),
-            Self::Networks(slot) => {
-                **slot = text
-                    .split([',', ' '])
-                    .filter(|entry| !entry.is_empty())
-                    .map(str::to_owned)
-                    .collect()
-            }
+            Self::Count(_) | Self::Switch(_) | Self::Share(_) | Self::Networks(_) => {}
         }
         Ok(())
     }
@@ -138,15 +156,6 @@ impl Slot<'_> {
     }
 }
 
-pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
-    // The parser panics at a sum that overflows by less than a second.
-    std::panic::catch_unwind(|| humantime::parse_duration(text).ok()).ok().flatten()
-}
-
-pub(crate) fn parse_network(text: &str) -> Option<IpNet> {
-    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
-}
-
 /// The defaults, overridden by `sources` and then by `code`.
 pub(crate) fn load(
     sources: &Sources,
@@ -154,11 +163,11 @@ pub(crate) fn load(
     mistakes: &mut Mistakes,
 ) -> Settings {
     let mut settings = Settings::default();
-    for (name, value) in sources.tables() {
+    for name in OWN_TABLES.into_iter().filter(|name| sources.has(name)) {
         if name == "tls" {
-            settings.tls = read_tls(value, sources, mistakes);
-        } else if OWN_TABLES.contains(&name.as_str()) {
-            read_table(&name, value, &mut settings, sources, mistakes);
+            settings.tls = read_tls(sources, mistakes);
+        } else {
+            read_table(name, &mut settings, sources, mistakes);
         }
     }
     code(&mut settings);
@@ -177,55 +186,44 @@ pub(crate) fn load(
     settings
 }
 
-fn read_table(
-    name: &str,
-    table: Value,
-    settings: &mut Settings,
-    sources: &Sources,
-    mistakes: &mut Mistakes,
-) {
-    let Ok(table) = table.into_table() else {
+fn read_table(name: &str, settings: &mut Settings, sources: &Sources, mistakes: &mut Mistakes) {
+    let Some(keys) = sources.keys(name) else {
         return mistakes.add(format!("{} is wrong: expected a table", sources.describe(name)));
     };
-    for (key, value) in sorted(table) {
+    for key in keys {
         let key = format!("{name}.{key}");
         // A wrong value stays out of the settings, so that it is reported once.
         let mut changed = settings.clone();
-        match read_key(&key, value, &mut changed) {
+        match read_key(&key, sources, &mut changed) {
             Ok(()) => *settings = changed,
             Err(why) => mistakes.add(format!("{} {why}", sources.describe(&key))),
         }
     }
 }
 
-fn read_key(key: &str, value: Value, settings: &mut Settings) -> Result<(), String> {
+fn read_key(key: &str, sources: &Sources, settings: &mut Settings) -> Result<(), String> {
     let mut slots = slots(settings);
-    let Some((_, slot)) = slots.iter_mut().find(|(name, _)| *name == key) else {
+    let Some((name, slot)) = slots.iter_mut().find(|(name, _)| is_same_key(name, key)) else {
         let table = &key[..=key.find('.').unwrap_or_default()];
         let known: Vec<_> = slots.iter().filter_map(|(name, _)| name.strip_prefix(table)).collect();
         return Err(format!("is not a setting; its table has {}", known.join(", ")));
     };
-    let text = match (&slot, value.clone().into_array()) {
-        (Slot::Networks(_), Ok(list)) => list.iter().map(|entry| format!("{entry},")).collect(),
-        _ => value.into_string().map_err(|_| "is wrong: expected a single value")?,
-    };
-    slot.set(text.trim()).and_then(|()| slot.check()).map_err(|why| format!("is wrong: {why}"))
+    slot.read(name, sources).and_then(|()| slot.check()).map_err(|why| format!("is wrong: {why}"))
 }
 
-fn read_tls(value: Value, sources: &Sources, mistakes: &mut Mistakes) -> TlsChoice {
-    match value.clone().into_bool() {
-        Ok(true) => return TlsChoice::Undecided,
-        Ok(false) => return TlsChoice::Disabled,
+fn read_tls(sources: &Sources, mistakes: &mut Mistakes) -> TlsChoice {
+    match sources.value("tls") {
+        Ok(Some(true) | None) => return TlsChoice::Undecided,
+        Ok(Some(false)) => return TlsChoice::Disabled,
         Err(_) => {}
     }
-    let mut table = value.into_table().unwrap_or_default();
-    let mut path = |key| table.remove(key).and_then(|value| value.into_string().ok());
-    let paths = path("certificate").zip(path("key"));
-    for (key, _) in sorted(table) {
+    let keys = sources.keys("tls").unwrap_or_default();
+    for key in keys.iter().filter(|key| !["certificate", "key"].contains(&key.as_str())) {
         let key = sources.describe(&format!("tls.{key}"));
         mistakes.add(format!("{key} is not a setting; its table has certificate, key"));
     }
-    let Some((certificate, key)) = paths else {
+    let path = |key| sources.value::<String>(key).ok().flatten();
+    let Some((certificate, key)) = path("tls.certificate").zip(path("tls.key")) else {
         let key = sources.describe("tls");
         mistakes.add(format!("{key} is wrong: expected `false`, or both `certificate` and `key`"));
         // The build fails already; `Undecided` would report the same mistake again.

@@ -1,15 +1,14 @@
 //! Lily's own settings: the defaults, then `lily.toml`, then the environment, then code.
 
 mod keys;
+mod redact;
 mod secret;
 mod sources;
 mod tls;
 
 use std::time::Duration;
 
-#[cfg(any(feature = "jwt", feature = "mongodb", feature = "postgres", feature = "redis"))]
-pub(crate) use keys::parse_duration;
-pub(crate) use keys::{OWN_TABLES, load, parse_network};
+pub(crate) use keys::{OWN_TABLES, load};
 pub use secret::Secret;
 pub(crate) use sources::{Sources, warn_of_near_misses};
 pub use tls::Tls;
@@ -78,7 +77,7 @@ pub struct ServerSettings {
     pub head_timeout: Duration,
     /// How long a connection may stay open with no request.
     pub idle_timeout: Duration,
-    /// The proxies whose `X-Forwarded-For` is believed: addresses, or networks such as `10.0.0.0/8`.
+    /// The proxies whose `X-Forwarded-*` headers are believed: addresses, or networks such as `10.0.0.0/8`.
     pub trusted_proxies: Vec<String>,
     /// How often the certificate's files are read again.
     pub tls_reload: Duration,

@@ -1,24 +1,27 @@
-use std::fs;
+//! Where settings come from: the file, and the environment over it.
+
 use std::io::ErrorKind;
 use std::path::Path;
+use std::{env, fs};
 
-use config::{Config, Environment, File, FileFormat, Map, Value, ValueKind};
 use serde::de::DeserializeOwned;
-use serde_path_to_error::Segment;
+use serde_json::Value;
 
-use super::keys::parse_duration;
+use super::redact::without_values;
 use crate::error::{BoxError, BuildError, Mistakes};
+use crate::text::{self, Dialect, Id, Kinds, Mismatch, ROOT, Refusal, Tree, is_same_key};
 
-const A_DURATION: &str = "expected a duration such as \"30s\"";
 const DEFAULT_FILE: &str = "lily.toml";
+const PREFIX: &str = "LILY__";
 
-/// The configuration file with the environment laid over it.
 #[derive(Default)]
 pub(crate) struct Sources {
-    merged: Config,
-    environment: Config,
+    /// What the file holds.
+    values: serde_json::Map<String, Value>,
     /// The file's name, for messages.
     file: String,
+    /// Each variable's key, as `request.timeout`, with its value. A table comes before its keys.
+    variables: Vec<(String, String)>,
     /// The tables of every `#[config]` type.
     pub(crate) claimed: Vec<&'static str>,
 }
@@ -29,22 +32,8 @@ impl Sources {
     pub(crate) fn read(file: Option<&Path>) -> Result<Self, BuildError> {
         let mut mistakes = Mistakes::default();
         let path = file.unwrap_or(Path::new(DEFAULT_FILE));
-        let variables = Environment::with_prefix("LILY").separator("__");
-        let environment = Config::builder().add_source(variables).build().unwrap_or_else(|error| {
-            mistakes.add(format!("cannot read the environment: {error}"));
-            Config::default()
-        });
-        let merge = || -> Result<Config, BoxError> {
-            let text = match fs::read_to_string(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound && file.is_none() => {
-                    String::new()
-                }
-                text => text?,
-            };
-            let toml = File::from_str(&text, FileFormat::Toml);
-            Ok(Config::builder().add_source(toml).add_source(environment.clone()).build()?)
-        };
-        let merged = merge().unwrap_or_else(|error| {
+        let variables = read_variables(&mut mistakes);
+        let values = read_file(path, file.is_some()).unwrap_or_else(|error| {
             // The parser quotes the line, behind a gutter, and it may hold a secret.
             let text = error.to_string();
             let is_quote = |line: &&str| {
@@ -52,116 +41,201 @@ impl Sources {
             };
             let cause: Vec<_> = text.trim().lines().filter(|line| !is_quote(line)).collect();
             mistakes.add(format!("cannot read {}: {}", path.display(), cause.join(": ")));
-            Config::default()
+            serde_json::Map::new()
         });
         mistakes.check()?;
-        let file = match std::env::current_dir() {
+        let file = match env::current_dir() {
             Ok(folder) if !path.exists() => {
                 format!("{} (there is none in {})", path.display(), folder.display())
             }
             _ => path.display().to_string(),
         };
-        Ok(Self { merged, environment, file, claimed: Vec::new() })
+        Ok(Self { values, file, variables, claimed: Vec::new() })
     }
 
-    /// The entries at the top of the configuration, by name.
-    pub(crate) fn tables(&self) -> Vec<(String, Value)> {
-        sorted(self.merged.cache.clone().into_table().unwrap_or_default())
+    /// All settings, as one tree.
+    fn merged(&self) -> Tree<'_> {
+        let mut tree = Tree::new(Dialect::Settings);
+        tree.set_value(ROOT, &Value::Object(self.values.clone()));
+        for (key, value) in &self.variables {
+            let mut path = key
+                .split('.')
+                .scan(ROOT, |id, key| tree.find(*id, key).inspect(|found| *id = *found));
+            let is_below_value =
+                path.by_ref().take(key.matches('.').count()).any(|id| tree.text(id).is_some());
+            match value.trim() {
+                // It must not turn `tls = false` into a table.
+                "" if is_below_value => {}
+                "" => {
+                    let id = descend(&mut tree, key);
+                    tree.blank(id);
+                }
+                _ => {
+                    let id = descend(&mut tree, key);
+                    tree.set(id, Some(value.into()), Kinds::NONE);
+                }
+            }
+        }
+        tree
+    }
+
+    /// The keys of a table, or with `""` those at the top, in order. `None` if it is a single value.
+    pub(crate) fn keys(&self, table: &str) -> Option<Vec<String>> {
+        let mut tree = self.merged();
+        let table = table.split_terminator('.').try_fold(ROOT, |id, key| tree.find(id, key))?;
+        tree.unblank(table);
+        let set = tree.children(table).filter(|&id| !tree.is_unset(id));
+        let mut keys: Vec<_> = set.filter_map(|id| tree.key(id).map(str::to_owned)).collect();
+        keys.sort();
+        tree.text(table).is_none().then_some(keys)
+    }
+
+    /// Whether anything is set in the table of that name.
+    pub(super) fn has(&self, table: &str) -> bool {
+        self.keys("").is_some_and(|tables| tables.iter().any(|other| is_same_key(other, table)))
     }
 
     /// Names `key` and where its value came from.
     pub(crate) fn describe(&self, key: &str) -> String {
-        if self.environment.get::<Value>(key).is_ok() {
-            format!("`{key}` (from {})", variable(key))
-        } else {
-            format!("`{key}` (from {})", self.file)
+        let dotted = key.replace('[', ".").replace(']', "");
+        let is_about = |variable: &str| {
+            variable.split('.').zip(dotted.split('.')).all(|(one, other)| is_same_key(one, other))
+        };
+        let set = self.variables.iter().filter(|(name, value)| !value.is_empty() && is_about(name));
+        let depth = dotted.split('.').count();
+        // One that sets a key inside it is its source only if the file has no such table.
+        let is_in_file = self.values.contains_key(dotted.split('.').next().unwrap_or_default());
+        match set.into_iter().rfind(|(name, _)| name.split('.').count() <= depth || !is_in_file) {
+            Some((name, _)) => format!("`{key}` (from {})", variable(name)),
+            None => format!("`{key}` (from {})", self.file),
         }
+    }
+
+    /// Reads one of Lily's own keys. An empty variable leaves it at the file's value, or `None`.
+    pub(super) fn value<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, String> {
+        let mut tree = self.merged();
+        let id = descend(&mut tree, key);
+        if tree.is_unset(id) {
+            return Ok(None);
+        }
+        tree.unblank(id);
+        text::read(&mut tree, id).map(Some).map_err(|refusal| match refusal {
+            Refusal::Mismatch(Mismatch { detail: Some(detail), .. }) => detail,
+            _ => "expected another kind of value".to_owned(),
+        })
+    }
+
+    /// Whether an empty variable is set for the key.
+    pub(super) fn is_blanked(&self, key: &str) -> bool {
+        self.variables.iter().any(|(name, value)| name == key && value.trim().is_empty())
     }
 
     /// Reads an application's own table. One that is absent is empty, so that defaults apply.
     pub(crate) fn table<T: DeserializeOwned>(&self, name: &str) -> Result<T, String> {
-        let mut table =
-            self.merged.get(name).unwrap_or_else(|_| Value::from(Map::<_, Value>::new()));
-        let (read, mut unread) = loop {
-            let mut unread = Vec::new();
-            let mut note = |key: serde_ignored::Path<'_>| unread.push(format!("{name}.{key}"));
-            let read = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(
-                table.clone(),
-                &mut note,
-            ));
-            // Only serde knows which fields are durations, so each is put right when it complains.
-            match &read {
-                Err(error)
-                    if plain(error.inner()) == A_DURATION
-                        && spell_out(&mut table, error.path()).is_some() => {}
-                _ => break (read, unread),
+        let mut tree = self.merged();
+        let table = descend(&mut tree, name);
+        tree.unblank(table);
+        let read = text::read(&mut tree, table);
+        self.warn_of_unread_keys(name, &tree, table);
+        read.map_err(|refusal| match refusal {
+            Refusal::Mismatch(Mismatch { field, detail: None, .. }) => {
+                format!("`{field}` is missing: set it in {}, or as {}", self.file, variable(&field))
             }
-        };
-        unread.sort();
-        // Another type may read what this one leaves.
-        if self.claimed.iter().filter(|other| other.starts_with(name)).count() <= 1 {
-            unread.iter().for_each(|key| tracing::warn!("nothing reads {}", self.describe(key)));
-        }
-        read.map_err(|error| match error.inner() {
-            config::ConfigError::NotFound(field) => {
-                let key = format!("{name}.{field}");
-                let (file, variable) = (&self.file, variable(&key));
-                format!("`{key}` is missing: set it in {file}, or as {variable}")
+            Refusal::Mismatch(Mismatch { at, field, detail: Some(detail) }) => {
+                let detail = without_values(&detail, &tree.texts(at));
+                format!("{} is wrong: {detail}", self.describe(&field))
             }
-            cause => {
-                let key = match error.path().iter().next() {
-                    Some(_) => format!("{name}.{}", error.path()),
-                    None => name.to_owned(),
-                };
-                format!("{} is wrong: {}", self.describe(&key), plain(cause))
+            Refusal::Violations(violations) => {
+                let texts = tree.texts(table);
+                let lines = violations.iter().map(|(field, detail)| {
+                    format!("{} is wrong: {}", self.describe(field), without_values(detail, &texts))
+                });
+                lines.collect::<Vec<_>>().join("\n")
             }
         })
     }
+
+    fn warn_of_unread_keys(&self, name: &str, tree: &Tree<'_>, table: Id) {
+        let is_within = |key: &str, table: &str| {
+            key.strip_prefix(table).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        let mut others = self.claimed.clone();
+        others.iter().position(|other| *other == name).map(|own| others.swap_remove(own));
+        let mut unread = tree.ignored(table);
+        // Another type may read what this one leaves.
+        unread.retain(|key| {
+            !others.iter().any(|other| {
+                is_within(key, other) && is_within(other, name) || is_within(other, key)
+            })
+        });
+        unread.sort();
+        unread.iter().for_each(|key| tracing::warn!("nothing reads {}", self.describe(key)));
+    }
 }
 
-/// Turns a text such as `"30s"` into the struct that serde takes for a `Duration`.
-fn spell_out(table: &mut Value, path: &serde_path_to_error::Path) -> Option<()> {
-    let value = path.iter().try_fold(table, |value, segment| match (&mut value.kind, segment) {
-        (ValueKind::Table(table), Segment::Map { key }) => table.get_mut(key),
-        (ValueKind::Array(list), Segment::Seq { index }) => list.get_mut(*index),
-        _ => None,
-    })?;
-    let duration = parse_duration(value.clone().into_string().ok()?.trim())?;
-    *value = vec![duration.as_secs(), duration.subsec_nanos().into()].into();
-    Some(())
+fn descend(tree: &mut Tree<'_>, key: &str) -> Id {
+    key.split('.').fold(ROOT, |table, key| tree.descend(table, key))
+}
+
+fn read_file(path: &Path, must_exist: bool) -> Result<serde_json::Map<String, Value>, BoxError> {
+    let text = match fs::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound && !must_exist => String::new(),
+        text => text?,
+    };
+    Ok(as_json_object(text.parse()?))
+}
+
+fn as_json_object(table: toml::Table) -> serde_json::Map<String, Value> {
+    table.into_iter().map(|(key, value)| (key, as_json(value))).collect()
+}
+
+fn as_json(value: toml::Value) -> Value {
+    match value {
+        toml::Value::String(text) => text.into(),
+        toml::Value::Integer(number) => number.into(),
+        toml::Value::Float(number) if number.is_finite() => number.into(),
+        toml::Value::Float(number) => number.to_string().into(),
+        toml::Value::Boolean(truth) => truth.into(),
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Array(items) => items.into_iter().map(as_json).collect(),
+        toml::Value::Table(table) => as_json_object(table).into(),
+    }
+}
+
+fn read_variables(mistakes: &mut Mistakes) -> Vec<(String, String)> {
+    let mut variables = Vec::new();
+    for (name, value) in env::vars_os() {
+        let name = name.to_string_lossy();
+        let Some((_, key)) = name
+            .split_at_checked(PREFIX.len())
+            .filter(|(prefix, _)| prefix.eq_ignore_ascii_case(PREFIX))
+        else {
+            continue;
+        };
+        match value.into_string() {
+            // An env file that was saved on Windows leaves a carriage return.
+            Ok(value) => variables.push((
+                key.to_lowercase().replace("__", "."),
+                value.strip_suffix('\r').unwrap_or(&value).to_owned(),
+            )),
+            Err(_) => mistakes.add(format!("cannot read the environment: {name} is not UTF-8")),
+        }
+    }
+    variables.sort();
+    variables
 }
 
 /// Warns of variables that were surely meant for Lily, and lack an underscore.
 pub(crate) fn warn_of_near_misses() {
-    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     for name in names.filter(|name| {
-        name.starts_with("LILY_") && !name.starts_with("LILY__") && !name.starts_with("LILY_TEST_")
+        name.starts_with("LILY_") && !name.starts_with(PREFIX) && !name.starts_with("LILY_TEST_")
     }) {
         tracing::warn!("nothing reads {name}; a setting is written as LILY__TABLE__KEY");
     }
 }
 
-pub(super) fn sorted(table: Map<String, Value>) -> Vec<(String, Value)> {
-    let mut entries: Vec<_> = table.into_iter().collect();
-    entries.sort_by(|(a, _), (b, _)| a.cmp(b));
-    entries
-}
-
 fn variable(key: &str) -> String {
-    format!("LILY__{}", key.replace('.', "__").to_uppercase())
-}
-
-/// The error without its key and origin, and without the value, which may be a secret.
-fn plain(error: &config::ConfigError) -> String {
-    match error {
-        config::ConfigError::Type { expected, .. } => format!("expected {expected}"),
-        config::ConfigError::At { error, .. } => plain(error),
-        config::ConfigError::Message(text) if text.ends_with("struct Duration") => {
-            A_DURATION.to_owned()
-        }
-        config::ConfigError::Message(text) if !text.starts_with("unknown field") => {
-            text.rfind("expected ").map_or(&text[..], |start| &text[start..]).to_owned()
-        }
-        other => other.to_string(),
-    }
+    let key = key.replace(['.', '['], "__").replace(']', "").replace('-', "_");
+    format!("{PREFIX}{}", key.to_uppercase())
 }

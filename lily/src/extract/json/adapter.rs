@@ -1,0 +1,203 @@
+//! Stands between serde_json and the application's type. It reads numbers as their sender meant them, and
+//! marks each fault with the positions of the entries that lead to it.
+
+use std::fmt;
+
+use serde::de::{
+    DeserializeSeed, Deserializer, EnumAccess, Error, MapAccess, SeqAccess, Unexpected,
+    VariantAccess, Visitor,
+};
+
+use crate::forward::{forward_deserialize_others, forward_visit, forward_visit_scalars};
+use crate::validation::collector::marked;
+
+/// Past this a float no longer tells neighbouring integers apart.
+const LARGEST_EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+
+/// A deserializer, or one of its parts.
+pub(super) struct Adapter<T>(pub(super) T);
+
+impl<T> Adapter<T> {
+    #[inline]
+    fn wrap<U>(&self, inner: U) -> Adapter<U> {
+        Adapter(inner)
+    }
+}
+
+macro_rules! numbers {
+    ($is_integer:literal: $($method:ident)*) => {$(
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+            self.0.$method(Number::<V, $is_integer>(visitor))
+        }
+    )*};
+}
+
+impl<'de, D: Deserializer<'de>> Deserializer<'de> for Adapter<D> {
+    type Error = D::Error;
+
+    forward_deserialize_others!();
+    numbers!(true: deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64);
+    numbers!(true: deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
+    numbers!(false: deserialize_f32);
+}
+
+/// The visitor of an integer, or else of an `f32`.
+struct Number<V, const IS_INTEGER: bool>(V);
+
+impl<'de, V: Visitor<'de>, const IS_INTEGER: bool> Visitor<'de> for Number<V, IS_INTEGER> {
+    type Value = V::Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.expecting(f)
+    }
+
+    forward_visit! {
+        visit_i8(value: i8) visit_i16(value: i16) visit_i32(value: i32) visit_i64(value: i64)
+        visit_u8(value: u8) visit_u16(value: u16) visit_u32(value: u32) visit_u64(value: u64)
+    }
+
+    fn visit_f32<E: Error>(self, number: f32) -> Result<V::Value, E> {
+        self.visit_f64(number.into())
+    }
+
+    /// JSON Schema and many clients take `4.0` for an integer. And serde would turn `1e39` into infinity.
+    fn visit_f64<E: Error>(self, number: f64) -> Result<V::Value, E> {
+        if IS_INTEGER && number.fract() == 0.0 && number.abs() < LARGEST_EXACT {
+            if number < 0.0 {
+                self.0.visit_i64(number as i64)
+            } else {
+                self.0.visit_u64(number as u64)
+            }
+        } else if !IS_INTEGER && (number as f32).is_infinite() {
+            Err(E::invalid_value(Unexpected::Float(number), &self))
+        } else {
+            self.0.visit_f64(number)
+        }
+    }
+}
+
+impl<'de, V: Visitor<'de>> Visitor<'de> for Adapter<V> {
+    type Value = V::Value;
+
+    forward_visit_scalars!();
+    forward_visit!(visit_str(text: &str) visit_borrowed_str(text: &'de str) visit_string(text: String));
+
+    #[inline]
+    fn visit_some<D: Deserializer<'de>>(self, inner: D) -> Result<V::Value, D::Error> {
+        self.0.visit_some(Adapter(inner))
+    }
+
+    #[inline]
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<V::Value, D::Error> {
+        self.0.visit_newtype_struct(Adapter(inner))
+    }
+
+    #[inline]
+    fn visit_seq<A: SeqAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
+        self.0.visit_seq(Entries { access, position: 0 })
+    }
+
+    #[inline]
+    fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
+        self.0.visit_map(Entries { access, position: 0 })
+    }
+
+    fn visit_enum<A: EnumAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
+        self.0.visit_enum(Adapter(access))
+    }
+}
+
+impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Adapter<S> {
+    type Value = S::Value;
+
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<S::Value, D::Error> {
+        self.0.deserialize(Adapter(deserializer))
+    }
+}
+
+/// The entries of an array or an object.
+struct Entries<A> {
+    access: A,
+    position: u32,
+}
+
+impl<A> Entries<A> {
+    #[inline]
+    fn advance(&mut self) -> u32 {
+        let position = self.position;
+        self.position = position.wrapping_add(1);
+        position
+    }
+}
+
+impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Entries<A> {
+    type Error = A::Error;
+
+    #[inline]
+    fn next_element_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
+        marked(self.advance(), || self.access.next_element_seed(Adapter(seed)))
+    }
+}
+
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for Entries<A> {
+    type Error = A::Error;
+
+    #[inline]
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
+        marked(self.position, || self.access.next_key_seed(seed))
+    }
+
+    #[inline]
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
+        marked(self.advance(), || self.access.next_value_seed(Adapter(seed)))
+    }
+}
+
+impl<'de, A: EnumAccess<'de>> EnumAccess<'de> for Adapter<A> {
+    type Error = A::Error;
+    type Variant = Adapter<A::Variant>;
+
+    fn variant_seed<S: DeserializeSeed<'de>>(
+        self,
+        seed: S,
+    ) -> Result<(S::Value, Self::Variant), A::Error> {
+        self.0.variant_seed(seed).map(|(name, variant)| (name, Adapter(variant)))
+    }
+}
+
+/// A variant's content is the first and only entry of an object.
+impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Adapter<A> {
+    type Error = A::Error;
+
+    fn unit_variant(self) -> Result<(), A::Error> {
+        self.0.unit_variant()
+    }
+
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, A::Error> {
+        marked(0, || self.0.newtype_variant_seed(Adapter(seed)))
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(
+        self,
+        length: usize,
+        visitor: V,
+    ) -> Result<V::Value, A::Error> {
+        marked(0, || self.0.tuple_variant(length, Adapter(visitor)))
+    }
+
+    fn struct_variant<V: Visitor<'de>>(
+        self,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, A::Error> {
+        marked(0, || self.0.struct_variant(fields, Adapter(visitor)))
+    }
+}

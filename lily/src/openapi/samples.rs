@@ -1,0 +1,268 @@
+//! Makes values from a schema: one that fits, and for each rule that it states some that break it.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value, json};
+
+use super::document::INPUTS;
+
+/// How far required fields are followed, which a recursive type would make endless.
+const DEEPEST: usize = 12;
+/// A limit above this is not tried.
+const LONGEST: u64 = 100_000;
+const FORMATS: [(&str, &str); 11] = [
+    ("email", "a@example.com"),
+    ("uri", "https://example.com/"),
+    ("ip", "192.0.2.1"),
+    ("ipv4", "192.0.2.1"),
+    ("ipv6", "2001:db8::1"),
+    ("uuid", "00000000-0000-4000-8000-000000000000"),
+    ("date", "2020-01-01"),
+    ("date-time", "2020-01-01T00:00:00Z"),
+    ("partial-date-time", "2020-01-01T00:00:00"),
+    ("partial-time", "00:00:00"),
+    ("time", "00:00:00Z"),
+];
+/// The first of those are what garde's rules become.
+const FORMATS_OF_RULES: usize = 5;
+
+/// One rule, with whole inputs that differ only where it applies.
+#[derive(Clone)]
+pub(super) struct Trial {
+    pub(super) field: String,
+    pub(super) keyword: &'static str,
+    /// The rule's regular expression, which `good` cannot be made to match.
+    pub(super) pattern: Option<String>,
+    pub(super) good: Value,
+    /// At least one of them breaks the rule.
+    pub(super) bad: Vec<Value>,
+}
+
+impl Trial {
+    fn new(keyword: &'static str, good: Value, bad: impl IntoIterator<Item = Value>) -> Self {
+        Self { field: String::new(), keyword, pattern: None, good, bad: bad.into_iter().collect() }
+    }
+
+    fn inside(self, step: &str, embed: impl Fn(Value) -> Value) -> Self {
+        let (good, bad) = (embed(self.good), self.bad.into_iter().map(&embed).collect());
+        Self { field: format!("{step}{}", self.field), good, bad, ..self }
+    }
+}
+
+pub(super) struct Sampler<'a> {
+    definitions: &'a Map<String, Value>,
+    /// The trials of each type that was visited. At a second place its rules either all run or all do not.
+    visited: HashMap<&'a str, Vec<Trial>>,
+}
+
+impl<'a> Sampler<'a> {
+    pub(super) fn new(definitions: &'a Map<String, Value>) -> Self {
+        Self { definitions, visited: HashMap::new() }
+    }
+
+    fn target(&self, schema: &Value) -> Option<(&'a str, &'a Value)> {
+        let (name, target) =
+            self.definitions.get_key_value(schema["$ref"].as_str()?.strip_prefix(INPUTS)?)?;
+        Some((name, target))
+    }
+
+    /// A value of the right shape. Those with different `serial` differ, if they can.
+    pub(super) fn sample(&self, schema: &Value, serial: u64, depth: usize) -> Value {
+        let given = [&schema["const"], &schema["enum"][0], &schema["examples"][0]];
+        if let Some(value) =
+            given.into_iter().find(|value| !value.is_null()).filter(|_| depth < DEEPEST)
+        {
+            return value.clone();
+        } else if depth >= DEEPEST {
+            return Value::Null;
+        }
+        let inner = |schema, serial| self.sample(schema, serial, depth + 1);
+        let own = match kind(schema) {
+            "string" => text(schema, serial),
+            "integer" => json!(schema["minimum"].as_i64().unwrap_or(1).max(0) as u64 + serial),
+            "number" => json!(schema["minimum"].as_f64().unwrap_or(1.0)),
+            "boolean" => true.into(),
+            "array" if schema["prefixItems"].is_array() => {
+                list(&schema["prefixItems"]).map(|item| inner(item, serial)).collect()
+            }
+            "array" => (0..schema["minItems"].as_u64().unwrap_or(0).min(LONGEST))
+                .map(|serial| inner(&schema["items"], serial))
+                .collect(),
+            "object" => (list(&schema["required"]).filter_map(Value::as_str))
+                .map(|name| (name, inner(&schema["properties"][name], serial)))
+                .collect(),
+            _ => Value::Null,
+        };
+        let choices = ["oneOf", "anyOf"].map(|keyword| schema[keyword].get(0));
+        let target = self.target(schema).map(|(_, target)| target);
+        let parts = choices.into_iter().chain([target]).flatten().chain(list(&schema["allOf"]));
+        parts.fold(own, |whole, part| merged(whole, inner(part, serial)))
+    }
+
+    /// The rules that `schema` states, at any depth.
+    pub(super) fn trials(&mut self, schema: &'a Value) -> Vec<Trial> {
+        let mut trials = self.own_trials(schema);
+        let whole = self.sample(schema, 0, 0);
+        if let Some((name, target)) = self.target(schema) {
+            if let Some(known) = self.visited.get(name) {
+                trials.extend(known.iter().cloned());
+            } else {
+                self.visited.insert(name, Vec::new());
+                let found = self.trials(target);
+                // The type's own limits say nothing about its rules, so one of each keyword is kept.
+                let by_keyword: HashMap<_, _> =
+                    found.iter().map(|trial| (trial.keyword, trial.clone())).collect();
+                self.visited.insert(name, by_keyword.into_values().collect());
+                trials.extend(found);
+            }
+        }
+        let mut shared = schema.as_object().cloned().unwrap_or_default();
+        shared.retain(|keyword, _| !matches!(keyword.as_str(), "oneOf" | "anyOf"));
+        let shared = self.sample(&shared.into(), 0, 0);
+        for part in
+            ["oneOf", "anyOf", "allOf"].into_iter().flat_map(|keyword| list(&schema[keyword]))
+        {
+            let found = self.trials(part).into_iter().filter(|trial| trial.keyword != "required");
+            trials
+                .extend(found.map(|trial| trial.inside("", |value| merged(shared.clone(), value))));
+        }
+        for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+            let embed = |value| merged(whole.clone(), json!({ name: value }));
+            let mut found = self.trials(property);
+            trials.extend(found.drain(..).map(|trial| trial.inside(&format!(".{name}"), embed)));
+        }
+        for (index, item) in list(&schema["prefixItems"]).enumerate() {
+            let embed = |value| {
+                let mut items = whole.clone();
+                items
+                    .get_mut(index)
+                    .into_iter()
+                    .zip([value])
+                    .for_each(|(item, value)| *item = value);
+                items
+            };
+            trials.extend(
+                self.trials(item)
+                    .into_iter()
+                    .map(|trial| trial.inside(&format!("[{index}]"), embed)),
+            );
+        }
+        if schema["items"].is_object() {
+            let count = whole.as_array().map_or(1, Vec::len).max(1);
+            let embed = |value| vec![value; count].into();
+            trials.extend(
+                self.trials(&schema["items"]).into_iter().map(|trial| trial.inside("[]", embed)),
+            );
+        }
+        let patterned = schema["patternProperties"].as_object().into_iter().flat_map(Map::values);
+        for entry in
+            patterned.chain([&schema["additionalProperties"]]).filter(|entry| entry.is_object())
+        {
+            let embed = |value| merged(whole.clone(), json!({ "1": value }));
+            trials.extend(self.trials(entry).into_iter().map(|trial| trial.inside("[]", embed)));
+        }
+        trials
+    }
+
+    fn own_trials(&self, schema: &Value) -> Vec<Trial> {
+        let mut trials = Vec::new();
+        for (keyword, step) in [("minimum", -1), ("maximum", 1)] {
+            let bound = &schema[keyword];
+            if is_natural(bound, schema["format"].as_str().unwrap_or_default()) {
+                continue;
+            }
+            let whole = bound.as_i64().and_then(|bound| bound.checked_add(step)).map(Value::from);
+            let past = whole.or_else(|| {
+                bound.as_f64().map(|bound| (bound + step as f64 * bound.abs().max(1.0)).into())
+            });
+            trials.extend(past.map(|past| Trial::new(keyword, bound.clone(), [past])));
+        }
+        let sized = |keyword: &str, length: u64| match keyword.ends_with("Length") {
+            true => Some(Value::from("a".repeat(length as usize))),
+            false if schema["prefixItems"].is_array() => None,
+            false => {
+                let items: Vec<_> =
+                    (0..length).map(|serial| self.sample(&schema["items"], serial, 0)).collect();
+                // A set drops repeated items, and would then be within its limit.
+                let is_repeated =
+                    schema["uniqueItems"] == true && items.len() > 1 && items[0] == items[1];
+                (!is_repeated).then(|| items.into())
+            }
+        };
+        for (keyword, step) in
+            [("minLength", -1), ("maxLength", 1), ("minItems", -1), ("maxItems", 1)]
+        {
+            let Some(bound) = schema[keyword].as_u64().filter(|bound| *bound < LONGEST) else {
+                continue;
+            };
+            let bad = bound.checked_add_signed(step).and_then(|length| sized(keyword, length));
+            trials.extend(
+                sized(keyword, bound).zip(bad).map(|(good, bad)| Trial::new(keyword, good, [bad])),
+            );
+        }
+        let odd_texts = || {
+            let printable: String = (' '..='~').collect();
+            ["", " ", "a", "A", "0", "é\n", &printable].map(Value::from)
+        };
+        if FORMATS[..FORMATS_OF_RULES].iter().any(|(format, _)| schema["format"] == *format)
+            && kind(schema) == "string"
+        {
+            trials.push(Trial::new("format", text(schema, 0), odd_texts()));
+        }
+        if let Some(pattern) = schema["pattern"].as_str().filter(|_| kind(schema) == "string") {
+            // `contains` becomes a pattern, which its own text matches.
+            let trial = Trial::new("pattern", pattern.replace('\\', "").into(), odd_texts());
+            trials.push(Trial { pattern: Some(pattern.to_owned()), ..trial });
+        }
+        let whole = self.sample(schema, 0, 0);
+        for name in list(&schema["required"]).filter_map(Value::as_str) {
+            let mut without = whole.clone();
+            without.as_object_mut().map(|fields| fields.remove(name));
+            trials.push(
+                Trial::new("required", whole.clone(), [without])
+                    .inside(&format!(".{name}"), |value| value),
+            );
+        }
+        trials
+    }
+}
+
+/// Whether the bound is only that of the integer type which `format` names.
+fn is_natural(bound: &Value, format: &str) -> bool {
+    let natural: &[i64] = match format {
+        "uint8" => &[0, u8::MAX as i64],
+        "uint16" => &[0, u16::MAX as i64],
+        "int8" => &[i8::MIN as i64, i8::MAX as i64],
+        "int16" => &[i16::MIN as i64, i16::MAX as i64],
+        _ if format.starts_with("uint") => &[0],
+        _ => &[],
+    };
+    natural.iter().any(|natural| bound == natural)
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// The schema's type, or the first of several that is not `null`.
+fn kind(schema: &Value) -> &str {
+    let kinds = list(&schema["type"]).chain([&schema["type"]]).filter_map(Value::as_str);
+    kinds.into_iter().find(|kind| *kind != "null").unwrap_or_default()
+}
+
+fn text(schema: &Value, serial: u64) -> Value {
+    let width = schema["minLength"].as_u64().unwrap_or(0).min(1000) as usize;
+    let known = FORMATS.iter().find(|(format, _)| schema["format"] == *format);
+    known.map_or_else(|| format!("{serial:0>width$}").into(), |(_, text)| (*text).into())
+}
+
+fn merged(whole: Value, part: Value) -> Value {
+    match (whole, part) {
+        (Value::Object(mut whole), Value::Object(part)) => {
+            whole.extend(part);
+            whole.into()
+        }
+        (whole, Value::Null) => whole,
+        (_, part) => part,
+    }
+}

@@ -1,0 +1,121 @@
+//! Builds the tree of the settings, in which each source is laid over those before it.
+
+use std::borrow::Cow;
+
+use super::tree::Origin;
+use super::{Id, Kinds, ROOT, Tree};
+
+/// Whether two keys name one setting. A variable's name has no small letters and no dashes to tell them by.
+pub(crate) fn is_same_key(one: &str, other: &str) -> bool {
+    let letters = |key| {
+        str::bytes(key).filter(|byte| !b"_-".contains(byte)).map(|byte| byte.to_ascii_lowercase())
+    };
+    letters(one).eq(letters(other))
+}
+
+impl Tree<'_> {
+    /// The setting of that name in a table.
+    pub(crate) fn find(&self, table: Id, key: &str) -> Option<Id> {
+        let is_it = |&child: &Id| self.key(child).is_some_and(|own| is_same_key(own, key));
+        self.child(table, key).or_else(|| self.children(table).find(is_it))
+    }
+
+    /// The same, but it is added if there is none, and replaces a value that stands in the table's place.
+    pub(crate) fn descend(&mut self, table: Id, key: &str) -> Id {
+        if self[table].text.is_some() {
+            self.set(table, None, Kinds::STRUCT);
+        }
+        self.unblank(table);
+        self.find(table, key).unwrap_or_else(|| self.append(table, Some(key.to_owned().into())))
+    }
+
+    pub(crate) fn key(&self, id: Id) -> Option<&str> {
+        self[id].key.as_deref()
+    }
+
+    /// The text of a leaf.
+    pub(crate) fn text(&self, id: Id) -> Option<&str> {
+        self[id].text()
+    }
+
+    /// Lays an empty variable over a node. It takes effect only if the setting is text.
+    pub(crate) fn blank(&mut self, id: Id) {
+        match self[id].text.is_some() || self.last_child(id).is_some() {
+            true => self.node_mut(id).origin = Origin::Blanked,
+            false => self.set(id, Some("".into()), Kinds::NONE),
+        }
+    }
+
+    /// Takes an empty variable off a node again.
+    pub(crate) fn unblank(&mut self, id: Id) {
+        self.node_mut(id).origin = Origin::Sent;
+        if self[id].text.is_some() && self.is_unset(id) {
+            self.set(id, None, Kinds::NONE);
+        }
+    }
+
+    /// Whether nothing but empty variables stands at or below a node.
+    pub(crate) fn is_unset(&self, id: Id) -> bool {
+        let is_set = |id| {
+            self[id].written_as != Kinds::NONE
+                || self[id].text.as_deref().is_some_and(|text| !text.is_empty())
+        };
+        !self.subtree(id).into_iter().any(is_set)
+    }
+
+    /// Makes a node hold a value of JSON, or of TOML.
+    pub(crate) fn set_value(&mut self, id: Id, value: &serde_json::Value) {
+        use serde_json::Value;
+        let (text, written_as) = match value {
+            Value::Null => (Some(String::new()), Kinds::NONE),
+            Value::Bool(truth) => (Some(truth.to_string()), Kinds::BOOL),
+            Value::Number(number) if number.is_f64() => (Some(number.to_string()), Kinds::F64),
+            Value::Number(number) => (Some(number.to_string()), Kinds::INTEGER),
+            Value::String(text) => (Some(text.clone()), Kinds::TEXT),
+            Value::Array(_) => (None, Kinds::LIST),
+            Value::Object(_) => (None, Kinds::STRUCT),
+        };
+        self.set(id, text.map(Cow::Owned), written_as);
+        // An item has its index for a key, so that a variable can change just that one.
+        let items = value.as_array().into_iter().flatten().enumerate();
+        let entries =
+            value.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value));
+        for (key, value) in items.map(|(index, item)| (index.to_string(), item)).chain(entries) {
+            let child = self.append(id, Some(key.into()));
+            self.set_value(child, value);
+        }
+    }
+
+    /// Reads a leaf's text as the list or the table that its type wants. Tells whether it could.
+    pub(super) fn unpack(&mut self, id: Id) -> bool {
+        let Some(text) = self[id].text().map(|text| text.trim().to_owned()) else { return false };
+        let wants_list = self[id].is(Kinds::LIST | Kinds::TUPLE);
+        let json = serde_json::from_str::<serde_json::Value>(&text).ok();
+        // `[::1]:80` is an item, where `["a",` is JSON with a mistake.
+        let is_like_json = text.starts_with(['[', '{'])
+            && (text.contains(['"', '\'']) || text.ends_with([']', '}']));
+        match json.filter(|json| json.is_array() || json.is_object()) {
+            Some(json) => self.set_value(id, &json),
+            None if is_like_json || !wants_list || text.is_empty() => return false,
+            None => {
+                self.set(id, None, Kinds::LIST);
+                for item in text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty()) {
+                    let child = self.append(id, None);
+                    self.set(child, Some(item.to_owned().into()), Kinds::NONE);
+                }
+            }
+        }
+        true
+    }
+
+    /// The names of the settings below `id` that the type has no field for.
+    pub(crate) fn ignored(&self, id: Id) -> Vec<String> {
+        let is_ignored = |&id: &Id| id != ROOT && self[id].is(Kinds::IGNORED) && !self.is_unset(id);
+        self.subtree(id).into_iter().filter(is_ignored).map(|id| self.name(id, "")).collect()
+    }
+
+    /// Every text at or below `id`.
+    pub(crate) fn texts(&self, id: Id) -> Vec<&str> {
+        self.subtree(id).into_iter().filter_map(|id| self[id].text.as_deref()).collect()
+    }
+}

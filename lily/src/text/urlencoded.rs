@@ -1,0 +1,238 @@
+//! The format of query strings and forms, with the nesting that browsers, axios, qs and ASP.NET put into keys.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use serde::de::DeserializeOwned;
+
+use super::tree::Origin;
+use super::{Dialect, Id, Kinds, Mismatch, ROOT, Refusal, Tree};
+
+/// The most parts in one key.
+pub(crate) const DEEPEST: usize = 32;
+
+/// Why a text is refused.
+pub(crate) enum Rejection {
+    NotUtf8,
+    TooManyFields,
+    TooDeep,
+    Refused(Refusal),
+}
+
+/// How keys are read.
+#[derive(Clone, Copy)]
+enum Keys<'a> {
+    /// As paths, but for those that begin with one of these names, which are taken as they stand.
+    Paths { except: &'a BTreeSet<String> },
+    /// The type is a list of pairs.
+    Pairs,
+}
+
+/// Reads `text`, which may have `most` fields.
+#[inline]
+pub(crate) fn parse<T: DeserializeOwned>(text: &str, most: usize) -> Result<T, Rejection> {
+    let mut tree = Tree::new(Dialect::Form { largest_index: most });
+    let has_paths = fill(&mut tree, text, most, Keys::Paths { except: &BTreeSet::new() })?;
+    let read = super::read(&mut tree, ROOT);
+    if has_paths || tree[ROOT].is(Kinds::LIST) {
+        return reconsider(text, most, &tree, read);
+    }
+    read.map_err(Rejection::Refused)
+}
+
+/// A key such as `hub.mode` or `page[size]` may also be a field's whole name. It is taken so if the type has no
+/// use for it as a path, and has one for it as a name.
+#[inline(never)]
+fn reconsider<T: DeserializeOwned>(
+    text: &str,
+    most: usize,
+    tree: &Tree<'_>,
+    first: Result<T, Refusal>,
+) -> Result<T, Rejection> {
+    let read_with = |keys| {
+        let mut tree = Tree::new(Dialect::Form { largest_index: most });
+        fill(&mut tree, text, most, keys)?;
+        Ok((super::read(&mut tree, ROOT), tree))
+    };
+    if tree[ROOT].is(Kinds::LIST) {
+        return read_with(Keys::Pairs)?.0.map_err(Rejection::Refused);
+    }
+    let is_read = |tree: &Tree<'_>, id: Id| tree[id].is(Kinds::VALUES | Kinds::OPTION);
+    // All values of a map have one type, so what one of them cannot be, none can.
+    let is_at_fault = |id| match &first {
+        Err(Refusal::Mismatch(Mismatch { at, .. })) => {
+            *at == id || (tree[ROOT].is(Kinds::MAP) && tree[*at].parent == ROOT)
+        }
+        _ => false,
+    };
+    let paths = tree.children(ROOT).filter(|&id| tree.last_child(id).is_some());
+    let unused = paths.filter(|&id| !is_read(tree, id) || is_at_fault(id));
+    let unused: BTreeSet<_> = unused.filter_map(|id| tree.key(id).map(str::to_owned)).collect();
+    if unused.is_empty() {
+        return first.map_err(Rejection::Refused);
+    }
+    let (second, literal) = read_with(Keys::Paths { except: &unused })?;
+    let read_keys = literal.children(ROOT).filter(|&id| is_read(&literal, id));
+    let names = read_keys.filter_map(|id| Some(split_head(literal.key(id)?)?.0));
+    let used: BTreeSet<_> =
+        names.filter(|name| unused.contains(*name)).map(str::to_owned).collect();
+    match used.len() {
+        0 => first,
+        count if count == unused.len() => second,
+        _ => read_with(Keys::Paths { except: &used })?.0,
+    }
+    .map_err(Rejection::Refused)
+}
+
+/// Calls `each` with every part of every key.
+pub(crate) fn keys(text: &str, each: &mut dyn FnMut(&str)) {
+    let mut rest = text;
+    while let Some(Ok(field)) = next_field(&mut rest) {
+        field.key.split(['[', ']', '.']).for_each(&mut *each);
+    }
+}
+
+/// Adds the fields to the tree, and tells whether any key is a path.
+fn fill<'a>(
+    tree: &mut Tree<'a>,
+    text: &'a str,
+    most: usize,
+    keys: Keys<'_>,
+) -> Result<bool, Rejection> {
+    let (mut rest, mut count, mut has_paths) = (text, 0, false);
+    while let Some(field) = next_field(&mut rest) {
+        let Field { key, value, origin, may_be_path } = field?;
+        count += 1;
+        if count > most {
+            return Err(Rejection::TooManyFields);
+        }
+        let id = match (keys, may_be_path.then(|| split_head(&key)).flatten()) {
+            (Keys::Pairs, _) => {
+                let pair = tree.append(ROOT, None);
+                tree.add_value(pair, key, Origin::Sent);
+                pair
+            }
+            (Keys::Paths { except }, Some((head, path))) if !except.contains(head) => {
+                has_paths = true;
+                descend(tree, head, path)?
+            }
+            (Keys::Paths { .. }, _) => tree.entry(ROOT, key),
+        };
+        tree.add_value(id, value, origin);
+    }
+    Ok(has_paths)
+}
+
+/// The first name of a path, and the rest of it.
+fn split_head(key: &str) -> Option<(&str, &str)> {
+    Some(key.split_at(key.find(['[', '.']).filter(|&at| at > 0)?))
+}
+
+/// The parts of a path after its first name: `[a]`, `.a`, or `[]` with no name. What is malformed stays one part.
+fn parts(mut path: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let part;
+        (part, path) = match path.split_at_checked(1) {
+            _ if path.is_empty() => return None,
+            Some(("[", inside)) => inside.split_once(']').unwrap_or((path, "")),
+            Some((".", name)) => name.split_at(name.find(['[', '.']).unwrap_or(name.len())),
+            _ => (path, ""),
+        };
+        Some(part)
+    })
+}
+
+fn descend(tree: &mut Tree<'_>, head: &str, path: &str) -> Result<Id, Rejection> {
+    let parts: smallvec::SmallVec<[_; 4]> = parts(path).take(DEEPEST).collect();
+    if parts.len() == DEEPEST {
+        return Err(Rejection::TooDeep);
+    }
+    tree.uses_dots |= path.starts_with('.') || path.contains("].");
+    let entry = |tree: &mut Tree<'_>, id, key: &str| {
+        tree.child(id, key).unwrap_or_else(|| tree.append(id, Some(key.to_owned().into())))
+    };
+    let mut id = entry(tree, ROOT, head);
+    for (index, part) in parts.iter().enumerate() {
+        id = match *part {
+            "" => open_item(tree, id, &parts[index + 1..]).unwrap_or_else(|| tree.append(id, None)),
+            key => entry(tree, id, key),
+        };
+    }
+    Ok(id)
+}
+
+/// In `a[][b]=1&a[][c]=2&a[][b]=3`, a new item begins where the last one has that key already.
+fn open_item(tree: &Tree<'_>, list: Id, rest: &[&str]) -> Option<Id> {
+    let last =
+        tree.last_child(list).filter(|&id| tree[id].key.is_none() && tree[id].text.is_none())?;
+    let is_taken =
+        !rest.contains(&"") && rest.iter().try_fold(last, |id, key| tree.child(id, key)).is_some();
+    (!is_taken).then_some(last)
+}
+
+struct Field<'a> {
+    key: Cow<'a, str>,
+    value: Cow<'a, str>,
+    origin: Origin,
+    may_be_path: bool,
+}
+
+#[inline]
+fn next_field<'a>(rest: &mut &'a str) -> Option<Result<Field<'a>, Rejection>> {
+    while let Some(after) = rest.strip_prefix('&') {
+        *rest = after;
+    }
+    if rest.is_empty() {
+        return None;
+    }
+    let (key, seen) = take(rest, AMPERSAND | EQUALS);
+    let origin = rest
+        .strip_prefix('=')
+        .inspect(|after| *rest = after)
+        .map_or(Origin::Flag, |_| Origin::Sent);
+    let field = key.zip(take(rest, AMPERSAND).0).ok_or(Rejection::NotUtf8);
+    Some(field.map(|(key, value)| Field {
+        key,
+        value,
+        origin,
+        may_be_path: seen & (ESCAPE | NESTING) != 0,
+    }))
+}
+
+const AMPERSAND: u8 = 1;
+const EQUALS: u8 = 2;
+const ESCAPE: u8 = 4;
+const NESTING: u8 = 8;
+
+static CLASSES: [u8; 256] = {
+    let mut classes = [0; 256];
+    (classes[b'&' as usize], classes[b'=' as usize]) = (AMPERSAND, EQUALS);
+    (classes[b'%' as usize], classes[b'+' as usize]) = (ESCAPE, ESCAPE);
+    (classes[b'[' as usize], classes[b'.' as usize]) = (NESTING, NESTING);
+    classes
+};
+
+/// Takes text off `rest` up to a byte of the classes `ends`. Gives it decoded, with the classes that it has.
+#[inline]
+fn take<'a>(rest: &mut &'a str, ends: u8) -> (Option<Cow<'a, str>>, u8) {
+    let mut seen = 0;
+    let length = rest.bytes().position(|byte| {
+        seen |= CLASSES[usize::from(byte)];
+        seen & ends != 0
+    });
+    let taken;
+    (taken, *rest) = rest.split_at(length.unwrap_or(rest.len()));
+    (
+        if seen & ESCAPE == 0 { Some(Cow::Borrowed(taken)) } else { decode(taken).map(Cow::Owned) },
+        seen,
+    )
+}
+
+fn decode(text: &str) -> Option<String> {
+    let mut decoded = Vec::with_capacity(text.len());
+    for (index, word) in text.as_bytes().split(|&byte| byte == b'+').enumerate() {
+        decoded.extend((index > 0).then_some(b' '));
+        decoded.extend(percent_encoding::percent_decode(word));
+    }
+    String::from_utf8(decoded).ok()
+}

@@ -1,0 +1,112 @@
+//! Gathers the faults of one synchronous parse.
+//!
+//! `Deserialize` has no argument for them, so they wait in the thread. A type does not know where in the
+//! input it stands either: the parser adds that to each fault on its way back out of the value.
+
+use std::cell::{Cell, RefCell};
+
+thread_local! {
+    /// Where the innermost open parse's faults begin in `FAULTS`.
+    static START: Cell<Option<usize>> = const { Cell::new(None) };
+    /// The length of `FAULTS`, which is cheaper to read from here.
+    static COUNT: Cell<usize> = const { Cell::new(0) };
+    static FAULTS: RefCell<Vec<Fault>> = const { RefCell::new(Vec::new()) };
+}
+
+#[derive(Default)]
+pub(crate) struct Fault {
+    /// The path from the checked value down to the field.
+    pub(crate) field: String,
+    pub(crate) message: String,
+    /// The address of one of the checked value's keys, or of its text, inside the input. serde buffers
+    /// flattened structs and tagged enums, so that inside those the `trail` ends too early.
+    pub(crate) address: usize,
+    /// The parser's own marks for the values around it, innermost first.
+    pub(crate) trail: Vec<u32>,
+    /// It stands for the parser's error, and for no rule.
+    pub(crate) is_failure: bool,
+}
+
+/// Runs `parse`, in which `#[validated]` types check themselves.
+#[inline]
+pub(crate) fn collect<T>(parse: impl FnOnce() -> T) -> (T, Vec<Fault>) {
+    let open = Open { outer: START.replace(Some(COUNT.get())) };
+    let parsed = parse();
+    let faults = take();
+    drop(open);
+    (parsed, faults)
+}
+
+/// Closes the collector, also after a panic.
+struct Open {
+    outer: Option<usize>,
+}
+
+impl Drop for Open {
+    #[inline]
+    fn drop(&mut self) {
+        take();
+        START.set(self.outer);
+    }
+}
+
+#[inline]
+fn take() -> Vec<Fault> {
+    match START.get() {
+        Some(start) if start < COUNT.get() => split_off(start),
+        _ => Vec::new(),
+    }
+}
+
+#[cold]
+fn split_off(start: usize) -> Vec<Fault> {
+    COUNT.set(start);
+    FAULTS.with_borrow_mut(|faults| faults.split_off(start))
+}
+
+#[inline]
+pub(super) fn is_open() -> bool {
+    START.get().is_some()
+}
+
+pub(super) fn count() -> usize {
+    COUNT.get() - START.get().unwrap_or_default()
+}
+
+pub(super) fn add_violation(field: String, message: String, address: usize) {
+    add(Fault { field, message, address, ..Fault::default() });
+}
+
+fn add(fault: Fault) {
+    FAULTS.with_borrow_mut(|faults| faults.push(fault));
+    COUNT.set(COUNT.get() + 1);
+}
+
+/// Parses one value, and adds `mark` to the trail of each fault inside it, and of its error.
+#[inline]
+pub(crate) fn marked<T, E>(mark: u32, parse: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    let before = COUNT.get();
+    let parsed = parse();
+    if COUNT.get() != before || parsed.is_err() {
+        extend_trails(before, mark, parsed.is_err());
+    }
+    parsed
+}
+
+#[cold]
+#[inline(never)]
+fn extend_trails(first: usize, mark: u32, has_failed: bool) {
+    let is_noted =
+        FAULTS.with_borrow(|faults| faults[first..].iter().any(|fault| fault.is_failure));
+    if has_failed && !is_noted {
+        add(Fault { is_failure: true, ..Fault::default() });
+    }
+    FAULTS.with_borrow_mut(|faults| {
+        faults[first..].iter_mut().for_each(|fault| fault.trail.push(mark));
+    });
+}
+
+/// Whether checking stopped at its limit, so that the parser's own error means nothing.
+pub(crate) fn is_full(faults: &[Fault]) -> bool {
+    faults.len() >= super::MOST_FAULTS
+}

@@ -1,0 +1,66 @@
+//! Prints the table that its argument names, as its type has read it.
+
+use std::time::Duration;
+
+use lily::prelude::*;
+use lily_tests::nested::Catalogue;
+use serde::{Deserialize, Serialize};
+
+#[config("catalogue")]
+#[derive(Deserialize, Serialize)]
+struct CatalogueConfig(Catalogue);
+
+#[config("shop")]
+#[validated]
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct ShopConfig {
+    admins: Vec<String>,
+    motto: String,
+    #[garde(range(max = 9000))]
+    port: u16,
+    workers: Option<u8>,
+    backend: Option<Backend>,
+    upstream: Option<url::Url>,
+    #[serde(flatten)]
+    tuning: Tuning,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Tuning {
+    idle_time: Option<Duration>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+#[expect(dead_code, reason = "it is only printed")]
+enum Backend {
+    Remote { timeout: Duration, pin: String },
+}
+
+#[config("shopper")]
+#[derive(Deserialize)]
+struct ShopperConfig {}
+
+#[service(group = "catalogue")]
+struct Printed(Arc<CatalogueConfig>);
+
+#[service(group = "shop")]
+struct Shop(Arc<ShopConfig>, Arc<lily::Settings>);
+
+#[lily::main]
+async fn main() -> Result<()> {
+    let group = std::env::args().nth(1).unwrap_or_default();
+    let log = tracing_subscriber::fmt().with_ansi(false).with_writer(std::io::stderr).finish();
+    lily::tracing::subscriber::set_global_default(log)?;
+    let container = Container::builder().group(&group).build().await?;
+    if group == "shop" {
+        let Shop(shop, settings) = &*container.get::<Shop>()?;
+        println!("{shop:?} {:?} {:?}", settings.request.timeout, settings.log.access);
+    } else {
+        println!("{}", serde_json::to_string(&*container.get::<Printed>()?.0)?);
+    }
+    container.close().await?;
+    Ok(())
+}

@@ -1,0 +1,6 @@
+use lily::prelude::*;
+
+#[validated]
+fn parse() {}
+
+fn main() {}

@@ -1,0 +1,10 @@
+use lily::prelude::*;
+
+#[validated]
+#[derive(serde::Deserialize)]
+enum Contact {
+    #[garde(length(min = 1))]
+    Phone(String),
+}
+
+fn main() {}
