@@ -1,6 +1,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Deserializer};
+use subtle::ConstantTimeEq;
 
 /// Text from the configuration that must not be printed: a password, a key, or a URL that holds one.
 ///
@@ -8,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 /// let key = lily::Secret::from("hunter2");
 /// assert_eq!(format!("{key:?}"), "Secret(..)");
 /// assert_eq!(key.expose(), "hunter2");
+/// assert!(key.matches("hunter2") && !key.matches("hunter"));
 /// ```
 #[derive(Clone)]
 pub struct Secret(String);
@@ -16,6 +18,11 @@ impl Secret {
     /// The text.
     pub fn expose(&self) -> &str {
         &self.0
+    }
+
+    /// Whether a client's `guess` is the text. The time that it takes does not tell how close that came.
+    pub fn matches(&self, guess: impl AsRef<[u8]>) -> bool {
+        self.0.as_bytes().ct_eq(guess.as_ref()).into()
     }
 }
 
