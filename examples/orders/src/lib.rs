@@ -21,5 +21,5 @@ pub fn production() -> AppBuilder {
 
 /// The head of the OpenAPI document.
 pub fn api() -> OpenApi {
-    OpenApi::new("Orders", env!("CARGO_PKG_VERSION")).page("/docs")
+    OpenApi::new("Orders", env!("CARGO_PKG_VERSION")).page("/docs").public()
 }

@@ -1,7 +1,6 @@
 use std::time::Duration;
 
 use argon2::{Argon2, PasswordVerifier};
-use garde::Validate;
 use lily::jwt::Tokens;
 use lily::prelude::*;
 use lily::tokio::sync::Semaphore;
@@ -12,11 +11,11 @@ use super::{Accounts, SignedIn, hash};
 
 const LIFETIME: Duration = Duration::from_secs(3600);
 
-#[derive(Deserialize, JsonSchema, Validate)]
+#[validated]
+#[derive(Deserialize, JsonSchema)]
 struct Credentials {
     #[garde(pattern("^[^\\x00]{1,64}$"))]
     name: String,
-    #[garde(skip)]
     password: String,
 }
 

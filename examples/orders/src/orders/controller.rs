@@ -1,4 +1,3 @@
-use garde::Validate;
 use lily::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,9 +7,10 @@ use super::{Line, Order, OrderCache, OrderStore};
 use crate::audit::Audit;
 use crate::auth::User;
 
-#[derive(Deserialize, JsonSchema, Validate)]
+#[validated]
+#[derive(Deserialize, JsonSchema)]
 struct NewOrder {
-    #[garde(length(min = 1, max = 100), dive)]
+    #[garde(length(min = 1, max = 100))]
     lines: Vec<Line>,
 }
 

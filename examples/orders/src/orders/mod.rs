@@ -5,7 +5,7 @@ mod controller;
 mod idempotency;
 mod store;
 
-use garde::Validate;
+use lily::validated;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +24,8 @@ pub struct Order {
 }
 
 /// One article of an order.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, Validate)]
+#[validated]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 pub struct Line {
     /// The article's code.
     #[garde(pattern("^[A-Za-z0-9-]{1,64}$"))]

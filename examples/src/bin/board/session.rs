@@ -1,12 +1,12 @@
 //! Who is posting. A real service would check a password here.
 
-use garde::Validate;
 use lily::CookieKey;
 use lily::prelude::*;
 
-#[derive(serde::Deserialize, Validate)]
+#[validated]
+#[derive(serde::Deserialize)]
 pub(crate) struct Author {
-    #[garde(length(chars, min = 1, max = 40))]
+    #[garde(length(min = 1, max = 40))]
     pub(crate) name: String,
 }
 
