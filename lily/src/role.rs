@@ -1,11 +1,14 @@
 use std::borrow::Cow;
 
+use http::HeaderValue;
+use http::header::WWW_AUTHENTICATE;
+
 #[cfg(feature = "openapi")]
 use crate::openapi::Operation;
 use crate::{Error, ExecutionCancellation, Guard, Request, Result};
 
 /// A guard that gives 403 unless the request's [`Principal`](crate::Principal) has a role. It goes after
-/// the guard that signs the user in; without one, every request gets 401.
+/// the guard that signs the user in; without one, every request gets 401, with the challenge `Bearer`.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -36,7 +39,10 @@ impl RequireRole {
 
 impl Guard for RequireRole {
     async fn can_activate(&self, request: &mut Request, _: ExecutionCancellation) -> Result<()> {
-        let user = request.principal().ok_or_else(|| Error::unauthorized("Sign in first."))?;
+        let user = request.principal().ok_or_else(|| {
+            Error::unauthorized("Sign in first.")
+                .with_header(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+        })?;
         if user.has_role(&self.0) { Ok(()) } else { Err(Error::forbidden(self.refusal())) }
     }
 

@@ -46,6 +46,27 @@ impl Me {
     async fn refunds(&self) {}
 }
 
+#[controller]
+struct Resets(Arc<Tokens>);
+
+#[controller(group = "jwt")]
+impl Resets {
+    #[get("/reset/{token}")]
+    async fn reset(&self, token: String, cancellation: ExecutionCancellation) -> Result<String> {
+        Ok(self.0.verify_for::<User>("reset", &token, &cancellation).await?.sub)
+    }
+}
+
+#[controller]
+struct Unguarded;
+
+#[controller(group = "roles")]
+impl Unguarded {
+    #[get("/refunds")]
+    #[guard(RequireRole::new("clerk"))]
+    async fn refunds(&self) {}
+}
+
 #[service(group = "issuer")]
 struct Published {
     /// With `None`, the issuer fails.
@@ -106,6 +127,19 @@ fn guarded(configure: impl FnOnce(&mut JwtConfig)) -> AppBuilder {
     let mut config = JwtConfig::new("us", "api");
     configure(&mut config);
     app("jwt").instance(Arc::new(config))
+}
+
+/// Serves with these lines as its `[jwt]` table.
+async fn configured(table: &str) -> Served {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("[jwt]\n{table}")).unwrap();
+    Served::start(Protocol::Http1, app("jwt").config_file(file.path())).await
+}
+
+async fn with_secret(more: &str) -> (Served, Arc<Tokens>, Signer) {
+    let served = configured(&format!("secret = '{SECRET}'\naudience = 'api'\n{more}")).await;
+    let tokens = served.container().get().unwrap();
+    (served, tokens, Signer::with_secret(Algorithm::HS256, SECRET))
 }
 
 async fn status(served: &Served, target: &str, token: &str) -> u16 {
@@ -292,4 +326,140 @@ async fn keys_far_past_their_time_are_not_believed_and_an_empty_set_fails_the_bu
     *published.keys.lock().unwrap() = Some(Vec::new());
     assert!(!accepts(&served, &signer).await);
     assert!(builder().build().await.unwrap_err().to_string().contains("publishes no signing key"));
+}
+
+#[tokio::test]
+async fn a_token_issued_for_another_audience_or_issuer_does_not_sign_in() {
+    for table in ["issuer = 'us'", "issuer = 'us'\naudience_claim = 'client_id'"] {
+        let (served, tokens, _) = with_secret(table).await;
+        for (claims, expected) in [
+            (json!({ "sub": "ada", "aud": "reset" }), 401),
+            (json!({ "sub": "ada", "iss": "them" }), 401),
+            (json!({ "sub": "ada", "aud": null, "iss": null }), 200),
+            // Claims that were read from an old token are renewed.
+            (json!({ "sub": "ada", "aud": "api", "exp": 1 }), 200),
+        ] {
+            let token = tokens.issue(&claims, Duration::from_secs(60)).unwrap();
+            assert_eq!(status(&served, "/me", &token).await, expected, "{claims} with {table}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn only_an_access_token_that_is_bound_to_no_key_signs_in() {
+    let (served, _, mut signer) = with_secret("issuer = 'us'").await;
+    let logout = json!({ "http://schemas.openid.net/event/backchannel-logout": {} });
+    let mut wrong = Vec::new();
+    for (header, claims, expected) in [
+        (None, json!({}), 200),
+        (Some("jwt"), json!({ "typ": "Bearer" }), 200),
+        (Some("at+JWT"), json!({ "token_use": "access" }), 200),
+        (Some("application/at+jwt"), json!({ "type": "admin", "events": ["fair"] }), 200),
+        (Some("logout+jwt"), json!({}), 401),
+        (Some("dpop+jwt"), json!({}), 401),
+        (Some("not-invented-yet+jwt"), json!({}), 401),
+        (None, json!({ "cnf": { "jkt": "thumbprint" } }), 401),
+        (None, json!({ "events": logout }), 401),
+        (None, json!({ "typ": "Refresh" }), 401),
+        (None, json!({ "typ": "ID" }), 401),
+        (None, json!({ "token_use": "id" }), 401),
+        (None, json!({ "token_type": "refresh" }), 401),
+        (None, json!({ "type": "refresh" }), 401),
+    ] {
+        signer.0.typ = header.map(str::to_owned);
+        if status(&served, "/me", &signer.token(claims.clone())).await != expected {
+            wrong.push(format!("{header:?} {claims}"));
+        }
+    }
+    signer.0.crit = Some(vec!["unknown".to_owned()]);
+    assert!(!accepts(&served, &signer).await);
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[tokio::test]
+async fn the_table_can_allow_another_type_of_token() {
+    let (served, _, signer) = with_secret("issuer = 'us'\nextra_types = ['id']").await;
+    for (kind, expected) in [("id", 200), ("access", 200), ("refresh", 401)] {
+        let token = signer.token(json!({ "token_use": kind }));
+        assert_eq!(status(&served, "/me", &token).await, expected, "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn the_audience_may_be_in_another_claim_and_the_issuer_may_have_two_spellings() {
+    let table = "issuer = ['https://us', 'us']\naudience_claim = 'client_id'";
+    let (served, _, signer) = with_secret(table).await;
+    for (changes, expected) in [
+        (json!({ "aud": null, "client_id": "api" }), 200),
+        (json!({ "aud": "account", "client_id": "api", "iss": "https://us" }), 200),
+        (json!({ "client_id": "api", "iss": "them" }), 401),
+        (json!({ "client_id": "other" }), 401),
+        (json!({}), 401),
+    ] {
+        let token = signer.token(changes.clone());
+        assert_eq!(status(&served, "/me", &token).await, expected, "{changes}");
+    }
+}
+
+#[tokio::test]
+async fn a_new_key_id_gets_503_while_the_issuer_is_down() {
+    let [(old, _), (new, _)] = ["old", "new"].map(|id| Signer::generate(Algorithm::ES256, id));
+    let (issuer, published) = issuer(Protocol::Http1, vec![old.jwk()]).await;
+    let builder = guarded(|config| {
+        config.jwks_url = Some(format!("http://{}/keys", issuer.address));
+        config.jwks_cooldown = Duration::from_nanos(1);
+    });
+    let served = Served::start(Protocol::Http1, builder).await;
+    *published.keys.lock().unwrap() = None;
+    assert_eq!(status(&served, "/me", &new.token(json!({}))).await, 503);
+    assert!(accepts(&served, &old).await);
+    *published.keys.lock().unwrap() = Some(vec![old.jwk()]);
+    assert_eq!(status(&served, "/me", &new.token(json!({}))).await, 401);
+}
+
+#[tokio::test]
+async fn keys_that_cannot_be_fetched_again_are_trusted_only_up_to_their_limit() {
+    let (signer, _) = Signer::generate(Algorithm::ES256, "known");
+    let (issuer, published) = issuer(Protocol::Http1, vec![signer.jwk()]).await;
+    let served = configured(&format!(
+        "issuer = 'us'\naudience = 'api'\njwks_url = 'http://{}/keys'\n\
+         jwks_cooldown = '1ns'\njwks_max_age = '1ns'",
+        issuer.address
+    ))
+    .await;
+    *published.keys.lock().unwrap() = None;
+    assert_eq!(status(&served, "/me", &signer.token(json!({}))).await, 503);
+    *published.keys.lock().unwrap() = Some(vec![signer.jwk()]);
+    assert!(accepts(&served, &signer).await);
+}
+
+#[tokio::test]
+async fn a_role_with_no_user_gets_a_challenge() {
+    let served = Served::start(Protocol::Http1, app("roles")).await;
+    let reply = served.client().await.call("GET /refunds").await;
+    assert_eq!((reply.status().as_u16(), reply.header("www-authenticate")), (401, Some("Bearer")));
+}
+
+#[tokio::test]
+async fn a_token_of_the_first_release_still_signs_in() {
+    let (served, ..) = with_secret("issuer = 'us'").await;
+    let token = "eyJ0eXAiOiJKV1QiLCJhbGciOiJIUzI1NiJ9.\
+        eyJhdWQiOiJhcGkiLCJleHAiOjQ3OTg5MTE1MDYsImlzcyI6InVzIiwic3ViIjoiYWRhIn0.\
+        PnH3WA3RwQnE7fzajUTUGy2ARiDNMYxUL7atfX1UxK8";
+    assert_eq!(status(&served, "/me", token).await, 200);
+}
+
+#[tokio::test]
+async fn a_token_for_another_purpose_is_verified_for_its_own_audience() {
+    for table in ["issuer = 'us'", "issuer = 'us'\naudience_claim = 'client_id'"] {
+        let (served, tokens, _) = with_secret(table).await;
+        for (claims, expected) in [
+            (json!({ "sub": "ada", "aud": "reset", "typ": "Reset" }), 200),
+            (json!({ "sub": "ada", "aud": "invitation" }), 401),
+            (json!({ "sub": "ada" }), 401),
+        ] {
+            let token = tokens.issue(&claims, Duration::from_secs(60)).unwrap();
+            assert_eq!(served.fetch(&format!("GET /reset/{token}")).await.0, expected, "{claims}");
+        }
+    }
 }

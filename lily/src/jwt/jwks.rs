@@ -5,6 +5,7 @@ use std::thread;
 use std::time::Instant;
 
 use http::Uri;
+use http::header::RETRY_AFTER;
 use serde::Deserialize;
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
@@ -26,7 +27,7 @@ pub(super) struct Jwks {
     keys: RwLock<(Instant, Vec<Arc<Key>>)>,
     /// When the last fetch ended. It is held during one, so there is never a second.
     last_fetch: Arc<Mutex<Instant>>,
-    /// When a fetch last failed, unless one has succeeded since.
+    /// When the issuer last failed to answer, unless it has answered since.
     failed: std::sync::Mutex<Option<Instant>>,
 }
 
@@ -55,22 +56,31 @@ impl Jwks {
     }
 
     /// The key with this id, or the only key for a token with none. An unknown id may mean a rotation.
-    pub(super) async fn key(self: &Arc<Self>, id: Option<&str>) -> Option<Arc<Key>> {
-        let ((fetched, key), fresh_for) = (self.known(id), self.config.jwks_refresh);
+    ///
+    /// It fails with 503 where only the issuer could tell whether the token is good, and cannot be reached.
+    pub(super) async fn key(self: &Arc<Self>, id: Option<&str>) -> Result<Option<Arc<Key>>> {
+        let JwtConfig { jwks_refresh: fresh_for, jwks_max_age, jwks_cooldown, .. } = *self.config;
+        let (fetched, key) = self.known(id);
         let age = fetched.elapsed();
         let is_failing = || lock(&self.failed).is_some_and(|failed| failed.elapsed() < fresh_for);
         // Keys that are far past their time are not believed until the issuer has been asked.
-        if key.is_some() && (age < 2 * fresh_for || is_failing()) {
+        if key.is_some() && age < jwks_max_age && (age < 2 * fresh_for || is_failing()) {
             if age > fresh_for
                 && let Ok(last_fetch) = Arc::clone(&self.last_fetch).try_lock_owned()
             {
                 self.refresh(last_fetch);
             }
-            return key;
+            return Ok(key);
         }
         self.refresh(Arc::clone(&self.last_fetch).lock_owned().await);
         drop(self.last_fetch.lock().await);
-        self.known(id).1
+        let (fetched, key) = self.known(id);
+        let may_be_new = key.is_none() && id.is_some();
+        if (may_be_new || fetched.elapsed() >= jwks_max_age) && lock(&self.failed).is_some() {
+            let refusal = Error::unavailable("The token cannot be checked now. Try again shortly.");
+            return Err(refusal.with_header(RETRY_AFTER, jwks_cooldown.as_secs().max(1).into()));
+        }
+        Ok(key)
     }
 
     fn known(&self, id: Option<&str>) -> (Instant, Option<Arc<Key>>) {
@@ -89,7 +99,6 @@ impl Jwks {
         let jwks = Arc::clone(self);
         let _ = thread::Builder::new().name("lily-jwks".to_owned()).spawn(move || {
             let failure = jwks.update().err();
-            *lock(&jwks.failed) = failure.as_ref().map(|_| Instant::now());
             *last_fetch = Instant::now();
             drop(last_fetch);
             failure.inspect(|error| {
@@ -102,10 +111,12 @@ impl Jwks {
     fn update(&self) -> Result<()> {
         let host = self.url.host().unwrap_or_default();
         let keys = self.download().map_err(|cause| {
+            *lock(&self.failed) = Some(Instant::now());
             Error::internal(format!("cannot fetch the signing keys from {host}: {cause}"))
         })?;
         let is_empty = keys.is_empty();
         *self.keys.write().unwrap_or_else(PoisonError::into_inner) = (Instant::now(), keys);
+        *lock(&self.failed) = None;
         if is_empty {
             Err(Error::internal(format!("{host} publishes no signing key that suits `[jwt]`")))
         } else {

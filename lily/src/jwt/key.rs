@@ -21,9 +21,11 @@ impl Key {
         if validation.algorithms.is_empty() {
             return Err(Error::internal("`jwt.algorithm` does not suit the key"));
         }
-        validation.set_issuer(&[&config.issuer]);
-        validation.set_audience(&[&config.audience]);
-        validation.set_required_spec_claims(&["exp", "iss", "aud"]);
+        let issuers: Vec<_> = config.issuer_aliases.iter().chain([&config.issuer]).collect();
+        validation.set_issuer(&issuers);
+        validation.set_required_spec_claims(&["exp", "iss"]);
+        // `Tokens` checks the audience, which may differ by call and be in another claim.
+        validation.validate_aud = false;
         (validation.leeway, validation.validate_nbf) = (config.leeway.as_secs(), true);
         Ok(Self { id: None, key, validation })
     }
@@ -42,7 +44,7 @@ impl Key {
     pub(super) fn published(jwk: &Jwk, config: &JwtConfig) -> Option<Self> {
         let is_for_signing =
             matches!(jwk.common.public_key_use, None | Some(PublicKeyUse::Signature));
-        // A secret that is published is none.
+        // Skip symmetric keys: anyone who can fetch the set could sign with them.
         let key =
             DecodingKey::from_jwk(jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
         let mut key = Self::new(key, config).ok().filter(|_| is_for_signing)?;

@@ -3,6 +3,7 @@
 mod config;
 mod jwks;
 mod key;
+mod purpose;
 mod tokens;
 
 use std::fmt;

@@ -5,13 +5,15 @@ use std::time::Duration;
 use http::HeaderValue;
 use http::header::WWW_AUTHENTICATE;
 use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header};
+use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, TokenData};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::JwtConfig;
 use super::jwks::Jwks;
 use super::key::Key;
+use super::purpose::{self, Claims};
 use crate::{Error, ExecutionCancellation, Result};
 
 const SHORTEST_SECRET: usize = 32;
@@ -70,38 +72,78 @@ impl Tokens {
         Ok(Self { config, keys })
     }
 
-    /// The token's claims, if its signature, algorithm, issuer, audience and times are right. Otherwise 401.
+    /// The claims of a token that may sign a user in: its signature, algorithm, issuer, audience, times and
+    /// type are right. Otherwise 401, or 503 if the key for it cannot be fetched.
     pub async fn verify<C: DeserializeOwned>(
         &self,
         token: &str,
         cancellation: &ExecutionCancellation,
     ) -> Result<C> {
-        let decode = |key: &Key| {
-            let decoded = jsonwebtoken::decode(token, &key.key, &key.validation);
-            decoded.map(|token| token.claims).map_err(|error| refusal(error.kind()))
-        };
-        match &self.keys {
+        let token = self.decode(token, &self.config.audience, cancellation).await?;
+        if !purpose::may_sign_in(&token, &self.config) {
+            return Err(invalid_token("The token is not an access token."));
+        }
+        typed(token.claims)
+    }
+
+    /// The claims of a token with another purpose than signing in, such as a password reset. It is checked
+    /// as by [`verify`](Self::verify), but must name `audience`, and may be of any type.
+    pub async fn verify_for<C: DeserializeOwned>(
+        &self,
+        audience: &str,
+        token: &str,
+        cancellation: &ExecutionCancellation,
+    ) -> Result<C> {
+        typed(self.decode(token, audience, cancellation).await?.claims)
+    }
+
+    async fn decode(
+        &self,
+        token: &str,
+        audience: &str,
+        cancellation: &ExecutionCancellation,
+    ) -> Result<TokenData<Claims>> {
+        let decode = |key: &Key| jsonwebtoken::decode(token, &key.key, &key.validation);
+        let decoded = match &self.keys {
             Keys::One(key) => decode(key),
             Keys::Published(jwks) => {
                 let header =
                     jsonwebtoken::decode_header(token).map_err(|error| refusal(error.kind()))?;
-                let key = Box::pin(cancellation.run(jwks.key(header.kid.as_deref()))).await?;
+                let key = Box::pin(cancellation.run(jwks.key(header.kid.as_deref()))).await??;
                 decode(&*key.ok_or_else(|| refusal(&ErrorKind::InvalidSignature))?)
             }
+        };
+        let token = decoded.map_err(|error| refusal(error.kind()))?;
+        if !purpose::is_for(audience, &token.claims, &self.config) {
+            return Err(invalid_token("The token is not for this audience."));
         }
+        if purpose::is_bound_to_a_key(&token.claims) {
+            return Err(invalid_token("The token is bound to a key, so it is no bearer token."));
+        }
+        Ok(token)
     }
 
-    /// Signs `claims` with the `secret`, adding `iss`, `aud`, and an `exp` that is `lifetime` away.
+    /// Signs `claims` with the `secret`. It adds the issuer and the audience unless `claims` has its own, and
+    /// always sets `exp` to `lifetime` from now.
+    ///
+    /// A token with an `aud` of its own does not sign in. [`verify_for`](Self::verify_for) checks it.
     pub fn issue(&self, claims: &impl Serialize, lifetime: Duration) -> Result<String> {
-        let JwtConfig { issuer, audience, secret, algorithm, .. } = &*self.config;
+        let JwtConfig { issuer, audience, audience_claim, secret, algorithm, .. } = &*self.config;
         let secret =
             secret.as_ref().ok_or_else(|| Error::internal("issuing needs `jwt.secret`"))?;
-        let serde_json::Value::Object(mut claims) = serde_json::to_value(claims)? else {
+        let Value::Object(mut claims) = serde_json::to_value(claims)? else {
             return Err(Error::internal("a token's claims must be a struct or a map"));
         };
+        // The caller's `aud` also decides where another claim is the one that is checked.
+        let own_audience = claims.get("aud").filter(|own| !own.is_null()).cloned();
+        let audience = own_audience.unwrap_or_else(|| audience.as_str().into());
+        for (name, default) in [("iss", issuer.as_str().into()), (audience_claim, audience)] {
+            let claim = claims.entry(name).or_insert(Value::Null);
+            if claim.is_null() {
+                *claim = default;
+            }
+        }
         let expiry = jsonwebtoken::get_current_timestamp().saturating_add(lifetime.as_secs());
-        claims.insert("iss".to_owned(), issuer.as_str().into());
-        claims.insert("aud".to_owned(), audience.as_str().into());
         claims.insert("exp".to_owned(), expiry.into());
         let key = EncodingKey::from_secret(secret.expose().as_bytes())?;
         Ok(jsonwebtoken::encode(
@@ -112,17 +154,25 @@ impl Tokens {
     }
 }
 
+const MALFORMED: &str = "The token is malformed, or lacks a claim.";
+
+fn typed<C: DeserializeOwned>(claims: Claims) -> Result<C> {
+    serde_json::from_value(Value::Object(claims)).map_err(|_| invalid_token(MALFORMED))
+}
+
 /// The library's own error stays out of the log, since it can quote the token's claims.
 fn refusal(kind: &ErrorKind) -> Error {
-    let message = match kind {
+    invalid_token(match kind {
         ErrorKind::ExpiredSignature => "The token has expired.",
         ErrorKind::ImmatureSignature => "The token is not valid yet.",
-        ErrorKind::InvalidAudience => "The token is for another audience.",
         ErrorKind::InvalidIssuer => "The token is from another issuer.",
-        ErrorKind::MissingRequiredClaim(_) => "The token lacks `exp`, `iss` or `aud`.",
-        ErrorKind::Json(_) => "The token is malformed, or lacks a claim.",
+        ErrorKind::MissingRequiredClaim(_) => "The token lacks `exp` or `iss`.",
+        ErrorKind::Json(_) => MALFORMED,
         _ => "The token is not valid.",
-    };
+    })
+}
+
+fn invalid_token(message: &'static str) -> Error {
     let challenge = HeaderValue::from_static("Bearer error=\"invalid_token\"");
     Error::unauthorized(message).with_header(WWW_AUTHENTICATE, challenge)
 }
