@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use lily::prelude::*;
 use lily::testing::TestApp;
-use lily_tests::{Protocol, Served, app};
+use lily_tests::{Protocol, Served, app, logged};
 use tokio::time::sleep;
 
 struct User(String);
@@ -56,6 +56,10 @@ impl Limited {
     #[get("/user")]
     #[guard(Named, RateLimit::per_minute(2).by_user())]
     async fn by_user(&self) {}
+
+    #[get("/proxied")]
+    #[guard(RateLimit::per_minute(1))]
+    async fn proxied(&self) {}
 
     #[get("/crowd")]
     #[guard(Crowd)]
@@ -114,5 +118,24 @@ async fn an_address_counts_as_the_trusted_proxy_gives_it_and_ipv6_by_its_network
                 status
             );
         }
+    }
+}
+
+#[tokio::test]
+async fn the_first_refusal_behind_an_untrusted_proxy_logs_the_cause() {
+    for (proxies, header, lines) in [
+        (vec![], "x-other", 0),
+        (vec!["127.0.0.1".to_owned()], "x-forwarded-for", 0),
+        (vec![], "x-forwarded-for", 1),
+    ] {
+        let builder = app("limits").settings(|settings| settings.server.trusted_proxies = proxies);
+        let served = Served::start(Protocol::Http2, builder).await;
+        let mut client = served.client().await;
+        for status in [204, 429, 429] {
+            assert_eq!(client.get_with("/proxied", header, "192.0.2.1").await.status(), status);
+        }
+        let mut warnings = logged("`server.trusted_proxies`");
+        warnings.retain(|line| line.contains("GET /proxied") && line.contains("127.0.0.1"));
+        assert_eq!(warnings.len(), lines, "{warnings:?}");
     }
 }

@@ -6,7 +6,7 @@ mod shared;
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 use std::time::Duration;
 use std::{array, fmt};
 
@@ -25,6 +25,7 @@ use crate::{Error, ExecutionCancellation, Guard, Request, Result};
 
 const SHARDS: usize = 32;
 const MOST_CALLERS: usize = 100_000;
+const FORWARDING_HEADERS: [&str; 3] = ["x-forwarded-for", "forwarded", "x-real-ip"];
 
 /// A guard that gives 429, with `Retry-After`, to a caller who asks too often. Needs the `rate-limit`
 /// feature.
@@ -50,6 +51,7 @@ pub struct RateLimit {
     period: Duration,
     cost: Duration,
     is_by_user: bool,
+    proxy_warning: Once,
     hasher: RandomState,
     /// When each caller's debt is paid. A caller is kept as a hash, so that a long id takes no more room.
     paid_at: Box<[Mutex<LruCache<u64, Instant>>; SHARDS]>,
@@ -76,6 +78,7 @@ impl RateLimit {
             period: cost * requests,
             cost,
             is_by_user: false,
+            proxy_warning: Once::new(),
             hasher: RandomState::new(),
             paid_at: Box::new(array::from_fn(|_| Mutex::new(LruCache::new(MOST_CALLERS / SHARDS)))),
         }
@@ -118,20 +121,40 @@ impl RateLimit {
         }
         debt.saturating_sub(self.period)
     }
-}
 
-fn verdict(wait: Duration) -> Result<()> {
-    if wait.is_zero() {
-        return Ok(());
+    fn verdict(&self, wait: Duration, request: &Request) -> Result<()> {
+        if wait.is_zero() {
+            return Ok(());
+        }
+        self.warn_of_proxy(request);
+        let seconds = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);
+        let refusal =
+            Error::new(StatusCode::TOO_MANY_REQUESTS, "Too many requests. Try again later.");
+        Err(refusal.with_header(RETRY_AFTER, seconds.into()))
     }
-    let seconds = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);
-    let refusal = Error::new(StatusCode::TOO_MANY_REQUESTS, "Too many requests. Try again later.");
-    Err(refusal.with_header(RETRY_AFTER, seconds.into()))
+
+    /// Logs once that a request which names its client was counted by the address of its connection.
+    fn warn_of_proxy(&self, request: &Request) {
+        let address = request.client_ip();
+        if matches!(self.caller(request), Caller::Address(_))
+            && request.peer_addr().is_none_or(|peer| peer.ip().to_canonical() == address)
+            && FORWARDING_HEADERS.iter().any(|name| request.headers().contains_key(*name))
+        {
+            self.proxy_warning.call_once(|| {
+                tracing::warn!(
+                    route = request.endpoint().label,
+                    %address,
+                    "a rate limit counts all clients behind this address as one; if it is your proxy, \
+                     list it in `server.trusted_proxies` and have it send `X-Forwarded-For`"
+                );
+            });
+        }
+    }
 }
 
 impl Guard for RateLimit {
     async fn can_activate(&self, request: &mut Request, _: ExecutionCancellation) -> Result<()> {
-        verdict(self.count(&self.caller(request)))
+        self.verdict(self.count(&self.caller(request)), request)
     }
 
     #[cfg(feature = "openapi")]

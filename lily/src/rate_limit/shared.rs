@@ -2,7 +2,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::{Caller, RateLimit, verdict};
+use super::{Caller, RateLimit};
 #[cfg(feature = "openapi")]
 use crate::openapi::Operation;
 use crate::redis::Redis;
@@ -64,7 +64,7 @@ impl Guard for SharedRateLimit {
                 tokio::time::timeout(REDIS_PATIENCE, count.invoke_async(&mut redis)).await??,
             )
         };
-        verdict(match wait.await {
+        let wait = match wait.await {
             Ok(wait) => {
                 self.is_failing.store(false, Ordering::Relaxed);
                 Duration::from_micros(wait)
@@ -77,7 +77,8 @@ impl Guard for SharedRateLimit {
                 }
                 limit.count(&caller)
             }
-        })
+        };
+        limit.verdict(wait, request)
     }
 
     #[cfg(feature = "openapi")]
