@@ -2,12 +2,15 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
+use lily::http::HeaderValue;
+use lily::http::header::CONTENT_SECURITY_POLICY;
 use lily::prelude::*;
-use lily_tests::{Protocol, Served, app, request};
+use lily_tests::{Protocol, Served, app, request, until};
 use tempfile::TempDir;
+use tower_http::set_header::SetResponseHeaderLayer;
 
 #[controller]
 struct Reports(Arc<PathBuf>);
@@ -23,6 +26,21 @@ impl Reports {
     async fn report(&self, cancellation: ExecutionCancellation) -> Result<Download> {
         assert!(cancellation.remaining().unwrap() > Duration::from_secs(3000));
         Ok(Download::new(self.0.join("secret.txt")).save_as("Già \"1\"\r\nx: y.csv"))
+    }
+
+    #[get("/upload")]
+    async fn upload(&self, request: &Request) -> Result<Response> {
+        let mut response =
+            Download::new(self.0.join(request.uri().query().unwrap())).into_response()?;
+        if let Some(stored_type) = request.headers().get("x-type") {
+            response.headers_mut().insert("content-type", stored_type.clone());
+        }
+        Ok(response)
+    }
+
+    #[get("/own-page")]
+    async fn own_page(&self) -> Download {
+        Download::new(self.0.join("public/index.html")).allow_scripts()
     }
 
     #[get("/absent")]
@@ -221,4 +239,138 @@ async fn a_folder_that_cannot_be_served_fails_the_build() {
         let error = app("routing").files(prefix, folder).build().await.unwrap_err().to_string();
         assert!(error.contains(cause) && error.contains("files.rs:"), "{error}");
     }
+}
+
+/// Writes a file as a reproducible build does: always with the same time.
+fn deploy(path: &Path, start: &str, size: u64) {
+    fs::write(path, start).unwrap();
+    let file = fs::File::options().write(true).open(path).unwrap();
+    file.set_len(size).unwrap();
+    file.set_modified(UNIX_EPOCH + Duration::from_secs(1)).unwrap();
+}
+
+async fn header_of(served: &Served, target: &str, name: &str) -> String {
+    served.client().await.call(&format!("HEAD {target}")).await.header(name).unwrap().to_owned()
+}
+
+async fn status_if(served: &Served, target: &str, condition: &str, value: &str) -> u16 {
+    let head = request(&format!("GET {target}")).header(condition, value);
+    served.client().await.send(head.header("range", "bytes=0-0"), "").await.status().as_u16()
+}
+
+#[tokio::test]
+async fn a_new_file_of_the_same_size_and_time_has_a_new_tag() {
+    let (served, outside) = start(Protocol::Http1, |folder| folder).await;
+    let (path, next) = (outside.path().join("public/index.html"), outside.path().join("next"));
+    for size in [3, 1 << 20, 1 << 30] {
+        deploy(&path, "old", size);
+        let tag = header_of(&served, "/site/", "etag").await;
+        assert_eq!(status_if(&served, "/site/", "if-none-match", &tag).await, 304);
+        deploy(&next, "new", size);
+        fs::rename(&next, &path).unwrap();
+        assert_eq!(status_if(&served, "/site/", "if-none-match", &tag).await, 206, "{size}");
+        assert_eq!(status_if(&served, "/site/", "if-range", &tag).await, 200, "{size}");
+    }
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_file_rewritten_in_place_with_its_old_time_has_a_new_tag_and_date() {
+    let (served, outside) = start(Protocol::Http1, |folder| folder).await;
+    let path = outside.path().join("public/index.html");
+    deploy(&path, "old", 3);
+    // Only a file that has been left alone for a while has its tag remembered.
+    let written = std::time::Instant::now();
+    until("the file to age", async || written.elapsed() > Duration::from_millis(2100)).await;
+    let tag = header_of(&served, "/site/", "etag").await;
+    let date = header_of(&served, "/site/", "last-modified").await;
+    deploy(&path, "new", 3);
+    assert_eq!(status_if(&served, "/site/", "if-modified-since", &date).await, 206);
+    assert_eq!(status_if(&served, "/site/", "if-range", &date).await, 200);
+    assert_eq!(status_if(&served, "/site/", "if-none-match", &tag).await, 206);
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_rollback_to_an_older_file_is_a_change() {
+    let (served, _folder) = start(Protocol::Http1, |folder| folder).await;
+    let newer = "Fri, 01 Jan 2100 00:00:00 GMT";
+    assert_eq!(status_if(&served, "/site/", "if-modified-since", newer).await, 206);
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn replicas_with_the_same_content_give_the_same_tag() {
+    let (one, _folder) = start(Protocol::Http1, |folder| folder).await;
+    let (other, outside) = start(Protocol::Http1, |folder| folder).await;
+    deploy(&outside.path().join("public/index.html"), "home", 4);
+    for target in ["/site/", "/site/large.bin"] {
+        assert_eq!(header_of(&one, target, "etag").await, header_of(&other, target, "etag").await);
+    }
+}
+
+#[tokio::test]
+async fn every_spelling_of_a_page_is_checked_each_time() {
+    let (served, outside) =
+        start(Protocol::Http1, |folder| folder.max_age(Duration::from_secs(60))).await;
+    for name in ["a.htm", "b.HTML", "c.xhtml"] {
+        fs::write(outside.path().join("public").join(name), "page").unwrap();
+        let caching = header_of(&served, &format!("/site/{name}"), "cache-control").await;
+        assert_eq!(caching, "no-cache", "{name}");
+    }
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_download_that_could_hold_a_script_is_sandboxed() {
+    let (served, outside) = start(Protocol::Http1, |folder| folder).await;
+    let mut client = served.client().await;
+    for (name, stored_type, is_sandboxed) in [
+        ("a.html", None, true),
+        ("a.SVG", None, true),
+        ("a.xml", None, true),
+        ("a.xhtml", None, true),
+        ("a.png", Some("text/html"), true),
+        ("a.png", Some("image/png;a=b, text/html"), true),
+        ("a", Some("application/pdf"), false),
+        ("a.pdf", None, false),
+        ("a.png", None, false),
+        ("a.mp4", None, false),
+    ] {
+        fs::write(outside.path().join(name), "content").unwrap();
+        let head = request(&format!("GET /upload?{name}"));
+        let head = stored_type.into_iter().fold(head, |head, kind| head.header("x-type", kind));
+        let reply = client.send(head, "").await;
+        let policy = reply.header("content-security-policy");
+        assert_eq!(policy, is_sandboxed.then_some("sandbox"), "{name} {stored_type:?}");
+        assert_eq!(reply.header("content-disposition"), None);
+        assert_eq!(reply.text().await, "content");
+    }
+    let own = client.call("GET /own-page").await;
+    assert_eq!((own.status().as_u16(), own.header("content-security-policy")), (200, None));
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_policy_for_the_whole_app_does_not_replace_the_sandbox() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("a.html"), "content").unwrap();
+    let policy = SetResponseHeaderLayer::overriding(
+        CONTENT_SECURITY_POLICY,
+        HeaderValue::from_static("script-src 'self'"),
+    );
+    let builder = app("files").instance(Arc::new(folder.path().to_owned())).layer(policy);
+    let served = Served::start(Protocol::Http1, builder).await;
+    let reply = served.client().await.call("GET /upload?a.html").await;
+    let policies: Vec<_> = reply.headers().get_all(CONTENT_SECURITY_POLICY).iter().collect();
+    assert_eq!(policies, ["script-src 'self'", "sandbox"]);
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_download_whose_path_climbs_back_is_absent() {
+    let (served, _folder) = start(Protocol::Http1, |folder| folder).await;
+    assert_eq!(served.fetch("GET /upload?public/./index.html").await.0, 200);
+    assert_eq!(served.fetch("GET /upload?public/docs/../../secret.txt").await.0, 404);
+    served.stop().await;
 }

@@ -14,7 +14,7 @@ use crate::pipeline::{Mount, MountKind};
 use crate::request::Request;
 use crate::response::{IntoResponse, Redirect, Response};
 use crate::sync::BoxFuture;
-use crate::syntax::items;
+use crate::syntax::{items, media_type};
 
 const INDEX: &str = "index.html";
 
@@ -107,10 +107,8 @@ impl Folder {
             (found, relative) = (self.locate(fallback), fallback.clone());
         }
         let mut response = asked.send(&found?, &relative)?;
-        let caching = match self
-            .max_age
-            .filter(|_| relative.extension().is_none_or(|extension| extension != "html"))
-        {
+        let is_page = media_type(response.headers()).contains("html");
+        let caching = match self.max_age.filter(|_| !is_page) {
             Some(max_age) => format!("private, max-age={}", max_age.as_secs()).try_into()?,
             None => HeaderValue::from_static("no-cache"),
         };

@@ -5,6 +5,7 @@
 mod download;
 mod folder;
 mod send;
+mod validators;
 
 pub use download::Download;
 pub use folder::Folder;

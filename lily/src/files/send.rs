@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures_core::Stream;
@@ -22,6 +22,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 use tokio::task::JoinHandle;
 
+use super::validators;
 use crate::error::{Error, Result};
 use crate::request::{Request, Tasks};
 use crate::response::{Body, Response};
@@ -75,15 +76,15 @@ impl Asked {
         }
         let mut file = File::open(path).map_err(io_error)?;
         let metadata = file.metadata()?;
-        let (size, written) = (metadata.len(), metadata.modified()?);
-        let modified = written.clamp(UNIX_EPOCH, SystemTime::now());
-        let age = written.duration_since(UNIX_EPOCH).unwrap_or_default();
-        let tag: ETag = format!("\"{:x}-{size:x}\"", age.as_nanos()).parse()?;
+        let (size, (tag, modified)) = (metadata.len(), validators::of(&mut file, path, &metadata)?);
 
         let mut response = Response::default();
         response.headers_mut().typed_insert(tag.clone());
         response.headers_mut().typed_insert(LastModified::from(modified));
+        response.headers_mut().insert(CONTENT_TYPE, media_type(name)?);
         if !self.has_changed(&tag, modified)? {
+            // By the type and the length, `Compression` gives a 304 the tag and the `Vary` of its 200.
+            response.headers_mut().insert(CONTENT_LENGTH, size.into());
             *response.status_mut() = StatusCode::NOT_MODIFIED;
             return Ok(response);
         }
@@ -98,7 +99,6 @@ impl Asked {
         }
         let length = range.map_or(size, |range| range.end - range.start);
         let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, media_type(name)?);
         headers.insert(CONTENT_LENGTH, length.into());
         headers.insert(ACCEPT_RANGES, HeaderValue::from_static("bytes"));
         headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -133,10 +133,8 @@ impl Asked {
         }
         Ok(match self.headers.typed_get::<IfNoneMatch>() {
             Some(known) => known.precondition_passes(tag),
-            None => self
-                .headers
-                .typed_get::<IfModifiedSince>()
-                .is_none_or(|since| since.is_modified(modified)),
+            // Any other date counts as a change, since a rollback brings back an older file.
+            None => self.headers.typed_get() != Some(IfModifiedSince::from(modified)),
         })
     }
 

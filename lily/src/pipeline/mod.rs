@@ -32,6 +32,8 @@ pub use exchange::Exchange;
 pub use guard::Guard;
 pub use middleware::{Middleware, Next};
 pub(crate) use outgoing::Outgoing;
+#[cfg(feature = "files")]
+pub(crate) use outgoing::RequiredHeader;
 pub(crate) use plan::{AppPolicies, Mount, MountKind};
 use policy::Policy;
 pub use policy::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};

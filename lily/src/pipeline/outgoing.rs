@@ -18,6 +18,11 @@ pub(crate) enum Outgoing {
     Stream(Box<GuardedStream>),
 }
 
+/// An extension of a response: a header line that is added after all middleware, so that none replaces it.
+#[cfg(feature = "files")]
+#[derive(Clone)]
+pub(crate) struct RequiredHeader(pub(crate) http::HeaderName, pub(crate) http::HeaderValue);
+
 pub(crate) struct GuardedStream {
     body: Body,
     /// The bytes still due, if the application set `Content-Length`.
@@ -44,6 +49,10 @@ impl Outgoing {
             head.headers.remove(CONTENT_LENGTH);
         }
         if !head.extensions.is_empty() {
+            #[cfg(feature = "files")]
+            if let Some(RequiredHeader(name, value)) = head.extensions.remove() {
+                head.headers.append(name, value);
+            }
             let _ = contain(|| head.extensions.clear());
         }
         let mut body = match body.into_bytes() {

@@ -5,8 +5,8 @@ use std::{fmt, mem};
 
 use bytes::Bytes;
 use futures_core::Stream;
-use http::StatusCode;
 use http::header::{IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_UNMODIFIED_SINCE, RANGE};
+use http::{HeaderMap, StatusCode};
 use http_body::{Frame, SizeHint};
 
 use super::Response;
@@ -30,7 +30,9 @@ enum Kind {
     },
 }
 
-type Deferred = Box<dyn for<'a> FnOnce(&'a mut Request) -> BoxFuture<'a, Result<Response>> + Send>;
+/// It is also given the headers that were set on its stand-in.
+type Deferred =
+    Box<dyn for<'a> FnOnce(&'a mut Request, &HeaderMap) -> BoxFuture<'a, Result<Response>> + Send>;
 
 pub(super) trait Chunks: Send {
     fn poll_item(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>>;
@@ -78,7 +80,9 @@ impl Body {
 
     #[cfg_attr(not(any(feature = "files", feature = "websocket")), expect(dead_code))]
     pub(crate) fn deferred(
-        make: impl for<'a> FnOnce(&'a mut Request) -> BoxFuture<'a, Result<Response>> + Send + 'static,
+        make: impl for<'a> FnOnce(&'a mut Request, &HeaderMap) -> BoxFuture<'a, Result<Response>>
+        + Send
+        + 'static,
     ) -> Self {
         Self(Kind::Deferred(Box::new(Mutex::new(Box::new(make)))))
     }
@@ -102,7 +106,8 @@ impl Body {
             }
         }
         let mut response =
-            make.into_inner().unwrap_or_else(PoisonError::into_inner)(request).await?;
+            make.into_inner().unwrap_or_else(PoisonError::into_inner)(request, &head.headers)
+                .await?;
         response.headers_mut().extend(head.headers);
         if response.status() == StatusCode::OK {
             *response.status_mut() = head.status;

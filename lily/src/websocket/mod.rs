@@ -106,7 +106,7 @@ impl WebSocketUpgrade {
         F: Future<Output = Result<()>> + Send + 'static,
     {
         let Self { key, protocol, limits, .. } = self;
-        Response::new(Body::deferred(move |request| {
+        Response::new(Body::deferred(move |request, _| {
             let route = request.endpoint().label.clone();
             request.takeover = Some(Takeover(Box::new(Mutex::new(Box::new(
                 move |upgraded, cancels_on_disconnect, countdown, alarm| {
