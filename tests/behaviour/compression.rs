@@ -3,6 +3,7 @@ use std::io::{Read, Write};
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use futures_util::{StreamExt, stream};
+use lily::http::StatusCode;
 use lily::prelude::*;
 use lily_tests::{Protocol, Served, app, request};
 
@@ -51,6 +52,22 @@ impl Texts {
     #[get("/events")]
     async fn events(&self) -> Sse {
         Sse::new(stream::iter([Event::data("first")]).chain(stream::pending()))
+    }
+
+    #[get("/tagged")]
+    async fn tagged(&self, request: &Request) -> Result<Response> {
+        let mut response = long_text().into_response()?;
+        if request.headers().get("if-none-match").is_some_and(|tag| tag == "\"v1\"") {
+            response = StatusCode::NOT_MODIFIED.into_response()?;
+        }
+        response.headers_mut().insert("etag", "\"v1\"".try_into()?);
+        Ok(response)
+    }
+
+    #[put("/tagged")]
+    async fn replace(&self, request: &Request) -> StatusCode {
+        let is_current = request.headers()["if-match"] == "\"v1\"";
+        if is_current { StatusCode::NO_CONTENT } else { StatusCode::PRECONDITION_FAILED }
     }
 
     #[post("/echo")]
@@ -152,5 +169,84 @@ async fn a_request_is_decompressed_within_its_limit() {
             assert_eq!(reply.text().await == text, status == 200);
         }
         served.stop().await;
+    }
+}
+
+#[tokio::test]
+async fn the_tag_of_a_compressed_response_matches_in_if_match() {
+    let served = start(Protocol::Http1).await;
+    let mut tags = Vec::new();
+    for coding in ["gzip", "br", "identity"] {
+        let mut client = served.client().await;
+        let reply = client.get_with("/tagged", "accept-encoding", coding).await;
+        let tag = reply.header("etag").unwrap().to_owned();
+        reply.read().await;
+        for (tag, status) in [(tag.clone(), 204), (tag.replace("v1", "v0"), 412)] {
+            let head = request("PUT /tagged").header("if-match", &tag);
+            assert_eq!(client.send(head, "").await.status(), status, "{tag}");
+        }
+        assert!(!tags.contains(&tag), "{tag} stands for two sequences of bytes");
+        tags.push(tag);
+    }
+    served.stop().await;
+}
+
+async fn with_files() -> (Served, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in [("a.js", long_text()), ("a.png", long_text()), ("b.js", "b".into())] {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let builder = app("compression").middleware_value(Compression::new());
+    let builder = builder.files("/files", Folder::new(folder.path()));
+    (Served::start(Protocol::Http2, builder).await, folder)
+}
+
+#[tokio::test]
+async fn a_304_has_the_tag_and_the_vary_of_its_200() {
+    let (served, _folder) = with_files().await;
+    let mut client = served.client().await;
+    for path in ["/files/a.js", "/files/a.png", "/files/b.js", "/tagged"] {
+        for coding in ["gzip", "br", "identity"] {
+            let get = || request(&format!("GET {path}")).header("accept-encoding", coding);
+            let whole = client.send(get(), "").await;
+            for (validator, condition) in
+                [("etag", "if-none-match"), ("last-modified", "if-modified-since")]
+            {
+                let Some(value) = whole.header(validator) else { continue };
+                let again = client.send(get().header(condition, value), "").await;
+                assert_eq!(again.status(), 304, "{path} {coding} {condition}");
+                for name in ["etag", "vary"] {
+                    assert_eq!(again.header(name), whole.header(name), "{path} {coding}");
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_compressed_copy_is_not_taken_for_the_plain_file() {
+    let (served, _folder) = with_files().await;
+    let mut client = served.client().await;
+    let compressed = client.get_with("/files/a.js", "accept-encoding", "gzip").await;
+    let tag = compressed.header("etag").unwrap();
+    assert_eq!(client.get_with("/files/a.js", "if-none-match", tag).await.status(), 200);
+    let rest = || request("GET /files/a.js").header("range", "bytes=5-9");
+    assert_eq!(client.send(rest().header("if-range", tag), "").await.status(), 200);
+    assert_eq!(client.send(rest(), "").await.header("vary"), Some("accept-encoding"));
+}
+
+#[tokio::test]
+async fn what_another_site_asks_for_with_the_users_credentials_is_not_compressed() {
+    let served = start(Protocol::Http2).await;
+    let mut client = served.client().await;
+    for (site, header, coding) in [
+        ("cross-site", "cookie", None),
+        ("same-site", "authorization", None),
+        ("cross-site", "x-other", Some("gzip")),
+        ("same-origin", "cookie", Some("gzip")),
+    ] {
+        let head = request("GET /long").header("accept-encoding", "gzip");
+        let reply = client.send(head.header("sec-fetch-site", site).header(header, "a"), "").await;
+        assert_eq!(reply.header("content-encoding"), coding, "{site} {header}");
     }
 }

@@ -1,25 +1,22 @@
 //! Compression of responses, and decompression of requests.
 
+mod streams;
+mod tags;
+
 use std::future::poll_fn;
-use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 
 use async_compression::Level;
 use async_compression::brotli::EncoderParams;
 use async_compression::tokio::bufread::{BrotliEncoder, GzipDecoder, GzipEncoder};
-use bytes::Bytes;
 use futures_core::Stream;
 use http::header::{
-    ACCEPT_ENCODING, ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE,
-    ETAG, VARY,
+    ACCEPT_ENCODING, ACCEPT_RANGES, AUTHORIZATION, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH,
+    CONTENT_RANGE, CONTENT_TYPE, COOKIE, VARY,
 };
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use tokio::io::AsyncRead;
-use tokio::task::coop;
-use tokio_util::io::{ReaderStream, StreamReader};
 
-use crate::sync::BoxStream;
+use self::streams::{Output, Pieces};
 use crate::syntax::{content_length, items, media_type};
 use crate::{
     Body, Error, Exchange, ExecutionCancellation, Middleware, Next, Request, Response, Result,
@@ -27,14 +24,15 @@ use crate::{
 
 /// A smaller body fits into a packet as it is.
 const SMALLEST: u64 = 1024;
-/// How much is compressed between two looks at tokio's budget.
-const PIECE: usize = 16 * 1024;
+const CODINGS: [&str; 2] = ["gzip", "br"];
 
 /// A middleware that compresses responses with Brotli or gzip, and decompresses gzip requests.
 ///
 /// It compresses text, JSON, XML and the like from 1 KiB up. It leaves alone event streams, ranges, and what is
-/// marked `Cache-Control: no-transform`; mark so a response that holds both a secret and a client's text,
-/// since its compressed size can give the secret away. A request's limits apply after decompression.
+/// marked `Cache-Control: no-transform`. Nor does it compress what another site's page asks for with the user's
+/// credentials, since the size could give a secret away. A request's limits apply after decompression.
+///
+/// A compressed response's strong `ETag` gets a suffix, which is taken off `If-Match` and `If-None-Match` again.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -60,18 +58,47 @@ impl Middleware for Compression {
         _: ExecutionCancellation,
     ) -> Result<Response> {
         decompress(exchange.request_mut())?;
-        let coding = negotiate(exchange.request().headers());
+        let request = exchange.request_mut();
+        let coding = negotiate(request.headers()).filter(|_| !could_leak_by_size(request));
+        let held = tags::restore(request, coding)?;
         let mut response = next.run(exchange).await;
-        if !is_worth_it(&response) {
+        let is_compressible = is_compressible(&response);
+        if response.status() == StatusCode::NOT_MODIFIED {
+            // An action's own 304 may not say what its 200 would be, and too much `Vary` does no harm.
+            let headers = response.headers_mut();
+            if is_compressible || !headers.contains_key(CONTENT_TYPE) {
+                vary(headers);
+            }
+            if let Some(coding) =
+                coding.filter(|it| held.is_in(it, headers).unwrap_or(is_compressible))
+            {
+                tags::mark(headers, coding)?;
+            }
             return Ok(response);
         }
-        response.headers_mut().append(VARY, HeaderValue::from_static("accept-encoding"));
-        match coding {
+        if !is_compressible {
+            return Ok(response);
+        }
+        vary(response.headers_mut());
+        match coding.filter(|_| !response.headers().contains_key(CONTENT_RANGE)) {
             Some(coding) => {
                 compress(response, coding, exchange.request().method() == Method::HEAD).await
             }
             None => Ok(response),
         }
+    }
+}
+
+/// A page that can put guesses into a user's responses learns from their compressed sizes which guess
+/// matches a secret there. This is the BREACH attack.
+fn could_leak_by_size(request: &Request) -> bool {
+    let headers = request.headers();
+    (headers.contains_key(COOKIE) || headers.contains_key(AUTHORIZATION)) && request.is_cross_site()
+}
+
+fn vary(headers: &mut HeaderMap) {
+    if !items(headers, VARY).any(|name| name.eq_ignore_ascii_case("accept-encoding")) {
+        headers.append(VARY, HeaderValue::from_static("accept-encoding"));
     }
 }
 
@@ -111,8 +138,8 @@ fn negotiate(request: &HeaderMap) -> Option<&'static str> {
             name.trim().eq_ignore_ascii_case(wanted).then_some(weight.unwrap_or(0.0))
         })
     };
-    let weighed = ["gzip", "br"]
-        .map(|coding| (coding, weight_of(coding).or_else(|| weight_of("*")).unwrap_or(0.0)));
+    let weighed =
+        CODINGS.map(|coding| (coding, weight_of(coding).or_else(|| weight_of("*")).unwrap_or(0.0)));
     weighed
         .into_iter()
         .filter(|(_, weight)| *weight > 0.0)
@@ -120,18 +147,22 @@ fn negotiate(request: &HeaderMap) -> Option<&'static str> {
         .map(|(coding, _)| coding)
 }
 
-fn is_worth_it(response: &Response) -> bool {
+/// Whether it is compressed when it is sent whole. For a range or a 304, that is about their 200.
+fn is_compressible(response: &Response) -> bool {
     let headers = response.headers();
     let measured = || response.body().as_bytes().map(|bytes| bytes.len() as u64);
-    let (length, kind) =
-        (content_length(headers).or_else(measured), media_type(headers).to_ascii_lowercase());
+    let length = match response.status() {
+        StatusCode::NOT_MODIFIED => content_length(headers),
+        StatusCode::PARTIAL_CONTENT => None,
+        _ => content_length(headers).or_else(measured),
+    };
+    let kind = media_type(headers).to_ascii_lowercase();
     let is_text = kind.starts_with("text/")
         || ["json", "xml", "javascript", "wasm"].iter().any(|end| kind.ends_with(end));
     is_text
         && kind != "text/event-stream"
         && length.is_none_or(|length| length >= SMALLEST)
         && !headers.contains_key(CONTENT_ENCODING)
-        && !headers.contains_key(CONTENT_RANGE)
         && !items(headers, CACHE_CONTROL).any(|item| item.eq_ignore_ascii_case("no-transform"))
 }
 
@@ -140,10 +171,7 @@ async fn compress(response: Response, coding: &'static str, is_head: bool) -> Re
     head.headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding));
     head.headers.remove(CONTENT_LENGTH);
     head.headers.remove(ACCEPT_RANGES);
-    // The bytes are no longer those that a strong tag stands for.
-    if let Some(tag) = head.headers.get_mut(ETAG).filter(|tag| !tag.as_bytes().starts_with(b"W/")) {
-        *tag = HeaderValue::from_bytes(&[b"W/", tag.as_bytes()].concat())?;
-    }
+    tags::mark(&mut head.headers, coding)?;
     if is_head {
         return Ok(Response::from_parts(head, Body::empty()));
     }
@@ -167,69 +195,4 @@ async fn compress(response: Response, coding: &'static str, is_head: bool) -> Re
         whole.extend_from_slice(&chunk?);
     }
     Ok(Response::from_parts(head, whole.into()))
-}
-
-/// A codec's input, in pieces that each cost some of tokio's budget, so that a large body lets other tasks run.
-struct Pieces {
-    chunks: BoxStream<Result<Bytes>>,
-    rest: Bytes,
-}
-
-/// Carries the input's own error through the codec.
-#[derive(Debug)]
-struct InputFailed(Error);
-
-impl std::fmt::Display for InputFailed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl std::error::Error for InputFailed {}
-
-impl Pieces {
-    fn of(chunks: impl Stream<Item = Result<Bytes>> + Send + 'static) -> StreamReader<Self, Bytes> {
-        StreamReader::new(Self { chunks: Box::pin(chunks), rest: Bytes::new() })
-    }
-}
-
-impl Stream for Pieces {
-    type Item = io::Result<Bytes>;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let budget = ready!(coop::poll_proceed(cx));
-        if self.rest.is_empty() {
-            let Some(chunk) = ready!(self.chunks.as_mut().poll_next(cx)) else {
-                return Poll::Ready(None);
-            };
-            self.rest = chunk.map_err(|error| io::Error::other(InputFailed(error)))?;
-        }
-        budget.made_progress();
-        let length = self.rest.len().min(PIECE);
-        Poll::Ready(Some(Ok(self.rest.split_to(length))))
-    }
-}
-
-/// A codec's output.
-struct Output {
-    chunks: BoxStream<io::Result<Bytes>>,
-    codec_failed: fn(io::Error) -> Error,
-}
-
-impl Output {
-    fn of(codec: impl AsyncRead + Send + 'static, codec_failed: fn(io::Error) -> Error) -> Self {
-        Self { chunks: Box::pin(ReaderStream::with_capacity(codec, PIECE)), codec_failed }
-    }
-}
-
-impl Stream for Output {
-    type Item = Result<Bytes>;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let codec_failed = self.codec_failed;
-        self.chunks
-            .as_mut()
-            .poll_next(cx)
-            .map_err(|error| error.downcast().map_or_else(codec_failed, |InputFailed(error)| error))
-    }
 }
