@@ -96,6 +96,35 @@ impl Chat {
         })
     }
 
+    #[get("/close/{code}")]
+    async fn close(&self, code: u16, upgrade: WebSocketUpgrade) -> Response {
+        upgrade.accept(async move |mut socket| {
+            socket.close_with(code, "");
+            Ok(())
+        })
+    }
+
+    #[get("/push")]
+    async fn push(&self, upgrade: WebSocketUpgrade, _seat: Service<Seat>) -> Response {
+        upgrade.accept(async |mut socket| {
+            socket.send("news").await?;
+            std::future::pending().await
+        })
+    }
+
+    #[get("/busy")]
+    async fn busy(&self, upgrade: WebSocketUpgrade, seat: Service<Seat>) -> Response {
+        upgrade.accept(async move |mut socket| {
+            let journal = &seat.0.0;
+            journal.expect("go on").await;
+            while let Some(Message::Text(text)) = socket.recv().await {
+                journal.record(format!("got {text}"));
+                let _ = socket.send("thanks").await;
+            }
+            Ok(())
+        })
+    }
+
     #[get("/slow")]
     async fn slow(&self) {
         std::future::pending().await
@@ -263,5 +292,66 @@ async fn a_client_that_pings_and_never_reads_is_not_buffered_for() {
     let pinging = async { while socket.0.feed(Frame::Ping(vec![0; 125].into())).await.is_ok() {} };
     eventually("the server to give up", pinging).await;
     journal.expect("end seat").await;
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_reserved_close_code_is_never_sent() {
+    let (served, _) = Served::journaled(Protocol::Http1, "websockets", |app| app).await;
+    let reserved = [0, 999, 1004, 1005, 1006, 1015, 2999, 5000].map(|code| (code, 1011));
+    for (code, sent) in reserved.into_iter().chain([(1008, 1008), (3000, 3000), (4999, 4999)]) {
+        let mut socket = open(&served, &format!("/close/{code}"), &[]).await.unwrap();
+        assert_eq!(close_code(socket.next().await), sent, "{code}");
+    }
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_handler_that_only_sends_answers_pings_and_ends_with_its_client() {
+    let (served, journal) = Served::journaled(Protocol::Http1, "websockets", |app| {
+        app.settings(|s| s.request.cooperation = ms(10))
+    })
+    .await;
+    let mut socket = open(&served, "/push", &[]).await.unwrap();
+    assert_eq!(socket.next().await, Frame::text("news"));
+    assert_eq!(socket.ask(Frame::Ping("a".into())).await, Frame::Pong("a".into()));
+    assert!(socket.ask(Frame::Close(None)).await.is_close());
+    journal.expect("end seat").await;
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_handler_that_only_sends_ends_when_its_client_falls_silent() {
+    let (served, journal) = Served::journaled(Protocol::Http1, "websockets", |app| {
+        app.settings(|s| (s.server.idle_timeout, s.request.cooperation) = (ms(400), ms(10)))
+    })
+    .await;
+    let mut socket = open(&served, "/push", &[]).await.unwrap();
+    socket.0.send(Frame::text("never read")).await.unwrap();
+    journal.expect("end seat").await;
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_busy_handler_gets_the_messages_that_came_before_the_close() {
+    let (served, journal) = Served::journaled(Protocol::Http1, "websockets", |app| app).await;
+    let mut socket = open(&served, "/busy", &[]).await.unwrap();
+    for text in ["a", "b", "c"] {
+        socket.0.send(Frame::text(text)).await.unwrap();
+    }
+    assert!(socket.ask(Frame::Close(None)).await.is_close());
+    journal.record("go on");
+    journal.expect("end seat").await;
+    assert_eq!(journal.with_prefix("got "), ["a", "b", "c"]);
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_message_that_arrives_with_the_close_is_still_answered() {
+    let (served, _) = Served::journaled(Protocol::Http1, "websockets", |app| app).await;
+    let mut socket = open(&served, "/echo", &[]).await.unwrap();
+    socket.0.feed(Frame::text("last")).await.unwrap();
+    assert_eq!(socket.ask(Frame::Close(None)).await, Frame::text("last"));
+    drop(socket);
     served.stop().await;
 }

@@ -113,7 +113,7 @@ impl Pipeline {
             observer.responded(observation, &exchange.request, is_cut);
         }
         if let Some(takeover) = exchange.request.takeover.take() {
-            Box::pin(owner.hand_over(takeover, sending.is_switching)).await;
+            Box::pin(owner.hand_over(takeover, sending.is_switching, &mut exchange)).await;
         }
         if let Some(reader) = &mut sending.body_reader {
             poll_fn(|cx| owner.poll_body_read(cx, reader)).await;
@@ -242,13 +242,17 @@ impl<T: Transport> Owner<'_, T> {
     }
 
     /// Runs what takes the connection over, if the 101 for it was sent.
-    async fn hand_over(&mut self, takeover: Takeover, is_switching: bool) {
+    async fn hand_over(&mut self, takeover: Takeover, is_switching: bool, exchange: &mut Exchange) {
         let Some(connection) = is_switching.then(|| self.transport.upgrade()).flatten() else {
             let _ = contain(|| drop(takeover));
             return;
         };
         self.countdown.cancellation.leave_deadline();
         takeover.run(connection, self.cancels_on_disconnect, &mut self.countdown, self.alarm).await;
+        if self.reason().is_none() {
+            // It ended by itself, so the signal below is not to be counted as a cancellation.
+            exchange.observation = None;
+        }
         // With no deadline, nothing else would end its helpers.
         self.signal(CancelReason::ClientDisconnected);
     }

@@ -1,5 +1,6 @@
 //! WebSockets, as requests that leave their deadline at the upgrade.
 
+mod connection;
 mod socket;
 
 use std::sync::Mutex;
