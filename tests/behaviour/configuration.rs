@@ -54,7 +54,7 @@ async fn the_documented_defaults_are_the_defaults() {
             .filter(|(key, _)| key.contains('.') && !key.starts_with("tls"))
     });
     let toml: Vec<_> = rows.map(|(key, default)| format!("{key} = {default}\n")).collect();
-    assert_eq!(toml.len(), 29);
+    assert_eq!(toml.len(), 30);
     let (documented, actual) = (build("routing", toml.concat()).await, build("routing", "").await);
     assert_eq!(format!("{:?}", documented.unwrap().1), format!("{:?}", actual.unwrap().1));
 }

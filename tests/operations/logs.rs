@@ -84,3 +84,10 @@ async fn a_subscriber_of_the_callers_gets_the_lines_and_stays_as_it_is() {
     client.call("GET /notes/1").await;
     assert!(process.expect("lily::access").await.starts_with(" INFO request{id="));
 }
+
+#[tokio::test]
+async fn a_scoped_subscriber_that_has_ended_does_not_take_the_log() {
+    let (mut process, mut client) = observed(&["ended-subscriber"], &[]).await;
+    client.call("GET /notes/1").await;
+    assert!(process.expect("from a helper").await.contains("note=1"));
+}

@@ -30,7 +30,7 @@ enum Slot<'a> {
     Format(&'a mut LogFormat),
 }
 
-fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 29] {
+fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 30] {
     let Settings { request, server, shutdown, log, otlp, tls: _ } = settings;
     [
         ("request.timeout", Slot::Timeout(&mut request.timeout)),
@@ -59,6 +59,7 @@ fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 29] {
         ("otlp.endpoint", Slot::Text(&mut otlp.endpoint)),
         ("otlp.service_name", Slot::Text(&mut otlp.service_name)),
         ("otlp.sample_ratio", Slot::Share(&mut otlp.sample_ratio)),
+        ("otlp.extra_traces", Slot::Count(&mut otlp.extra_traces)),
         ("otlp.filter", Slot::Filter(&mut otlp.filter)),
         ("otlp.interval", Slot::Timeout(&mut otlp.interval)),
         ("otlp.ca_file", Slot::Text(&mut otlp.ca_file)),
@@ -163,6 +164,8 @@ pub(crate) fn load(
     mistakes: &mut Mistakes,
 ) -> Settings {
     let mut settings = Settings::default();
+    #[cfg(feature = "otlp")]
+    super::otel::Variables::read().set_defaults(&mut settings.otlp);
     for name in OWN_TABLES.into_iter().filter(|name| sources.has(name)) {
         if name == "tls" {
             settings.tls = read_tls(sources, mistakes);

@@ -1,6 +1,8 @@
 //! Lily's own settings: the defaults, then `lily.toml`, then the environment, then code.
 
 mod keys;
+#[cfg(feature = "otlp")]
+pub(crate) mod otel;
 mod redact;
 mod secret;
 mod sources;
@@ -121,12 +123,15 @@ pub enum LogFormat {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct OtlpSettings {
-    /// The collector's HTTP address, such as `http://localhost:4318`. If it is empty, nothing is exported.
+    /// The collector's HTTP address, such as `http://localhost:4318`. If it is empty, the standard
+    /// `OTEL_EXPORTER_OTLP_ENDPOINT` is used, and without that nothing is exported.
     pub endpoint: String,
     /// If it is empty, `OTEL_SERVICE_NAME` is used.
     pub service_name: String,
-    /// The share of new traces that is kept, from 0 to 1. A caller's own decision is followed.
+    /// The share of new traces that is kept, from 0 to 1.
     pub sample_ratio: f64,
+    /// How many traces a second callers may have sampled beyond that share, through `traceparent`.
+    pub extra_traces: usize,
     /// Which spans and events are exported, written as `log.filter` is.
     pub filter: String,
     /// How often metrics are sent.
@@ -170,6 +175,7 @@ impl Default for Settings {
                 endpoint: String::new(),
                 service_name: String::new(),
                 sample_ratio: 1.0,
+                extra_traces: 10,
                 filter: "info".to_owned(),
                 interval: Duration::from_secs(60),
                 ca_file: String::new(),

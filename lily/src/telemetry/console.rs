@@ -2,6 +2,7 @@ use std::backtrace::{Backtrace, BacktraceStatus};
 use std::time::Duration;
 use std::{panic, thread};
 
+use tracing::subscriber::NoSubscriber;
 use tracing::{Level, field};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
@@ -14,7 +15,8 @@ pub(super) type BoxLayer = Box<dyn Layer<Registry> + Send + Sync>;
 
 /// Logs to standard error, and to `exporter`. It fails if the process has a subscriber.
 pub(super) fn install(settings: &LogSettings, exporter: Option<BoxLayer>) -> bool {
-    if tracing::dispatcher::has_been_set() {
+    // `has_been_set` would stay true after a scoped subscriber has ended.
+    if !tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
         return false;
     }
     // A wrong filter fails the build, and that failure should be logged like any other.

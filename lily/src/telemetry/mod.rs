@@ -39,15 +39,18 @@ impl Telemetry {
     /// Installs the log and the exporter, unless the process has a subscriber, which is then the caller's.
     #[cfg(feature = "otlp")]
     pub(crate) fn start(settings: &Settings, mistakes: &mut Mistakes) -> Self {
-        let exporter = otlp::Exporter::new(&settings.otlp)
+        let mut variables = crate::settings::otel::Variables::read();
+        let exporter = otlp::Exporter::new(&settings.otlp, &mut variables)
             .unwrap_or_else(|error| (mistakes.add(format!("`[otlp]` is wrong: {error}")), None).1);
-        let layer = exporter.as_ref().map(|exporter| exporter.layer(&settings.otlp));
-        let is_ours = console::install(&settings.log, layer);
-        if !is_ours && exporter.is_some() {
-            tracing::warn!(
-                "the process has a subscriber already, so `[otlp]` exports only metrics"
-            );
+        let layer = exporter.as_ref().and_then(|exporter| exporter.layer(&settings.otlp));
+        let has_layer = layer.is_some();
+        if console::install(&settings.log, layer) && has_layer {
+            otlp::layer_was_installed();
         }
+        if !variables.is_disabled {
+            variables.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        }
+        exporter.iter().for_each(otlp::Exporter::claim_spans);
         Self { exporter }
     }
 

@@ -56,6 +56,16 @@ impl Observed {
         std::future::pending().await
     }
 
+    #[get("/socket")]
+    async fn socket(&self, upgrade: WebSocketUpgrade) -> Response {
+        upgrade.accept(async |_| Ok(()))
+    }
+
+    #[get("/spans")]
+    async fn spans(&self) {
+        (0..1000).for_each(|_| info_span!("one of many").in_scope(|| {}));
+    }
+
     #[get("/panic")]
     async fn panic(&self) {
         panic!("on purpose");
@@ -69,12 +79,25 @@ impl Observed {
 
 #[lily::main]
 async fn main() -> Result<()> {
-    if std::env::args().any(|argument| argument == "own-subscriber") {
+    let is_asked = |mode: &str| std::env::args().any(|argument| argument == mode);
+    let build = || AppBuilder::from_config().tls_disabled().health().build();
+    if is_asked("own-subscriber") {
         tracing_subscriber::fmt()
             .with_writer(std::io::stderr)
             .with_ansi(false)
             .without_time()
             .init();
     }
-    Ok(AppBuilder::from_config().tls_disabled().health().build().await?.start().await?)
+    if is_asked("ended-subscriber") {
+        lily::tracing::subscriber::with_default(tracing_subscriber::registry(), || info!("early"));
+    }
+    if is_asked("after-another-app") {
+        build().await?.close().await?;
+    }
+    let other = if is_asked("beside-another-app") { Some(build().await?) } else { None };
+    build().await?.start().await?;
+    if let Some(other) = other {
+        other.close().await?;
+    }
+    Ok(())
 }

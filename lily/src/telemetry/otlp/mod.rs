@@ -1,7 +1,10 @@
 //! Traces and metrics, sent as OTLP over HTTP from threads of the SDK's own.
 
+mod losses;
 mod meters;
+mod sampler;
 mod sender;
+mod tracer;
 
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -12,28 +15,34 @@ use opentelemetry::metrics::MeterProvider;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_http::HeaderInjector;
-use opentelemetry_otlp::{MetricExporter, SpanExporter, WithExportConfig, WithHttpConfig};
+use opentelemetry_otlp::{
+    MetricExporter, Protocol, SpanExporter, WithExportConfig, WithHttpConfig,
+};
 use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::metrics::{PeriodicReader, SdkMeterProvider};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::{
-    BatchConfigBuilder, BatchSpanProcessor, Sampler, SdkTracerProvider,
-};
+use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use tracing::Span;
 use tracing_opentelemetry::get_otel_context;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Layer, Registry};
 
+use self::losses::{Losses, Queue};
 pub(super) use self::meters::{Meters, Trace};
+use self::sampler::Limited;
 use self::sender::Sender;
+use self::tracer::ProcessTracer;
+pub(super) use self::tracer::layer_was_installed;
 use super::console::BoxLayer;
 use crate::container::Store;
 use crate::error::Result;
 use crate::request::Load;
+use crate::settings::otel::Variables;
 use crate::settings::{OtlpSettings, Settings};
 
-/// Shutdown can end thousands of requests at once. Spans past this are dropped.
+/// Shutdown can end thousands of requests at once. Spans past this are dropped, and counted.
 const MOST_QUEUED: usize = 16_384;
 /// The most that a collector which does not answer can delay the exit.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
@@ -59,61 +68,97 @@ pub fn trace_headers() -> HeaderMap {
 }
 
 pub(super) struct Exporter {
-    traces: SdkTracerProvider,
+    traces: Option<Traces>,
     metrics: SdkMeterProvider,
+    /// Without one, `metrics` records nothing.
+    metrics_sender: Option<Sender>,
+}
+
+struct Traces {
+    provider: SdkTracerProvider,
+    tracer: Arc<SdkTracer>,
+    sender: Sender,
+    losses: Arc<Losses>,
+}
+
+impl Traces {
+    fn new(
+        sender: Sender,
+        resource: Resource,
+        settings: &OtlpSettings,
+        variables: &Variables,
+    ) -> Result<Self> {
+        let exporter = SpanExporter::builder()
+            .with_http()
+            .with_protocol(Protocol::HttpBinary)
+            .with_endpoint(&sender.url)
+            .with_http_client(sender.clone())
+            .build()?;
+        let (losses, size) = (Arc::default(), variables.queue_size.unwrap_or(MOST_QUEUED));
+        let provider = SdkTracerProvider::builder()
+            .with_resource(resource)
+            .with_sampler(Limited::new(settings, variables.sampler, Arc::clone(&losses)))
+            .with_span_processor(Queue::new(exporter, size, Arc::clone(&losses)))
+            .build();
+        Ok(Self { tracer: Arc::new(provider.tracer("lily")), provider, sender, losses })
+    }
+}
+
+/// For an app whose build failed, and which is therefore never closed.
+impl Drop for Traces {
+    fn drop(&mut self) {
+        tracer::close(&self.tracer);
+    }
 }
 
 impl Exporter {
-    pub(super) fn new(settings: &OtlpSettings) -> Result<Option<Self>> {
-        if settings.endpoint.is_empty() {
+    pub(super) fn new(settings: &OtlpSettings, variables: &mut Variables) -> Result<Option<Self>> {
+        if variables.is_disabled {
             return Ok(None);
         }
-        let (endpoint, sender) = (settings.endpoint.trim_end_matches('/'), Sender::new(settings)?);
-        let spans = SpanExporter::builder()
-            .with_http()
-            .with_http_client(sender.clone())
-            .with_endpoint(format!("{endpoint}/v1/traces"))
-            .build()?;
-        let metrics = MetricExporter::builder()
-            .with_http()
-            .with_http_client(sender)
-            .with_endpoint(format!("{endpoint}/v1/metrics"))
-            .build()?;
+        let warnings = &mut variables.warnings;
+        let traces_sender = Sender::new("traces", settings, &variables.traces, warnings)?;
+        let metrics_sender = Sender::new("metrics", settings, &variables.metrics, warnings)?;
+        if traces_sender.is_none() && metrics_sender.is_none() {
+            return Ok(None);
+        }
         let resource = match settings.service_name.as_str() {
             "" => Resource::builder().build(),
             name => Resource::builder().with_service_name(name.to_owned()).build(),
         };
-        let queue = BatchConfigBuilder::default().with_max_queue_size(MOST_QUEUED).build();
-        let sampler = Sampler::TraceIdRatioBased(settings.sample_ratio);
-        Ok(Some(Self {
-            traces: SdkTracerProvider::builder()
-                .with_resource(resource.clone())
-                .with_sampler(Sampler::ParentBased(Box::new(sampler)))
-                .with_span_processor(
-                    BatchSpanProcessor::builder(spans).with_batch_config(queue).build(),
-                )
-                .build(),
-            metrics: SdkMeterProvider::builder()
-                .with_resource(resource)
-                .with_reader(
-                    PeriodicReader::builder(metrics).with_interval(settings.interval).build(),
-                )
-                .build(),
-        }))
+        let mut metrics = SdkMeterProvider::builder().with_resource(resource.clone());
+        if let Some(sender) = &metrics_sender {
+            let exporter = MetricExporter::builder()
+                .with_http()
+                .with_protocol(Protocol::HttpBinary)
+                .with_endpoint(&sender.url)
+                .with_http_client(sender.clone())
+                .build()?;
+            let reader = PeriodicReader::builder(exporter).with_interval(settings.interval);
+            metrics = metrics.with_reader(reader.build());
+        }
+        let traces = traces_sender.map(|sender| Traces::new(sender, resource, settings, variables));
+        Ok(Some(Self { traces: traces.transpose()?, metrics: metrics.build(), metrics_sender }))
     }
 
-    pub(super) fn layer(&self, settings: &OtlpSettings) -> BoxLayer {
+    /// Offers to export the process's spans. It comes after the subscriber's installation.
+    pub(super) fn claim_spans(&self) {
+        self.traces.iter().for_each(|traces| tracer::open(&traces.tracer));
+    }
+
+    pub(super) fn layer(&self, settings: &OtlpSettings) -> Option<BoxLayer> {
+        self.traces.as_ref()?;
         let filter: Targets = settings.filter.parse().unwrap_or_default();
-        tracing_opentelemetry::layer()
-            .with_tracer(self.traces.tracer("lily"))
+        let layer = tracing_opentelemetry::layer()
+            .with_tracer(ProcessTracer::new())
             .with_location(false)
             .with_threads(false)
             .with_target(false)
             .with_tracked_inactivity(false)
             .with_context_activation(false)
             // The span says what its line in the access log does.
-            .with_filter(filter.with_target("lily::access", LevelFilter::OFF))
-            .boxed()
+            .with_filter(filter.with_target("lily::access", LevelFilter::OFF));
+        Some(layer.boxed())
     }
 
     pub(super) fn meters(
@@ -128,14 +173,29 @@ impl Exporter {
     /// Sends what is waiting. The SDK's own time limits are seconds long, so its threads are left behind.
     pub(super) fn close(&self, limit: Duration) {
         let end = Instant::now() + limit.min(CLOSE_PATIENCE);
-        let (traces, metrics) = (self.traces.clone(), self.metrics.clone());
-        let (closed, results) = mpsc::channel();
-        let also_closed = closed.clone();
-        let _ = thread::Builder::new().spawn(move || closed.send(traces.shutdown()));
-        let _ = thread::Builder::new().spawn(move || also_closed.send(metrics.shutdown()));
-        let is_sent = |_| matches!(results.recv_timeout(end - Instant::now()), Ok(Ok(())));
-        if (0..2).map(is_sent).filter(|is_sent| *is_sent).count() < 2 {
-            tracing::warn!("the last traces or metrics did not reach the collector");
+        let traces = self.traces.as_ref().map(|Traces { provider, tracer, sender, losses }| {
+            tracer::close(tracer);
+            losses.report();
+            let provider = provider.clone();
+            (sender, in_background(move || provider.shutdown()))
+        });
+        let metrics = self.metrics_sender.as_ref().map(|sender| {
+            let provider = self.metrics.clone();
+            (sender, in_background(move || provider.shutdown()))
+        });
+        for (sender, result) in traces.into_iter().chain(metrics) {
+            let is_sent = matches!(result.recv_timeout(end - Instant::now()), Ok(Ok(())));
+            if !is_sent && !sender.is_failing() {
+                tracing::warn!("the last {} did not reach the collector", sender.signal);
+            }
         }
     }
+}
+
+fn in_background(
+    shut_down: impl FnOnce() -> OTelSdkResult + Send + 'static,
+) -> mpsc::Receiver<OTelSdkResult> {
+    let (done, result) = mpsc::channel();
+    let _ = thread::Builder::new().spawn(move || done.send(shut_down()));
+    result
 }

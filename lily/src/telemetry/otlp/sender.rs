@@ -1,3 +1,4 @@
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,27 +10,57 @@ use opentelemetry_http::{HttpClient, HttpError};
 use crate::error::{Error, Result};
 use crate::outbound;
 use crate::settings::OtlpSettings;
+use crate::settings::otel::{Signal, http_url, signal_url};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A client that blocks, so that it works from the SDK's threads though every worker is stuck.
-#[derive(Clone, Debug)]
+/// A client that blocks, so that it works from the SDK's threads though every worker is stuck. Traces and
+/// metrics each have their own, since a collector may take only one of them.
+#[derive(Clone)]
 pub(super) struct Sender {
+    /// `"traces"` or `"metrics"`.
+    pub(super) signal: &'static str,
+    pub(super) url: String,
     agent: ureq::Agent,
     /// So that an outage is logged once.
     is_failing: Arc<AtomicBool>,
 }
 
 impl Sender {
-    pub(super) fn new(settings: &OtlpSettings) -> Result<Self> {
-        let is_http = |url: &http::Uri| matches!(url.scheme_str(), Some("http" | "https"));
-        let url = settings.endpoint.parse().ok().filter(is_http);
-        let url = url.ok_or_else(|| {
+    /// `None` if the signal is turned off, or has nowhere to go.
+    pub(super) fn new(
+        signal: &'static str,
+        settings: &OtlpSettings,
+        variables: &Signal,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Self>> {
+        let url = match &variables.url {
+            _ if !variables.is_on => return Ok(None),
+            _ if !settings.endpoint.is_empty() => signal_url(&settings.endpoint, signal),
+            Some(url) if !variables.is_grpc => url.clone(),
+            Some(_) => {
+                let warning = "OTEL_EXPORTER_OTLP_PROTOCOL asks for gRPC, which Lily does not speak; \
+                    to export, use `http/protobuf` and the collector's HTTP port";
+                if !warnings.iter().any(|earlier| earlier == warning) {
+                    warnings.push(warning.to_owned());
+                }
+                return Ok(None);
+            }
+            None => return Ok(None),
+        };
+        let uri = http_url(&url).ok_or_else(|| {
             Error::internal("expected an `endpoint` such as \"http://localhost:4318\"")
         })?;
-        let ca_file = (!settings.ca_file.is_empty()).then(|| Path::new(&settings.ca_file));
-        let agent = outbound::http::agent(&url, ca_file, TIMEOUT)?.http_status_as_error(false);
-        Ok(Self { agent: agent.build().into(), is_failing: Arc::default() })
+        let own_file = Some(&settings.ca_file).filter(|file| !file.is_empty());
+        let ca_file = own_file.or(variables.ca_file.as_ref()).map(Path::new);
+        let agent = outbound::http::agent(&uri, ca_file, variables.timeout.unwrap_or(TIMEOUT))?;
+        let agent = agent.http_status_as_error(false).build().into();
+        Ok(Some(Self { signal, url, agent, is_failing: Arc::default() }))
+    }
+
+    /// Whether the log already says that the export fails.
+    pub(super) fn is_failing(&self) -> bool {
+        self.is_failing.load(Ordering::Relaxed)
     }
 
     fn post(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, ureq::Error> {
@@ -53,11 +84,21 @@ impl HttpClient for Sender {
             Err(error) => Some(error.to_string()),
         };
         if self.is_failing.swap(failure.is_some(), Ordering::Relaxed) != failure.is_some() {
+            let signal = self.signal;
             match failure {
-                Some(error) => tracing::warn!(error, "cannot export to the OTLP collector"),
-                None => tracing::info!("the OTLP collector answers again"),
+                Some(error) => {
+                    tracing::warn!(error, "cannot export {signal} to the OTLP collector")
+                }
+                None => tracing::info!("the OTLP collector takes {signal} again"),
             }
         }
         Ok(answer?)
+    }
+}
+
+/// Leaves out the URL, which may hold a password.
+impl fmt::Debug for Sender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender").field("signal", &self.signal).finish_non_exhaustive()
     }
 }
