@@ -138,6 +138,10 @@ fn issuers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<(String, Vec<St
             Ok(serde_json::from_str(text).unwrap_or_else(|_| vec![text.to_owned()]))
         }
 
+        fn visit_u64<E: de::Error>(self, number: u64) -> Result<Self::Value, E> {
+            Ok(vec![number.to_string()])
+        }
+
         fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
             Vec::deserialize(de::value::SeqAccessDeserializer::new(list))
         }
