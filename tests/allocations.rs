@@ -38,8 +38,8 @@ impl Plain {
 async fn a_plain_request_allocates_its_actions_future_and_its_body_and_nothing_else() {
     let served = Served::start(Protocol::Http1, app("allocations")).await;
     let (mut stream, mut answer) = (TcpStream::connect(served.address).unwrap(), [0; 512]);
-    // The body is a buffer, and the count of its owners.
-    for (target, most) in [("/text", 1), ("/json/7?size=9", 3)] {
+    // The body is a buffer, and the count of its owners. The keys of a query take one block.
+    for (target, most) in [("/text", 1), ("/json/7?size=9", 4)] {
         let request = format!("GET {target} HTTP/1.1\r\nhost: localhost\r\naccept: */*\r\n\r\n");
         let mut count = || {
             let region = Region::new(ALLOCATOR);

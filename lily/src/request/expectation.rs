@@ -30,6 +30,8 @@ impl Expectation {
             |what: &HeaderValue| what.as_bytes().eq_ignore_ascii_case(b"100-continue");
         !body.has_ended()
             && head.version != Version::HTTP_10
+            // Comparing a few names is quicker than hashing one.
+            && head.headers.keys().any(|name| matches!(name, &EXPECT))
             && head.headers.get(EXPECT).is_some_and(is_continue)
     }
 

@@ -17,8 +17,7 @@ impl Request {
         if self.version == Version::HTTP_2 {
             join_cookies(&mut self.headers);
         }
-        let mut hosts = self.headers.get_all(HOST).iter();
-        match (hosts.next(), hosts.next()) {
+        match hosts(&self.headers) {
             (Some(host), None) if split_authority(host.as_bytes()).is_some() => Ok(()),
             (Some(_), None) => Err("is malformed"),
             (Some(_), Some(_)) => Err("is given twice"),
@@ -43,6 +42,19 @@ impl Request {
             self.uri = Uri::from(target.clone());
         }
         Ok(())
+    }
+}
+
+/// The first two `Host` headers.
+#[inline]
+fn hosts(headers: &HeaderMap) -> (Option<&HeaderValue>, Option<&HeaderValue>) {
+    // Nearly every client sends it first and repeats no header, which spares the lookup.
+    match headers.iter().next() {
+        Some((&HOST, host)) if headers.len() == headers.keys_len() => (Some(host), None),
+        _ => {
+            let mut hosts = headers.get_all(HOST).iter();
+            (hosts.next(), hosts.next())
+        }
     }
 }
 

@@ -45,7 +45,7 @@ pub(crate) struct Mismatch {
 }
 
 /// Reads the value at `root`.
-#[inline]
+#[inline(always)]
 pub(crate) fn read<T: DeserializeOwned>(tree: &mut Tree<'_>, root: Id) -> Result<T, Refusal> {
     let (result, faults) = attempt(tree, root);
     match result {

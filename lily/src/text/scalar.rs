@@ -6,6 +6,10 @@ use std::time::Duration;
 /// A checkbox sends `on`.
 #[inline]
 pub(super) fn parse_truth(text: &str) -> Option<bool> {
+    text.parse().ok().or_else(|| parse_other_truth(text))
+}
+
+fn parse_other_truth(text: &str) -> Option<bool> {
     let words = [("true", "false"), ("on", "off"), ("1", "0"), ("yes", "no")];
     let text = text.trim_ascii();
     words.iter().find_map(|(yes, no)| {
@@ -17,11 +21,14 @@ pub(super) fn parse_truth(text: &str) -> Option<bool> {
 /// It may be written as `4.0`.
 #[inline]
 pub(super) fn parse_integer<T: FromStr>(text: &str) -> Option<T> {
-    text.parse().ok().or_else(|| {
-        let text = text.trim_ascii();
-        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-        whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
-    })
+    text.parse().ok().or_else(|| parse_padded_integer(text))
+}
+
+#[cold]
+fn parse_padded_integer<T: FromStr>(text: &str) -> Option<T> {
+    let text = text.trim_ascii();
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
 }
 
 /// Only finite numbers, since `NaN` passes every check of a range.

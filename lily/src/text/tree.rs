@@ -39,7 +39,9 @@ impl Dialect {
 
 pub(crate) struct Tree<'a> {
     nodes: Vec<Node<'a>>,
-    index: BTreeMap<(Id, Cow<'a, str>), Id>,
+    index: Option<BTreeMap<(Id, Cow<'a, str>), Id>>,
+    /// A Bloom filter of the keys, by which most new ones are known to be new without a search.
+    filter: u64,
     pub(super) dialect: Dialect,
     /// Whether names are joined as `a.b`, and not as `a[b]`.
     pub(super) uses_dots: bool,
@@ -126,7 +128,8 @@ impl<'a> Tree<'a> {
     pub(crate) fn new(dialect: Dialect) -> Self {
         let mut tree = Self {
             nodes: Vec::with_capacity(12),
-            index: BTreeMap::new(),
+            index: None,
+            filter: 0,
             dialect,
             uses_dots: dialect == Dialect::Settings,
             is_probing: true,
@@ -134,17 +137,24 @@ impl<'a> Tree<'a> {
             has_buffered: Cell::new(false),
             has_probed: Cell::new(false),
         };
-        tree.push(ROOT, None);
+        tree.push(ROOT, None, None, Origin::Sent);
         tree
     }
 
-    #[inline]
-    fn push(&mut self, parent: Id, key: Option<Cow<'a, str>>) -> Id {
+    #[inline(always)]
+    fn push(
+        &mut self,
+        parent: Id,
+        key: Option<Cow<'a, str>>,
+        text: Option<Cow<'a, str>>,
+        origin: Origin,
+    ) -> Id {
         let id = self.nodes.len() as Id;
+        self.filter |= key.as_deref().map_or(0, filter_bit);
         self.nodes.push(Node {
             key,
-            text: None,
-            origin: Origin::Sent,
+            text,
+            origin,
             written_as: Kinds::NONE,
             wanted: Cell::default(),
             parent,
@@ -184,8 +194,12 @@ impl<'a> Tree<'a> {
         found
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn child(&self, parent: Id, key: &str) -> Option<Id> {
+        if self.filter & filter_bit(key) == 0 { None } else { self.search(parent, key) }
+    }
+
+    fn search(&self, parent: Id, key: &str) -> Option<Id> {
         if self[parent].children > MOST_SCANNED {
             return self.indexed_child(parent, key);
         }
@@ -193,17 +207,27 @@ impl<'a> Tree<'a> {
     }
 
     fn indexed_child(&self, parent: Id, key: &str) -> Option<Id> {
-        let index: &BTreeMap<(Id, Cow<'_, str>), Id> = &self.index;
+        let index: &BTreeMap<(Id, Cow<'_, str>), Id> = self.index.as_ref()?;
         index.get(&(parent, key.into())).copied()
     }
 
     /// Adds a child. A value that the parent had becomes its first item.
-    #[inline]
     pub(super) fn append(&mut self, parent: Id, key: Option<Cow<'a, str>>) -> Id {
+        self.append_node(parent, key, None, Origin::Sent)
+    }
+
+    #[inline(always)]
+    pub(super) fn append_node(
+        &mut self,
+        parent: Id,
+        key: Option<Cow<'a, str>>,
+        text: Option<Cow<'a, str>>,
+        origin: Origin,
+    ) -> Id {
         if self[parent].text.is_some() {
             self.nest(parent);
         }
-        let id = self.push(parent, key);
+        let id = self.push(parent, key, text, origin);
         let node = self.node_mut(parent);
         node.children += 1;
         let (before, children) = (std::mem::replace(&mut node.last, id), node.children);
@@ -226,7 +250,7 @@ impl<'a> Tree<'a> {
         };
         let keyed =
             added.filter_map(|id| Some(((parent, self.nodes[id as usize].key.clone()?), id)));
-        self.index.extend(keyed);
+        self.index.get_or_insert_default().extend(keyed);
     }
 
     /// Makes a leaf a list of its one value.
@@ -238,12 +262,6 @@ impl<'a> Tree<'a> {
         let item = self.append(id, None);
         let item = self.node_mut(item);
         (item.text, item.origin, item.written_as) = (text, origin, written_as);
-    }
-
-    /// The child with this key, which is added if there is none.
-    #[inline]
-    pub(super) fn entry(&mut self, parent: Id, key: Cow<'a, str>) -> Id {
-        self.child(parent, &key).unwrap_or_else(|| self.append(parent, Some(key)))
     }
 
     /// Gives a node a value. A second one makes it a list.
@@ -258,17 +276,20 @@ impl<'a> Tree<'a> {
 
     /// Gives a node another key, and returns the one that it had.
     pub(super) fn rename(&mut self, id: Id, key: Cow<'a, str>) -> Cow<'a, str> {
+        self.filter |= filter_bit(&key);
         let (parent, old) =
             (self[id].parent, self.node_mut(id).key.replace(key.clone()).unwrap_or_default());
-        if self.index.remove(&(parent, old.clone())).is_some() {
-            self.index.insert((parent, key), id);
+        if let Some(index) = &mut self.index
+            && index.remove(&(parent, old.clone())).is_some()
+        {
+            index.insert((parent, key), id);
         }
         old
     }
 
     /// Replaces all that a node holds.
     pub(crate) fn set(&mut self, id: Id, text: Option<Cow<'a, str>>, written_as: Kinds) {
-        self.index.retain(|(parent, _), _| *parent != id);
+        self.index.get_or_insert_default().retain(|(parent, _), _| *parent != id);
         let node = self.node_mut(id);
         (node.text, node.written_as, node.origin) = (text, written_as, Origin::Sent);
         (node.first, node.last, node.children) = (NONE, NONE, 0);
@@ -317,6 +338,12 @@ impl<'a> Tree<'a> {
         };
         self.ids().flat_map(held).collect()
     }
+}
+
+#[inline(always)]
+fn filter_bit(key: &str) -> u64 {
+    let ends = key.bytes().next().zip(key.bytes().next_back()).unwrap_or_default();
+    1 << ((usize::from(ends.0) * 7 + usize::from(ends.1) + key.len() * 13) % 64)
 }
 
 #[derive(Clone)]

@@ -23,7 +23,7 @@ pub(crate) enum Rejection {
 #[derive(Clone, Copy)]
 enum Keys<'a> {
     /// As paths, but for those that begin with one of these names, which are taken as they stand.
-    Paths { except: &'a BTreeSet<String> },
+    Paths { except: Option<&'a BTreeSet<String>> },
     /// The type is a list of pairs.
     Pairs,
 }
@@ -32,7 +32,7 @@ enum Keys<'a> {
 #[inline]
 pub(crate) fn parse<T: DeserializeOwned>(text: &str, most: usize) -> Result<T, Rejection> {
     let mut tree = Tree::new(Dialect::Form { largest_index: most });
-    let has_paths = fill(&mut tree, text, most, Keys::Paths { except: &BTreeSet::new() })?;
+    let has_paths = fill(&mut tree, text, most, Keys::Paths { except: None })?;
     let read = super::read(&mut tree, ROOT);
     if has_paths || tree[ROOT].is(Kinds::LIST) {
         return reconsider(text, most, &tree, read);
@@ -71,7 +71,7 @@ fn reconsider<T: DeserializeOwned>(
     if unused.is_empty() {
         return first.map_err(Rejection::Refused);
     }
-    let (second, literal) = read_with(Keys::Paths { except: &unused })?;
+    let (second, literal) = read_with(Keys::Paths { except: Some(&unused) })?;
     let read_keys = literal.children(ROOT).filter(|&id| is_read(&literal, id));
     let names = read_keys.filter_map(|id| Some(split_head(literal.key(id)?)?.0));
     let used: BTreeSet<_> =
@@ -79,7 +79,7 @@ fn reconsider<T: DeserializeOwned>(
     match used.len() {
         0 => first,
         count if count == unused.len() => second,
-        _ => read_with(Keys::Paths { except: &used })?.0,
+        _ => read_with(Keys::Paths { except: Some(&used) })?.0,
     }
     .map_err(Rejection::Refused)
 }
@@ -112,11 +112,19 @@ fn fill<'a>(
                 tree.add_value(pair, key, Origin::Sent);
                 pair
             }
-            (Keys::Paths { except }, Some((head, path))) if !except.contains(head) => {
+            (Keys::Paths { except }, Some((head, path)))
+                if except.is_none_or(|names| !names.contains(head)) =>
+            {
                 has_paths = true;
                 descend(tree, head, path)?
             }
-            (Keys::Paths { .. }, _) => tree.entry(ROOT, key),
+            (Keys::Paths { .. }, _) => match tree.child(ROOT, &key) {
+                Some(id) => id,
+                None => {
+                    tree.append_node(ROOT, Some(key), Some(value), origin);
+                    continue;
+                }
+            },
         };
         tree.add_value(id, value, origin);
     }
@@ -177,7 +185,7 @@ struct Field<'a> {
     may_be_path: bool,
 }
 
-#[inline]
+#[inline(always)]
 fn next_field<'a>(rest: &mut &'a str) -> Option<Result<Field<'a>, Rejection>> {
     while let Some(after) = rest.strip_prefix('&') {
         *rest = after;
@@ -213,7 +221,7 @@ static CLASSES: [u8; 256] = {
 };
 
 /// Takes text off `rest` up to a byte of the classes `ends`. Gives it decoded, with the classes that it has.
-#[inline]
+#[inline(always)]
 fn take<'a>(rest: &mut &'a str, ends: u8) -> (Option<Cow<'a, str>>, u8) {
     let mut seen = 0;
     let length = rest.bytes().position(|byte| {
@@ -228,11 +236,22 @@ fn take<'a>(rest: &mut &'a str, ends: u8) -> (Option<Cow<'a, str>>, u8) {
     )
 }
 
+/// A `%` that starts no escape stands for itself.
 fn decode(text: &str) -> Option<String> {
-    let mut decoded = Vec::with_capacity(text.len());
-    for (index, word) in text.as_bytes().split(|&byte| byte == b'+').enumerate() {
-        decoded.extend((index > 0).then_some(b' '));
-        decoded.extend(percent_encoding::percent_decode(word));
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    let mut decoded = text.as_bytes().to_vec();
+    let (mut rest, mut length) = (text.as_bytes(), 0);
+    for slot in &mut decoded {
+        (*slot, rest) = match rest {
+            [] => break,
+            [b'+', rest @ ..] => (b' ', rest),
+            [b'%', high, low, rest @ ..] if let Some((high, low)) = digit(high).zip(digit(low)) => {
+                ((high * 16 + low) as u8, rest)
+            }
+            [byte, rest @ ..] => (*byte, rest),
+        };
+        length += 1;
     }
+    decoded.truncate(length);
     String::from_utf8(decoded).ok()
 }

@@ -28,33 +28,30 @@ pub(crate) struct Fault {
 }
 
 /// Runs `parse`, in which `#[validated]` types check themselves.
-#[inline]
+#[inline(always)]
 pub(crate) fn collect<T>(parse: impl FnOnce() -> T) -> (T, Vec<Fault>) {
-    let open = Open { outer: START.replace(Some(COUNT.get())) };
+    let mut faults = Vec::new();
+    let start = COUNT.get();
+    let open = Open { start, outer: START.replace(Some(start)), faults: &mut faults };
     let parsed = parse();
-    let faults = take();
     drop(open);
     (parsed, faults)
 }
 
-/// Closes the collector, also after a panic.
-struct Open {
+/// Closes the collector and takes its faults, also after a panic.
+struct Open<'a> {
+    start: usize,
     outer: Option<usize>,
+    faults: &'a mut Vec<Fault>,
 }
 
-impl Drop for Open {
-    #[inline]
+impl Drop for Open<'_> {
+    #[inline(always)]
     fn drop(&mut self) {
-        take();
         START.set(self.outer);
-    }
-}
-
-#[inline]
-fn take() -> Vec<Fault> {
-    match START.get() {
-        Some(start) if start < COUNT.get() => split_off(start),
-        _ => Vec::new(),
+        if COUNT.get() != self.start {
+            *self.faults = split_off(self.start);
+        }
     }
 }
 
@@ -83,7 +80,7 @@ fn add(fault: Fault) {
 }
 
 /// Parses one value, and adds `mark` to the trail of each fault inside it, and of its error.
-#[inline]
+#[inline(always)]
 pub(crate) fn marked<T, E>(mark: u32, parse: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     let before = COUNT.get();
     let parsed = parse();

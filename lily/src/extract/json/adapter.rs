@@ -14,26 +14,34 @@ use crate::validation::collector::marked;
 /// Past this a float no longer tells neighbouring integers apart.
 const LARGEST_EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
-/// A deserializer, or one of its parts.
-pub(super) struct Adapter<T>(pub(super) T);
+/// A deserializer, or one of its parts. Marking costs time, and is for input that is known to be at fault.
+pub(super) struct Adapter<T, const MARKS: bool>(pub(super) T);
 
-impl<T> Adapter<T> {
-    #[inline]
-    fn wrap<U>(&self, inner: U) -> Adapter<U> {
+#[inline(always)]
+fn mark<const MARKS: bool, T, E>(
+    position: u32,
+    parse: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
+    if MARKS { marked(position, parse) } else { parse() }
+}
+
+impl<T, const MARKS: bool> Adapter<T, MARKS> {
+    #[inline(always)]
+    fn wrap<U>(&self, inner: U) -> Adapter<U, MARKS> {
         Adapter(inner)
     }
 }
 
 macro_rules! numbers {
     ($is_integer:literal: $($method:ident)*) => {$(
-        #[inline]
+        #[inline(always)]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
             self.0.$method(Number::<V, $is_integer>(visitor))
         }
     )*};
 }
 
-impl<'de, D: Deserializer<'de>> Deserializer<'de> for Adapter<D> {
+impl<'de, D: Deserializer<'de>, const MARKS: bool> Deserializer<'de> for Adapter<D, MARKS> {
     type Error = D::Error;
 
     forward_deserialize_others!();
@@ -77,54 +85,54 @@ impl<'de, V: Visitor<'de>, const IS_INTEGER: bool> Visitor<'de> for Number<V, IS
     }
 }
 
-impl<'de, V: Visitor<'de>> Visitor<'de> for Adapter<V> {
+impl<'de, V: Visitor<'de>, const MARKS: bool> Visitor<'de> for Adapter<V, MARKS> {
     type Value = V::Value;
 
     forward_visit_scalars!();
     forward_visit!(visit_str(text: &str) visit_borrowed_str(text: &'de str) visit_string(text: String));
 
-    #[inline]
+    #[inline(always)]
     fn visit_some<D: Deserializer<'de>>(self, inner: D) -> Result<V::Value, D::Error> {
-        self.0.visit_some(Adapter(inner))
+        self.0.visit_some(Adapter::<_, MARKS>(inner))
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<V::Value, D::Error> {
-        self.0.visit_newtype_struct(Adapter(inner))
+        self.0.visit_newtype_struct(Adapter::<_, MARKS>(inner))
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit_seq<A: SeqAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
-        self.0.visit_seq(Entries { access, position: 0 })
+        self.0.visit_seq(Entries::<_, MARKS> { access, position: 0 })
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
-        self.0.visit_map(Entries { access, position: 0 })
+        self.0.visit_map(Entries::<_, MARKS> { access, position: 0 })
     }
 
     fn visit_enum<A: EnumAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
-        self.0.visit_enum(Adapter(access))
+        self.0.visit_enum(Adapter::<_, MARKS>(access))
     }
 }
 
-impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Adapter<S> {
+impl<'de, S: DeserializeSeed<'de>, const MARKS: bool> DeserializeSeed<'de> for Adapter<S, MARKS> {
     type Value = S::Value;
 
-    #[inline]
+    #[inline(always)]
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<S::Value, D::Error> {
-        self.0.deserialize(Adapter(deserializer))
+        self.0.deserialize(Adapter::<_, MARKS>(deserializer))
     }
 }
 
 /// The entries of an array or an object.
-struct Entries<A> {
+struct Entries<A, const MARKS: bool> {
     access: A,
     position: u32,
 }
 
-impl<A> Entries<A> {
-    #[inline]
+impl<A, const MARKS: bool> Entries<A, MARKS> {
+    #[inline(always)]
     fn advance(&mut self) -> u32 {
         let position = self.position;
         self.position = position.wrapping_add(1);
@@ -132,38 +140,42 @@ impl<A> Entries<A> {
     }
 }
 
-impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Entries<A> {
+impl<'de, A: SeqAccess<'de>, const MARKS: bool> SeqAccess<'de> for Entries<A, MARKS> {
     type Error = A::Error;
 
-    #[inline]
+    #[inline(always)]
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, A::Error> {
-        marked(self.advance(), || self.access.next_element_seed(Adapter(seed)))
+        mark::<MARKS, _, _>(self.advance(), || {
+            self.access.next_element_seed(Adapter::<_, MARKS>(seed))
+        })
     }
 }
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Entries<A> {
+impl<'de, A: MapAccess<'de>, const MARKS: bool> MapAccess<'de> for Entries<A, MARKS> {
     type Error = A::Error;
 
-    #[inline]
+    #[inline(always)]
     fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, A::Error> {
-        marked(self.position, || self.access.next_key_seed(seed))
+        mark::<MARKS, _, _>(self.position, || self.access.next_key_seed(seed))
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        marked(self.advance(), || self.access.next_value_seed(Adapter(seed)))
+        mark::<MARKS, _, _>(self.advance(), || {
+            self.access.next_value_seed(Adapter::<_, MARKS>(seed))
+        })
     }
 }
 
-impl<'de, A: EnumAccess<'de>> EnumAccess<'de> for Adapter<A> {
+impl<'de, A: EnumAccess<'de>, const MARKS: bool> EnumAccess<'de> for Adapter<A, MARKS> {
     type Error = A::Error;
-    type Variant = Adapter<A::Variant>;
+    type Variant = Adapter<A::Variant, MARKS>;
 
     fn variant_seed<S: DeserializeSeed<'de>>(
         self,
@@ -174,7 +186,7 @@ impl<'de, A: EnumAccess<'de>> EnumAccess<'de> for Adapter<A> {
 }
 
 /// A variant's content is the first and only entry of an object.
-impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Adapter<A> {
+impl<'de, A: VariantAccess<'de>, const MARKS: bool> VariantAccess<'de> for Adapter<A, MARKS> {
     type Error = A::Error;
 
     fn unit_variant(self) -> Result<(), A::Error> {
@@ -182,7 +194,7 @@ impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Adapter<A> {
     }
 
     fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, A::Error> {
-        marked(0, || self.0.newtype_variant_seed(Adapter(seed)))
+        mark::<MARKS, _, _>(0, || self.0.newtype_variant_seed(Adapter::<_, MARKS>(seed)))
     }
 
     fn tuple_variant<V: Visitor<'de>>(
@@ -190,7 +202,7 @@ impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Adapter<A> {
         length: usize,
         visitor: V,
     ) -> Result<V::Value, A::Error> {
-        marked(0, || self.0.tuple_variant(length, Adapter(visitor)))
+        mark::<MARKS, _, _>(0, || self.0.tuple_variant(length, Adapter::<_, MARKS>(visitor)))
     }
 
     fn struct_variant<V: Visitor<'de>>(
@@ -198,6 +210,6 @@ impl<'de, A: VariantAccess<'de>> VariantAccess<'de> for Adapter<A> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, A::Error> {
-        marked(0, || self.0.struct_variant(fields, Adapter(visitor)))
+        mark::<MARKS, _, _>(0, || self.0.struct_variant(fields, Adapter::<_, MARKS>(visitor)))
     }
 }

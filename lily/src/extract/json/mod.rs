@@ -64,28 +64,30 @@ fn check_content_type(request: &Request) -> Result<()> {
 /// Parses a body and runs its rules.
 #[inline]
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
-    match attempt(text) {
-        (Ok(value), faults) if faults.iter().all(|fault| fault.is_failure) => Ok(value),
-        (parsed, faults) => parse_again(text, parsed.err(), faults),
+    match attempt::<T, false>(text) {
+        (Ok(value), faults) if faults.is_empty() => Ok(value),
+        _ => parse_again(text),
     }
 }
 
 #[inline]
-fn attempt<T: DeserializeOwned>(text: &str) -> (serde_json::Result<T>, Vec<Fault>) {
+fn attempt<T: DeserializeOwned, const MARKS: bool>(
+    text: &str,
+) -> (serde_json::Result<T>, Vec<Fault>) {
     collector::collect(|| {
         let mut json = serde_json::Deserializer::from_str(text);
-        let value = T::deserialize(Adapter(&mut json))?;
+        let value = T::deserialize(Adapter::<_, MARKS>(&mut json))?;
         json.end().map(|()| value)
     })
 }
 
 #[cold]
-fn parse_again<T: DeserializeOwned>(
-    text: &str,
-    error: Option<serde_json::Error>,
-    faults: Vec<Fault>,
-) -> Result<T> {
-    let parses = |text: &str| attempt::<T>(text).0.is_ok();
+fn parse_again<T: DeserializeOwned>(text: &str) -> Result<T> {
+    let (error, faults) = match attempt::<T, true>(text) {
+        (Ok(value), faults) if faults.iter().all(|fault| fault.is_failure) => return Ok(value),
+        (parsed, faults) => (parsed.err(), faults),
+    };
+    let parses = |text: &str| attempt::<T, false>(text).0.is_ok();
     let is_float = |error: &serde_json::Error| {
         let message = error.to_string();
         message.starts_with("invalid type: floating point") || message.contains("untagged enum")

@@ -74,14 +74,15 @@ impl CorsPolicy {
         Some(self.preflight(asked, request))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn grant_if_listed(&self, request: &mut Request) {
         let origin = match &self.origins {
             Some(listed) => request
                 .headers()
                 .get(ORIGIN)
                 .filter(|origin| {
-                    listed.iter().any(|listed| *origin == listed) || is_respelled(origin, listed)
+                    listed.iter().any(|listed| origin.as_bytes() == listed.as_bytes())
+                        || is_respelled(origin, listed)
                 })
                 .cloned(),
             None => Some(ANY),
