@@ -38,6 +38,7 @@ mod extract;
 mod files;
 mod forward;
 mod lifecycle;
+mod load;
 mod outbound;
 mod pipeline;
 mod probe;
@@ -144,3 +145,13 @@ pub use crate::{
     extract::{PrivateCookies, SignedCookies},
     request::{CookieKey, Cookies, SecuredCookies},
 };
+
+/// An allocator that gives memory back to the system after a burst, which glibc's often does not. It is mimalloc.
+///
+/// ```standalone_crate
+/// #[global_allocator]
+/// static ALLOCATOR: lily::Allocator = lily::Allocator;
+/// # fn main() {}
+/// ```
+#[cfg(feature = "mimalloc")]
+pub use mimalloc::MiMalloc as Allocator;

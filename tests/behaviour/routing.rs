@@ -194,9 +194,10 @@ fn any_encoded_text_arrives_as_itself() {
         let encoded: String = name.bytes().map(|byte| format!("%{byte:02x}")).collect();
         let reply = runtime.block_on(client.borrow_mut().call(&format!("DELETE /files/{encoded}")));
         let has_dots = name.split(['/', '\\']).any(|segment| segment == "." || segment == "..");
-        prop_assert_eq!(reply.status(), if has_dots { 400 } else { 200 });
+        let climbs = has_dots || name.starts_with(['/', '\\']);
+        prop_assert_eq!(reply.status(), if climbs { 400 } else { 200 });
         let text = runtime.block_on(reply.text());
-        prop_assert!(has_dots || text.strip_prefix("removed ") == Some(&name));
+        prop_assert!(climbs || text.strip_prefix("removed ") == Some(&name));
         Ok(())
     };
     TestRunner::new(config).run(&prop_oneof![".{1,12}", "[a./%\\\\]{1,6}"], property).unwrap();

@@ -263,7 +263,8 @@ async fn checking_stops_at_the_limit_on_faults_in_both_forms() {
         CHECKS.store(0, Ordering::Relaxed);
         let fields = faults(path, &body).await;
         assert_eq!((fields.len(), fields[999].as_str()), (1000, "counted[999].value"));
-        assert!(CHECKS.load(Ordering::Relaxed) <= 1001, "{path}");
+        // A body that is at fault is parsed once more, to find the places.
+        assert!(CHECKS.load(Ordering::Relaxed) <= 2 * 1001, "{path}");
     }
 }
 

@@ -3,7 +3,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::control::Control;
-use super::{App, health};
+use super::health::{self, Polls};
+use super::{App, interrupt};
 use crate::container::{Container, ContainerBuilder, check_group};
 use crate::error::{BuildError, Error, Location, Mistakes};
 use crate::pipeline::{AppPolicies, Blueprint, Cors, Guard, Middleware};
@@ -183,6 +184,7 @@ impl AppBuilder {
     ///
     /// The checks run before any constructor, and one error lists all that they find. If a constructor
     /// fails or panics, or this future is dropped, what the app had constructed is disposed, last first.
+    /// Under `#[lily::main]`, SIGTERM or SIGINT does the same.
     pub async fn build(self) -> Result<App, BuildError> {
         let Self { edits, mut policies, services, container, .. } = self;
         let mut mistakes = Mistakes::default();
@@ -206,9 +208,9 @@ impl AppBuilder {
         };
         let store = container.store();
         let closing = store.closing.child_token();
-        policies
-            .mounts
-            .extend(self.health.into_iter().flat_map(|at| health::routes(at, closing.clone())));
+        let polls = Arc::<Polls>::default();
+        let probes = |at| health::routes(at, closing.clone(), Arc::clone(&polls));
+        policies.mounts.extend(self.health.into_iter().flat_map(probes));
         #[cfg(feature = "openapi")]
         let document = self.openapi.map(|api| super::openapi::Served::mount(api, &mut policies));
         #[cfg_attr(not(feature = "openapi"), expect(unused_mut))]
@@ -228,7 +230,8 @@ impl AppBuilder {
                 if owns_container { Arc::clone(&store.timeline) } else { Arc::default() };
             blueprint.construct(store, &settings, timeline).await
         };
-        let mut pipeline = match constructed.await {
+        let constructed = interrupt::unless_signalled(settings.shutdown.timeout, constructed).await;
+        let mut pipeline = match constructed.unwrap_or_else(|| Err(BuildError::interrupted())) {
             Ok(pipeline) => pipeline,
             Err(error) if owns_container => return Err(container.roll_back(error).await),
             Err(error) => return Err(error),
@@ -242,6 +245,7 @@ impl AppBuilder {
             server,
             group.as_deref(),
             closing,
+            polls,
             telemetry,
         )))
     }

@@ -14,6 +14,7 @@ use tracing::Instrument;
 
 use super::StartError;
 use super::background::Background;
+use super::health::Polls;
 use super::process::Process;
 use super::signals::Signals;
 use crate::container::Container;
@@ -43,6 +44,7 @@ pub(super) struct Control {
     pub(super) draft: Mutex<ShutdownReport>,
     pub(super) report: watch::Sender<Option<ShutdownReport>>,
     background: Vec<Background>,
+    polls: Arc<Polls>,
     telemetry: Arc<Telemetry>,
     /// Fires at a second signal.
     hurry: CancellationToken,
@@ -57,6 +59,7 @@ impl Control {
         server: Server,
         group: Option<&str>,
         closing: CancellationToken,
+        polls: Arc<Polls>,
         telemetry: Telemetry,
     ) -> Self {
         let store = container.store();
@@ -69,6 +72,7 @@ impl Control {
         Self {
             server: Arc::new(server),
             closing,
+            polls,
             telemetry: Arc::new(telemetry),
             address: watch::Sender::new(None),
             failure: OnceLock::new(),
@@ -90,6 +94,7 @@ impl Control {
     pub(super) async fn run(self: Arc<Self>, started: oneshot::Receiver<Start>) {
         tokio::select! {
             () = self.live(started) => {}
+            () = self.server.pipeline.load.oversee(&self.container.store().workers) => {}
             () = async {
                 Process::main_returned().await;
                 self.closing.cancel();
@@ -205,8 +210,15 @@ impl Control {
         let timeline = &pipeline.timeline;
         if has_served {
             tracing::info!(in_flight = pipeline.load.in_flight.count(), "shutting down");
-            if !budget.delay.is_zero() {
-                self.hurry.run_until_cancelled(sleep(budget.delay)).await;
+            let delay =
+                if self.polls.are_going_on() { budget.delay_if_polled } else { budget.delay };
+            if !delay.is_zero() {
+                tracing::info!(
+                    ?delay,
+                    "serving on until load balancers notice; a second signal skips this"
+                );
+                timeline.begin_delay();
+                self.hurry.run_until_cancelled(sleep(delay)).await;
             }
         } else {
             self.address.send_replace(Some(Err(self

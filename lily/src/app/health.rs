@@ -13,20 +13,37 @@ use crate::error::{Error, Location, Result};
 use crate::pipeline::{Mount, MountKind};
 use crate::request::Request;
 use crate::response::{IntoResponse, Response};
-use crate::sync::BoxFuture;
+use crate::sync::{BoxFuture, lock};
 
 /// Anyone can ask, so the checks' verdict stands for this long.
 const VERDICT_LIFE: Duration = Duration::from_secs(1);
 const CHECK_LIMIT: Duration = Duration::from_secs(2);
+/// Load balancers ask at least twice a minute.
+const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(35);
+
+/// When readiness was last asked for.
+#[derive(Default)]
+pub(super) struct Polls(std::sync::Mutex<Option<Instant>>);
+
+impl Polls {
+    pub(super) fn are_going_on(&self) -> bool {
+        lock(&self.0).is_some_and(|last| last.elapsed() < LONGEST_POLL_INTERVAL)
+    }
+}
 
 struct Readiness {
+    polls: Arc<Polls>,
     closing: CancellationToken,
     /// Held while the checks run, so that probes which come together share them.
     verdict: Mutex<Option<(Instant, bool)>>,
 }
 
-pub(super) fn routes(location: Location, closing: CancellationToken) -> [Mount; 2] {
-    let readiness: Instance = Arc::new(Readiness { closing, verdict: Mutex::new(None) });
+pub(super) fn routes(
+    location: Location,
+    closing: CancellationToken,
+    polls: Arc<Polls>,
+) -> [Mount; 2] {
+    let readiness: Instance = Arc::new(Readiness { polls, closing, verdict: Mutex::new(None) });
     let probe = |prefix, name: &str, call| Mount {
         prefix,
         name: name.to_owned(),
@@ -42,7 +59,9 @@ fn live<'a>(_: &'a Instance, _: &'a mut Request) -> BoxFuture<'a, Result<Respons
 }
 
 fn ready<'a>(readiness: &'a Instance, request: &'a mut Request) -> BoxFuture<'a, Result<Response>> {
-    let Readiness { closing, verdict } = readiness.downcast_ref().expect("it was mounted with one");
+    let Readiness { polls, closing, verdict } =
+        readiness.downcast_ref().expect("it was mounted with one");
+    *lock(&polls.0) = Some(Instant::now());
     let is_ready = async {
         let mut verdict = verdict.lock().await;
         match *verdict {

@@ -5,6 +5,7 @@ mod builder;
 mod control;
 mod error;
 mod health;
+mod interrupt;
 #[cfg(feature = "openapi")]
 mod openapi;
 mod process;
@@ -149,6 +150,11 @@ impl App {
     /// How many requests are in flight. One counts until its cleanup has ended.
     pub fn in_flight(&self) -> usize {
         self.0.control.server.pipeline.load.in_flight.count()
+    }
+
+    /// How many bytes are held for clients, of the `server.buffered_bodies` that may be.
+    pub fn buffered_bytes(&self) -> usize {
+        self.0.control.server.pipeline.load.memory.used()
     }
 
     /// Waits for a moment at which no request is in flight.

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::signals::Signals;
 use crate::lifecycle::Workers;
 use crate::sync::lock;
-use crate::telemetry;
+use crate::{load, telemetry};
 
 /// How long blocking work that is no request's, such as a file write, may delay a clean exit.
 const BLOCKING_GRACE: Duration = Duration::from_secs(1);
@@ -25,7 +25,8 @@ static PROCESS: OnceLock<Process> = OnceLock::new();
 pub(super) struct Process {
     main_returned: CancellationToken,
     had_unclean_shutdown: AtomicBool,
-    /// The longest `shutdown.timeout` among the apps that watch signals.
+    is_exiting: AtomicBool,
+    /// The longest `shutdown.timeout` among the apps.
     budget: Mutex<Duration>,
     watchers_come: AtomicUsize,
     watchers_gone: AtomicUsize,
@@ -71,14 +72,21 @@ impl Process {
 
     /// Notes an app that watches signals, until the result is dropped.
     pub(super) fn watching(&'static self, budget: Duration) -> Watching {
-        let mut longest = lock(&self.budget);
-        *longest = budget.max(*longest);
+        self.allow_for_shutdown(budget);
         self.watchers_come.fetch_add(1, Ordering::SeqCst);
         Watching(self)
     }
 
+    pub(super) fn allow_for_shutdown(&self, budget: Duration) {
+        let mut longest = lock(&self.budget);
+        *longest = budget.max(*longest);
+    }
+
     /// Ends the process when the budget does, for a `main` that is itself held up by stuck work.
     pub(super) fn exit_on_time(&self) {
+        if self.is_exiting.swap(true, Ordering::Relaxed) {
+            return;
+        }
         let budget = *lock(&self.budget);
         let _ = thread::Builder::new().name("lily-exit".to_owned()).spawn(move || {
             thread::sleep(budget - budget / 100);
@@ -99,6 +107,7 @@ impl Process {
 pub fn run_main<T: Termination>(main: impl Future<Output = T>) -> ExitCode {
     let process = PROCESS.get_or_init(Process::default);
     telemetry::log_panics();
+    load::raise_descriptor_limit();
     let runtime = match Builder::new_multi_thread().enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => {

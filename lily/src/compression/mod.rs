@@ -16,7 +16,7 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
-use self::streams::{Output, Pieces};
+use self::streams::{OnDemand, Output, Pieces};
 use crate::syntax::{content_length, items, media_type};
 use crate::{
     Body, Error, Exchange, ExecutionCancellation, Middleware, Next, Request, Response, Result,
@@ -24,12 +24,15 @@ use crate::{
 
 /// A smaller body fits into a packet as it is.
 const SMALLEST: u64 = 1024;
+/// About what an encoder and its input take, with the settings below.
+const BROTLI_MEMORY: usize = 2560 * 1024;
+const GZIP_MEMORY: usize = 640 * 1024;
 const CODINGS: [&str; 2] = ["gzip", "br"];
 
 /// A middleware that compresses responses with Brotli or gzip, and decompresses gzip requests.
 ///
 /// It compresses text, JSON, XML and the like from 1 KiB up. It leaves alone event streams, ranges, and what is
-/// marked `Cache-Control: no-transform`. Nor does it compress what another site's page asks for with the user's
+/// marked `Cache-Control: no-transform`, and everything while half of `server.buffered_bodies` is in use. Nor does it compress what another site's page asks for with the user's
 /// credentials, since the size could give a secret away. A request's limits apply after decompression.
 ///
 /// A compressed response's strong `ETag` gets a suffix, which is taken off `If-Match` and `If-None-Match` again.
@@ -81,9 +84,7 @@ impl Middleware for Compression {
         }
         vary(response.headers_mut());
         match coding.filter(|_| !response.headers().contains_key(CONTENT_RANGE)) {
-            Some(coding) => {
-                compress(response, coding, exchange.request().method() == Method::HEAD).await
-            }
+            Some(coding) => compress(response, coding, exchange.request()).await,
             None => Ok(response),
         }
     }
@@ -166,7 +167,12 @@ fn is_compressible(response: &Response) -> bool {
         && !items(headers, CACHE_CONTROL).any(|item| item.eq_ignore_ascii_case("no-transform"))
 }
 
-async fn compress(response: Response, coding: &'static str, is_head: bool) -> Result<Response> {
+async fn compress(response: Response, coding: &'static str, request: &Request) -> Result<Response> {
+    let (load, is_head) = (&request.endpoint().load, request.method() == Method::HEAD);
+    let memory = load.count_memory(if coding == "br" { BROTLI_MEMORY } else { GZIP_MEMORY });
+    if load.memory.is_tight() {
+        return Ok(response);
+    }
     let (mut head, body) = response.into_parts();
     head.headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding));
     head.headers.remove(CONTENT_LENGTH);
@@ -177,7 +183,7 @@ async fn compress(response: Response, coding: &'static str, is_head: bool) -> Re
     }
     let (is_whole, input) = (body.as_bytes().is_some(), Pieces::of(body));
     // Settings for work done on each request, in a window of 256 KiB.
-    let mut output = match coding {
+    let start = move || match coding {
         "br" => Output::of(
             BrotliEncoder::with_params(
                 input,
@@ -187,6 +193,7 @@ async fn compress(response: Response, coding: &'static str, is_head: bool) -> Re
         ),
         _ => Output::of(GzipEncoder::with_quality(input, Level::Precise(4)), Error::internal),
     };
+    let mut output = OnDemand::new(start, memory);
     if !is_whole {
         return Ok(Response::from_parts(head, Body::from_stream(output)));
     }

@@ -1,5 +1,6 @@
 //! Between a body's chunks and a codec, which reads and is read.
 
+use std::cell::LazyCell;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -10,6 +11,7 @@ use tokio::io::AsyncRead;
 use tokio::task::coop;
 use tokio_util::io::{ReaderStream, StreamReader};
 
+use crate::load::Lease;
 use crate::sync::BoxStream;
 use crate::{Error, Result};
 
@@ -83,5 +85,25 @@ impl Stream for Output {
             .as_mut()
             .poll_next(cx)
             .map_err(|error| error.downcast().map_or_else(codec_failed, |InputFailed(error)| error))
+    }
+}
+
+/// An encoder that is started by the first demand for its output, with the memory that is set aside for it.
+pub(super) struct OnDemand<F> {
+    output: LazyCell<Output, F>,
+    _memory: Lease,
+}
+
+impl<F: FnOnce() -> Output> OnDemand<F> {
+    pub(super) fn new(start: F, memory: Lease) -> Self {
+        Self { output: LazyCell::new(start), _memory: memory }
+    }
+}
+
+impl<F: FnOnce() -> Output + Unpin> Stream for OnDemand<F> {
+    type Item = Result<Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        Pin::new(&mut *self.output).poll_next(cx)
     }
 }

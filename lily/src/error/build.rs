@@ -70,6 +70,12 @@ impl Mistakes {
 pub struct BuildError(Vec<Mistake>);
 
 impl BuildError {
+    pub(crate) fn interrupted() -> Self {
+        let mut mistakes = Mistakes::default();
+        mistakes.add("a signal interrupted the build");
+        Self(mistakes.0)
+    }
+
     pub(crate) fn at(location: Location, message: String) -> Self {
         Self(vec![Mistake { message, location: Some(location) }])
     }

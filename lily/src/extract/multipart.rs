@@ -100,10 +100,11 @@ impl OptionalFromRequest for Multipart {
 impl Multipart {
     /// The next part, or `None` after the last. What is left of the one before is skipped.
     pub async fn next_part(&mut self) -> Result<Option<Part<'_>>> {
-        let field = poll_fn(|cx| feed(&self.is_starved, || self.parser.poll_next_field(cx)))
-            .await
-            .map_err(refusal)?;
-        Ok(field.map(|field| Part { field, form: self }))
+        let field = poll_fn(|cx| {
+            let read = feed(&self.is_starved, || self.parser.poll_next_field(cx));
+            self.buffered.watch(cx, read.map_err(refusal))
+        });
+        Ok(field.await?.map(|field| Part { field, form: self }))
     }
 }
 
@@ -147,7 +148,7 @@ impl Part<'_> {
     pub async fn bytes(mut self) -> Result<Bytes> {
         let mut whole = Vec::new();
         while let Some(chunk) = self.chunk().await? {
-            self.form.buffered.add(chunk.len())?;
+            self.form.buffered.add(chunk.len()).await?;
             whole.extend_from_slice(&chunk);
         }
         Ok(whole.into())
@@ -171,7 +172,8 @@ impl Stream for Part<'_> {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let Self { field, form } = &mut *self;
-        feed(&form.is_starved, || Pin::new(&mut *field).poll_next(cx)).map_err(refusal)
+        let read = feed(&form.is_starved, || Pin::new(&mut *field).poll_next(cx)).map_err(refusal);
+        form.buffered.watch(cx, read.map(Option::transpose)).map(Result::transpose)
     }
 }
 

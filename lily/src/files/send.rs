@@ -4,12 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use futures_core::Stream;
+use futures_util::stream::try_unfold;
 use headers::{
     ETag, HeaderMapExt, IfMatch, IfModifiedSince, IfNoneMatch, IfRange, IfUnmodifiedSince,
     LastModified,
@@ -20,14 +19,12 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
-use tokio::task::JoinHandle;
 
 use super::validators;
 use crate::error::{Error, Result};
+use crate::load::{Lease, Load};
 use crate::request::{Request, Tasks};
 use crate::response::{Body, Response};
-
-const CHUNK: u64 = 256 * 1024;
 
 /// The part of a file that is still to be read.
 type Unsent = io::Take<File>;
@@ -37,6 +34,8 @@ pub(super) struct Asked {
     method: Method,
     pub(super) headers: HeaderMap,
     tasks: Tasks,
+    load: Arc<Load>,
+    descriptor: Arc<Lease>,
 }
 
 /// Runs `answer` where it may block.
@@ -44,7 +43,11 @@ pub(super) async fn off_the_workers(
     request: &mut Request,
     answer: impl FnOnce(&Asked) -> Result<Response> + Send + 'static,
 ) -> Result<Response> {
+    let load = Arc::clone(&request.endpoint().load);
+    let _reading = load.file_readers.acquire().await?;
     let asked = Asked {
+        descriptor: Arc::new(load.count_file().await?),
+        load: Arc::clone(&load),
         method: request.method().clone(),
         headers: request.headers().clone(),
         tasks: request.tasks().clone(),
@@ -106,12 +109,15 @@ impl Asked {
         let mut file = file.take(length);
         *response.body_mut() = match length {
             _ if self.method == Method::HEAD => Body::empty(),
-            ..=CHUNK => read_chunk(&mut file)?.into(),
-            _ => Body::from_stream(Chunks {
-                tasks: self.tasks.clone(),
-                file: Some(file),
-                reading: None,
-            }),
+            _ if length <= self.load.memory.portion() as u64 => {
+                read_chunk(&mut file, length)?.into()
+            }
+            _ => {
+                let (tasks, load) = (self.tasks.clone(), Arc::clone(&self.load));
+                let chunks =
+                    Chunks { tasks, load, file, _descriptor: Arc::clone(&self.descriptor) };
+                Body::from_stream(try_unfold(chunks, Chunks::next))
+            }
         };
         Ok(response)
     }
@@ -166,8 +172,8 @@ fn media_type(name: &Path) -> Result<HeaderValue> {
     Ok(format!("{guess}{charset}").try_into()?)
 }
 
-fn read_chunk(file: &mut Unsent) -> io::Result<Bytes> {
-    let length = file.limit().min(CHUNK);
+fn read_chunk(file: &mut Unsent, most: u64) -> io::Result<Bytes> {
+    let length = file.limit().min(most);
     let mut chunk = Vec::with_capacity(length as usize);
     if (file.take(length).read_to_end(&mut chunk)? as u64) < length {
         return Err(io::Error::new(
@@ -181,23 +187,26 @@ fn read_chunk(file: &mut Unsent) -> io::Result<Bytes> {
 /// Reads a chunk only when one is asked for, so that a stalled client holds no thread.
 struct Chunks {
     tasks: Tasks,
-    file: Option<Unsent>,
-    reading: Option<JoinHandle<io::Result<(Bytes, Unsent)>>>,
+    load: Arc<Load>,
+    file: Unsent,
+    _descriptor: Arc<Lease>,
 }
 
-impl Stream for Chunks {
-    type Item = Result<Bytes>;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if let Some(mut file) = self.file.take().filter(|file| file.limit() > 0) {
-            self.reading =
-                Some(self.tasks.spawn_blocking(move || Ok((read_chunk(&mut file)?, file))));
+impl Chunks {
+    async fn next(mut self) -> Result<Option<(Bytes, Self)>> {
+        if self.file.limit() == 0 {
+            return Ok(None);
         }
-        let Some(reading) = &mut self.reading else { return Poll::Ready(None) };
-        let read = ready!(Pin::new(reading).poll(cx));
-        self.reading = None;
-        let (chunk, file) = read??;
-        self.file = Some(file);
-        Poll::Ready(Some(Ok(chunk)))
+        let (tasks, load) = (self.tasks.clone(), Arc::clone(&self.load));
+        // Counted from now, so that many downloads which begin at once see each other.
+        let portion = load.memory.portion();
+        let _memory = load.count_memory(portion);
+        // In a task, since a body that is no longer polled must not keep a place among the readers.
+        let reading = self.tasks.clone().spawn(async move {
+            let _place = load.file_readers.acquire().await?;
+            let read = move || Ok(Some((read_chunk(&mut self.file, portion as u64)?, self)));
+            tasks.spawn_blocking(read).await?
+        });
+        reading.await?
     }
 }

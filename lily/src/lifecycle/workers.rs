@@ -89,7 +89,16 @@ impl Workers {
         }
     }
 
-    fn is_single_threaded(&self) -> bool {
+    /// Takes as long as a new task waits for its turn, and then for a worker to look at the sockets.
+    pub(crate) async fn turn(&self) {
+        let _ = self.spawn(tokio::task::yield_now()).await;
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.0.metrics().num_workers()
+    }
+
+    pub(crate) fn is_single_threaded(&self) -> bool {
         self.0.runtime_flavor() == RuntimeFlavor::CurrentThread
     }
 }

@@ -10,24 +10,34 @@ use super::termination::Invocations;
 use super::{Exchange, Pipeline, cors};
 use crate::cancellation::ExecutionCancellation;
 use crate::error::Error;
+use crate::load::Shortage;
 use crate::request::{Incoming, Parameters, Request};
 use crate::time::Stage;
 
 /// hyper's own limit on HTTP/1.1, which HTTP/2 is held to as well.
 const MOST_HEADERS: usize = 100;
 
+/// The connection that requests come on.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer {
+    pub(crate) address: Option<SocketAddr>,
+    /// It is past the limit of descriptors. It serves only health probes, and closes after one request.
+    pub(crate) is_surplus: bool,
+}
+
 impl Pipeline {
     /// An exchange for the requests of one connection or stream. It is on the heap, because it is large
     /// and goes from hand to hand.
-    pub(crate) fn vacant_exchange(&self, peer: Option<SocketAddr>) -> Box<Exchange> {
+    pub(crate) fn vacant_exchange(&self, peer: Peer) -> Box<Exchange> {
         let cancellation =
             ExecutionCancellation::new(Arc::clone(&self.timeline), Stage::Cancelling);
-        let request = Request::vacant(cancellation, &self.routes[0].endpoint, peer);
+        let request = Request::vacant(cancellation, &self.routes[0].endpoint, peer.address);
         Box::new(Exchange {
             route: 0,
             invocations: Invocations::default(),
             answer: None,
             wrong_host: None,
+            is_surplus: peer.is_surplus,
             observation: None,
             request,
         })
@@ -72,6 +82,11 @@ impl Pipeline {
         Some(route)
     }
 
+    /// Whether its client's leaving would cancel the request.
+    pub(crate) fn cancels_on_disconnect(&self, exchange: &Exchange) -> bool {
+        self.routes[exchange.route].cancels_on_disconnect(exchange.request.method())
+    }
+
     /// The refusal of a request that must reach no application code.
     #[inline(always)]
     pub(super) fn refusal(&self, exchange: &Exchange) -> Option<Error> {
@@ -79,9 +94,9 @@ impl Pipeline {
         if self.timeline.stage() >= Stage::Cancelling {
             Some(Error::overloaded("The server is shutting down."))
         } else if request.admission.is_over_capacity && !request.endpoint().is_probe {
-            Some(Error::overloaded(
-                "The server has too many requests in flight. Try again shortly.",
-            ))
+            Some(self.load.refuse(Shortage::Requests))
+        } else if exchange.is_surplus && !request.endpoint().is_probe {
+            Some(self.load.refuse(Shortage::Descriptors))
         } else if let Some(why) = exchange.wrong_host {
             Some(wrong_host(why))
         } else if request.headers().len() > MOST_HEADERS {

@@ -10,7 +10,8 @@ use super::{Pipeline, RouteInfo};
 use crate::address::parse_network;
 use crate::container::{Consumer, Store};
 use crate::error::{BuildError, Mistakes};
-use crate::request::{Endpoint, Load};
+use crate::load::Load;
+use crate::request::Endpoint;
 use crate::settings::Settings;
 use crate::time::Timeline;
 
@@ -72,8 +73,7 @@ impl Blueprint {
         timeline: Arc<Timeline>,
     ) -> Result<Pipeline, BuildError> {
         let Plan { controllers, policies, infos, mut routes, reshape, .. } = self.plan;
-        let load =
-            Arc::new(Load::new(settings.server.max_in_flight, settings.server.buffered_bodies));
+        let load = Load::new(&settings.server);
         let trusted_proxies: Arc<[_]> = settings
             .server
             .trusted_proxies

@@ -16,6 +16,8 @@ pub struct Exchange {
     pub(super) answer: Option<Box<Result<Response>>>,
     /// What is wrong with its `Host`, for which it is refused.
     pub(super) wrong_host: Option<&'static str>,
+    /// Its connection is past the limit of descriptors, and serves only health probes.
+    pub(super) is_surplus: bool,
     pub(super) observation: Option<Box<Observation>>,
     /// Last, so that the request counts as in flight until the other fields are dropped.
     pub(super) request: Request,

@@ -25,6 +25,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+pub(crate) use admission::Peer;
 pub(crate) use blueprint::Blueprint;
 pub use cors::{AllowOrigin, Cors};
 pub use declare::{Action, Controller, OnDisconnect, Policies, Routes};
@@ -44,7 +45,8 @@ pub use termination::{TerminationContext, TerminationReason, TerminationState};
 pub(crate) use transport::{Delivery, Transport};
 
 use crate::container::Activity;
-use crate::request::{Load, Parameters};
+use crate::load::Load;
+use crate::request::Parameters;
 use crate::telemetry::Observer;
 use crate::time::Timeline;
 

@@ -93,6 +93,11 @@ impl Outgoing {
         }
     }
 
+    /// Whether its next chunk has yet to be made, which can wait until the client has room.
+    pub(crate) fn produces_on_demand(&self) -> bool {
+        matches!(self, Self::Stream(stream) if stream.ends_at.is_none() && stream.due != Some(0))
+    }
+
     pub(super) fn is_events(&self) -> bool {
         matches!(self, Self::Stream(stream) if stream.ends_at.is_some())
     }

@@ -19,6 +19,7 @@ use super::{Delivery, Exchange, Next, Outgoing, Pipeline, TerminationReason, Tra
 use crate::cancellation::{CancelReason, Cancelled, Countdown};
 use crate::error::Error;
 use crate::lifecycle::{Outcome, contain, poll_supervised};
+use crate::load::{Cut, Shortage};
 use crate::request::{Request, Takeover, Tasks};
 use crate::response::Response;
 use crate::time::{Alarm, Allowance, Stage};
@@ -71,7 +72,11 @@ impl Pipeline {
         if let Some(cors) = &route.cors {
             cors.grant_if_listed(&mut exchange.request);
         }
-        let mut response = match self.refusal(&exchange) {
+        let mut refusal = self.refusal(&exchange);
+        if self.load.queue.is_closed() && refusal.is_none() && !route.endpoint.is_probe {
+            refusal = Box::pin(owner.wait_to_begin(&exchange)).await;
+        }
+        let mut response = match refusal {
             Some(refusal) => route.render(refusal, &exchange.request),
             None => {
                 let outcome = {
@@ -134,6 +139,30 @@ struct Sending {
 }
 
 impl<T: Transport> Owner<'_, T> {
+    /// Waits in the queue, and gives the refusal of a request that is not to begin after all.
+    async fn wait_to_begin(&mut self, exchange: &Exchange) -> Option<Error> {
+        let load = &self.pipeline.load;
+        let mut turn = load.queue.join(self.transport.lane())?;
+        let may_begin = poll_fn(|cx| {
+            self.transport.attend(cx);
+            let is_unwanted = self.transport.is_reset()
+                || self.transport.client_left() && load.queue.is_overloaded();
+            if is_unwanted && self.cancels_on_disconnect {
+                self.client_left();
+            }
+            if self.countdown.poll_signal(cx, self.alarm).is_ready() {
+                return Poll::Ready(false);
+            }
+            Pin::new(&mut turn).poll(cx).map(|turn| turn.is_ok())
+        });
+        match (may_begin.await, self.reason()) {
+            (true, _) => self.pipeline.refusal(exchange),
+            (false, Some(CancelReason::Shutdown)) => Some(Cancelled(CancelReason::Shutdown).into()),
+            // Also at the deadline, since nothing has run and so the client may try again.
+            (false, _) => Some(load.refuse(Shortage::Processor)),
+        }
+    }
+
     /// The response for an execution that gave none that can be sent.
     #[cold]
     fn stand_in_for(&mut self, outcome: Outcome<Response>, request: &Request) -> Response {
@@ -230,7 +259,10 @@ impl<T: Transport> Owner<'_, T> {
         cx: &mut Context<'_>,
         reader: &mut oneshot::Receiver<()>,
     ) -> Poll<()> {
-        if Pin::new(reader).poll(cx).is_ready() {
+        if let Poll::Ready(ending) = Pin::new(reader).poll(cx) {
+            if ending.is_ok() {
+                self.transport.body_was_read();
+            }
             return Poll::Ready(());
         }
         self.transport.attend(cx);
@@ -273,6 +305,16 @@ impl<T: Transport> Owner<'_, T> {
                 return;
             }
             Some(Delivery::Broken) => self.client_left(),
+            Some(Delivery::Cut(cut)) => {
+                // Evictions come in floods, and have one warning for all.
+                if cut == Cut::Stalled {
+                    tracing::info!(
+                        route,
+                        "response cut: its client took nothing for `server.stall_timeout`"
+                    );
+                }
+                self.client_left();
+            }
             Some(Delivery::Failed(error)) if !error.is_cancelled() => {
                 tracing::error!(
                     route,

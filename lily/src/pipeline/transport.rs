@@ -2,6 +2,7 @@ use std::task::{Context, Poll};
 
 use super::Outgoing;
 use crate::error::Error;
+use crate::load::{Cut, Lane};
 use crate::request::Upgraded;
 
 /// One request's end of a connection.
@@ -12,6 +13,14 @@ pub(crate) trait Transport {
     /// Whether the client has closed its side or reset the request, as far as was last seen.
     fn client_left(&self) -> bool;
 
+    /// Whether it has reset the request, and so cannot be answered.
+    fn is_reset(&self) -> bool;
+
+    /// Where the request waits, if it has to.
+    fn lane(&self) -> Lane {
+        Lane::Single
+    }
+
     /// Takes the response. From here on its status stands.
     fn commit(&mut self, response: http::Response<Outgoing>, is_body_unread: bool);
 
@@ -20,6 +29,9 @@ pub(crate) trait Transport {
 
     /// Whether more of the request's body can still arrive, now that the response is sent.
     fn may_receive_body(&self) -> bool;
+
+    /// Notes that a stream has read the request's body to its end.
+    fn body_was_read(&mut self) {}
 
     /// Gives up the connection, after a 101 that was sent.
     fn upgrade(&mut self) -> Option<Upgraded> {
@@ -35,6 +47,8 @@ pub(crate) enum Delivery {
     Sent,
     /// A write failed, or the client reset the request.
     Broken,
+    /// The client took nothing for too long.
+    Cut(Cut),
     /// The body failed. What it had produced has been sent.
     Failed(Error),
 }

@@ -2,25 +2,25 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
 use bytes::Bytes;
-use bytesize::ByteSize;
 use futures_core::Stream;
-use http::StatusCode;
 use tokio::sync::oneshot;
 
+use super::reader::{Consumer, Reader};
 use super::{Incoming, Request};
 use crate::cancellation::Cancelled;
 use crate::error::{Error, Result};
+use crate::load::Load;
 use crate::sync::BoxFuture;
 
 pub(super) enum RequestBody {
     Unread(Incoming),
     Whole(Bytes),
-    /// Handed to a stream, whose end closes this channel.
+    /// Handed to a stream, whose end closes this channel. It sends first if the client has sent all.
     Streamed(oneshot::Receiver<()>),
     /// Given up.
     Taken,
@@ -54,8 +54,10 @@ impl Request {
         let mut reader = Reader::new(incoming, self.endpoint().body_limit as u64)?;
         let mut signal = pin!(self.cancellation.wait());
         let mut whole = Vec::new();
-        while let Some(chunk) = poll_fn(|cx| reader.poll_chunk(cx, signal.as_mut())).await? {
-            self.admission.buffer(chunk.len())?;
+        while let Some(chunk) = poll_fn(|cx| reader.poll_chunk(cx, signal.as_mut(), self)).await? {
+            if !self.admission.buffer(chunk.len()) {
+                Box::pin(self.endpoint().load.room_for_body(reader.received as usize)).await?;
+            }
             if whole.is_empty() && reader.incoming.has_ended() {
                 return Ok(chunk);
             }
@@ -71,9 +73,15 @@ impl Request {
                 let cancellation = self.cancellation.clone();
                 let signal = Box::pin(async move { cancellation.wait().await });
                 let reader = Reader::new(incoming, self.endpoint().upload_limit)?;
-                let (_reading, ended) = oneshot::channel();
+                let (reading, ended) = oneshot::channel();
                 self.body = RequestBody::Streamed(ended);
-                Source::Arriving { reader, signal, _reading }
+                let (load, footprint) = (Arc::clone(&self.endpoint().load), self.footprint());
+                Source::Arriving {
+                    reader,
+                    signal,
+                    streaming: Streaming { load, footprint },
+                    reading: Some(reading),
+                }
             }
             RequestBody::Whole(whole) => {
                 self.body = RequestBody::Whole(Bytes::new());
@@ -100,16 +108,26 @@ impl Request {
 
     /// Reads the start of a body of unknown length, so that `has_body` can tell whether it is empty.
     pub(crate) async fn peek_body(&mut self) -> Result<()> {
-        let RequestBody::Unread(incoming) = &mut self.body else { return Ok(()) };
-        if incoming.declared_length().is_some() {
-            return Ok(());
-        }
-        let first = self.cancellation.run(poll_fn(|cx| incoming.poll_first_bytes(cx))).await??;
-        self.body = match (first, mem::replace(&mut self.body, RequestBody::Taken)) {
-            (Some(first), RequestBody::Unread(rest)) => {
-                RequestBody::Unread(Incoming::Peeked(Box::new((first, rest))))
+        let incoming = match mem::replace(&mut self.body, RequestBody::Taken) {
+            RequestBody::Unread(incoming) if incoming.declared_length().is_none() => incoming,
+            known => {
+                self.body = known;
+                return Ok(());
             }
-            _ => RequestBody::Whole(Bytes::new()),
+        };
+        let (mut reader, mut signal) =
+            (Reader::unlimited(incoming), pin!(self.cancellation.wait()));
+        self.body = loop {
+            match poll_fn(|cx| reader.poll_chunk(cx, signal.as_mut(), self)).await? {
+                Some(first) if first.is_empty() => {}
+                Some(first) => {
+                    break RequestBody::Unread(Incoming::Peeked(Box::new((
+                        first,
+                        reader.incoming,
+                    ))));
+                }
+                None => break RequestBody::Whole(Bytes::new()),
+            }
         };
         Ok(())
     }
@@ -139,43 +157,9 @@ impl Request {
     }
 }
 
-struct Reader {
-    incoming: Incoming,
-    limit: u64,
-    received: u64,
-}
-
-impl Reader {
-    /// Refuses a body that announces too much before any of it is asked for.
-    fn new(incoming: Incoming, limit: u64) -> Result<Self> {
-        check_length(incoming.declared_length().unwrap_or(0), limit)?;
-        Ok(Self { incoming, limit, received: 0 })
-    }
-
-    fn poll_chunk(
-        &mut self,
-        cx: &mut Context<'_>,
-        signal: Pin<&mut (impl Future<Output = Cancelled> + ?Sized)>,
-    ) -> Poll<Result<Option<Bytes>>> {
-        let Poll::Ready(chunk) = self.incoming.poll_chunk(cx)? else {
-            return signal.poll(cx).map(|cancelled| Err(cancelled.into()));
-        };
-        self.received += chunk.as_ref().map_or(0, Bytes::len) as u64;
-        Poll::Ready(check_length(self.received, self.limit).map(|()| chunk))
-    }
-}
-
-pub(super) fn check_length(length: u64, limit: u64) -> Result<()> {
-    if length <= limit {
-        return Ok(());
-    }
-    let message = format!("The request's body is larger than the limit of {}.", ByteSize(limit));
-    Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, message))
-}
-
 /// The request's body, chunk by chunk, in constant memory.
 ///
-/// It fails with 413 past `request.upload_limit`, with 400 if the body is cut short, and with
+/// It fails with 413 past `request.upload_limit`, with 400 if the body is cut short, with 408 if it stalls, and with
 /// [`Cancelled`] if the signal fires while it waits. After an error it yields nothing more.
 ///
 /// ```
@@ -195,9 +179,39 @@ enum Source {
     Arriving {
         reader: Reader,
         signal: BoxFuture<'static, Cancelled>,
-        _reading: oneshot::Sender<()>,
+        streaming: Streaming,
+        reading: Option<oneshot::Sender<()>>,
     },
     Rest(Bytes),
+}
+
+struct Streaming {
+    load: Arc<Load>,
+    footprint: usize,
+}
+
+impl Consumer for Streaming {
+    const COLLECTS: bool = false;
+
+    fn load(&self) -> &Arc<Load> {
+        &self.load
+    }
+
+    fn footprint(&self) -> usize {
+        self.footprint
+    }
+}
+
+impl Consumer for Request {
+    const COLLECTS: bool = true;
+
+    fn load(&self) -> &Arc<Load> {
+        &self.endpoint().load
+    }
+
+    fn footprint(&self) -> usize {
+        self.footprint()
+    }
 }
 
 impl BodyStream {
@@ -212,8 +226,13 @@ impl Stream for BodyStream {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let item = match &mut self.0 {
-            Source::Arriving { reader, signal, .. } => {
-                ready!(reader.poll_chunk(cx, signal.as_mut())).transpose()
+            Source::Arriving { reader, signal, streaming, reading } => {
+                let item = ready!(reader.poll_chunk(cx, signal.as_mut(), streaming)).transpose();
+                let has_ended = item.is_none() || reader.incoming.has_ended();
+                if has_ended && !matches!(reader.incoming, Incoming::Replaced(_)) {
+                    let _ = reading.take().map(|reading| reading.send(()));
+                }
+                item
             }
             Source::Rest(rest) => (!rest.is_empty()).then(|| Ok(mem::take(rest))),
         };

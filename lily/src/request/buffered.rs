@@ -1,30 +1,38 @@
-use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use super::body::check_length;
-use super::{Endpoint, Request};
+use super::Request;
+use super::reader::check_length;
 use crate::error::Result;
+use crate::load::{Hold, Shortage, Stake, Wait};
 
 /// The pieces of a streamed body that are kept in memory after all. Until it is dropped they count against
-/// the route's limit, and against the limit over all requests.
+/// the route's limit, and against the budget.
 pub(crate) struct Buffered {
-    endpoint: Arc<Endpoint>,
+    hold: Hold,
+    limit: usize,
     bytes: usize,
 }
 
 impl Buffered {
     pub(crate) fn new(request: &Request) -> Self {
-        Self { endpoint: Arc::clone(&request.admission.endpoint), bytes: 0 }
+        let endpoint = request.endpoint();
+        Self { hold: Hold::new(&endpoint.load), limit: endpoint.body_limit, bytes: 0 }
     }
 
-    pub(crate) fn add(&mut self, bytes: usize) -> Result<()> {
+    pub(crate) async fn add(&mut self, bytes: usize) -> Result<()> {
         self.bytes += bytes;
-        self.endpoint.load.buffer(bytes)?;
-        check_length(self.bytes as u64, self.endpoint.body_limit as u64)
+        check_length(self.bytes as u64, self.limit as u64)?;
+        self.hold.keep(self.bytes);
+        self.hold.load().room_for_body(self.bytes).await
     }
-}
 
-impl Drop for Buffered {
-    fn drop(&mut self) {
-        self.endpoint.load.release(self.bytes);
+    /// Ends a wait for more of the body, if the memory is needed.
+    pub(crate) fn watch<T>(&self, cx: &Context<'_>, read: Poll<Result<T>>) -> Poll<Result<T>> {
+        if read.is_ready() {
+            self.hold.moved();
+            return read;
+        }
+        let evicted = self.hold.poll_wait(cx, Wait::Excused, Stake::default());
+        evicted.map(|_| Err(self.hold.load().refuse(Shortage::Memory)))
     }
 }

@@ -1,11 +1,9 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ipnet::IpNet;
 
 use crate::container::{Activity, Link, Store};
-use crate::error::{Error, Result};
-use crate::lifecycle::Gauge;
+use crate::load::Load;
 use crate::settings::Settings;
 
 /// What a request knows of its route, all resolved at `build()`.
@@ -24,37 +22,6 @@ pub(crate) struct Endpoint {
     pub(crate) store: Arc<Store>,
     pub(crate) activity: Arc<Activity>,
     pub(crate) load: Arc<Load>,
-}
-
-/// What all requests of an app use together.
-pub(crate) struct Load {
-    pub(crate) in_flight: Gauge,
-    max_in_flight: usize,
-    buffered: AtomicUsize,
-    max_buffered: usize,
-}
-
-impl Load {
-    /// Counts the bytes, also if that fails.
-    pub(super) fn buffer(&self, bytes: usize) -> Result<()> {
-        if self.buffered.fetch_add(bytes, Ordering::Relaxed) + bytes <= self.max_buffered {
-            return Ok(());
-        }
-        Err(Error::overloaded("The server holds too many request bodies. Try again shortly."))
-    }
-
-    pub(super) fn release(&self, bytes: usize) {
-        self.buffered.fetch_sub(bytes, Ordering::Relaxed);
-    }
-
-    pub(crate) fn new(max_in_flight: usize, max_buffered: usize) -> Self {
-        Self {
-            in_flight: Gauge::default(),
-            max_in_flight,
-            buffered: AtomicUsize::new(0),
-            max_buffered,
-        }
-    }
 }
 
 /// One request's share of the [`Load`], given back when it ends or is dropped.
@@ -80,7 +47,7 @@ impl Admission {
         if !Arc::ptr_eq(&self.endpoint, endpoint) {
             self.endpoint = Arc::clone(endpoint);
         }
-        self.is_over_capacity = endpoint.load.in_flight.enter() >= endpoint.load.max_in_flight;
+        self.is_over_capacity = !endpoint.load.enter();
         endpoint.activity.running.enter();
         self.is_in_flight = true;
     }
@@ -95,15 +62,15 @@ impl Admission {
         }
     }
 
-    /// Counts `bytes` more of this request's body against the limit over all requests.
-    pub(super) fn buffer(&mut self, bytes: usize) -> Result<()> {
+    /// Counts `bytes` more of this request's body against the budget, and tells whether they fit.
+    pub(super) fn buffer(&mut self, bytes: usize) -> bool {
         self.buffered += bytes;
-        self.endpoint.load.buffer(bytes)
+        self.endpoint.load.memory.take(bytes)
     }
 
     pub(super) fn release_buffer(&mut self) {
         if self.buffered > 0 {
-            self.endpoint.load.release(std::mem::take(&mut self.buffered));
+            self.endpoint.load.memory.give_back(std::mem::take(&mut self.buffered));
         }
     }
 }

@@ -6,14 +6,16 @@ use bytes::Bytes;
 use http_body::Body as _;
 use tokio::sync::oneshot;
 
+use super::Inbox;
 use crate::error::{BoxError, Error, Result};
 use crate::sync::BoxStream;
 
 /// A request's body, as its protocol delivers it.
 pub(crate) enum Incoming {
     Http1(hyper::body::Incoming),
-    /// With the length that its head declares.
-    Http2(h2::RecvStream, Option<u64>),
+    Http2(Inbox),
+    /// An HTTP/2 request that ended with its head.
+    Empty,
     /// What a middleware has put in its place. The mutex is never locked: it only keeps the request `Sync`.
     Replaced(Box<Mutex<BoxStream<Result<Bytes>>>>),
     /// A chunk that was read to see whether there is one, and the rest.
@@ -27,7 +29,8 @@ impl Incoming {
     pub(super) fn declared_length(&self) -> Option<u64> {
         match self {
             Self::Http1(body) => body.size_hint().exact(),
-            Self::Http2(_, length) => *length,
+            Self::Http2(inbox) => inbox.declared_length,
+            Self::Empty => Some(0),
             Self::Replaced(_) | Self::Peeked(_) => None,
             Self::Expected(expected) => expected.1.declared_length(),
         }
@@ -37,20 +40,22 @@ impl Incoming {
     pub(super) fn has_ended(&self) -> bool {
         match self {
             Self::Http1(body) => body.is_end_stream(),
-            Self::Http2(stream, _) => stream.is_end_stream(),
+            Self::Http2(inbox) => inbox.has_ended(),
+            Self::Empty => true,
             Self::Replaced(_) => false,
             Self::Peeked(peeked) => peeked.0.is_empty() && peeked.1.has_ended(),
             Self::Expected(expected) => expected.1.has_ended(),
         }
     }
 
-    /// The next chunk that is not empty.
-    pub(super) fn poll_first_bytes(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
-        loop {
-            match ready!(self.poll_chunk(cx))? {
-                Some(chunk) if chunk.is_empty() => {}
-                chunk => return Poll::Ready(Ok(chunk)),
-            }
+    /// Whether its next bytes are the client's to send. A replaced one's source keeps its own time.
+    pub(super) fn is_owed(&self) -> bool {
+        match self {
+            Self::Http1(_) | Self::Empty => true,
+            Self::Http2(inbox) => !inbox.is_held_back(),
+            Self::Replaced(_) => false,
+            Self::Peeked(peeked) => peeked.1.is_owed(),
+            Self::Expected(expected) => expected.1.is_owed(),
         }
     }
 
@@ -65,12 +70,8 @@ impl Incoming {
                 Some(frame) => frame.map_err(broken)?.into_data().ok(),
                 None => None,
             },
-            Self::Http2(stream, _) => {
-                let chunk = ready!(stream.poll_data(cx)).transpose().map_err(broken)?;
-                let length = chunk.as_ref().map_or(0, Bytes::len);
-                stream.flow_control().release_capacity(length).map_err(broken)?;
-                chunk
-            }
+            Self::Http2(inbox) => return inbox.poll_chunk(cx),
+            Self::Empty => None,
             Self::Replaced(chunks) => {
                 // It may be ready for a long time on end, as a decompressor is.
                 let budget = ready!(tokio::task::coop::poll_proceed(cx));
@@ -91,6 +92,6 @@ impl Incoming {
     }
 }
 
-fn broken(cause: impl Into<BoxError>) -> Error {
+pub(super) fn broken(cause: impl Into<BoxError>) -> Error {
     Error::bad_request("The request's body is incomplete or malformed.").with_cause(cause)
 }

@@ -8,9 +8,11 @@ mod cookies;
 mod endpoint;
 mod expectation;
 mod head;
+mod inbox;
 mod incoming;
 mod origin;
 mod principal;
+mod reader;
 pub(crate) mod spare_headers;
 mod takeover;
 mod tasks;
@@ -32,8 +34,9 @@ pub(crate) use buffered::Buffered;
 #[cfg(feature = "cookies")]
 pub use cookies::{CookieKey, Cookies, SecuredCookies};
 use endpoint::Admission;
-pub(crate) use endpoint::{Endpoint, Load};
+pub(crate) use endpoint::Endpoint;
 pub(crate) use expectation::{Expectation, Interest};
+pub(crate) use inbox::{CONNECTION_WINDOW, Inbox, Inflow, Intake};
 pub(crate) use incoming::Incoming;
 pub(crate) use origin::Grant;
 pub use principal::Principal;
@@ -262,6 +265,13 @@ impl Request {
     pub(crate) fn resolve(&self, binding: &Binding) -> Resolving<'_> {
         let context = ScopeContext { locals: &self.locals, cancellation: &self.cancellation };
         self.endpoint().store.resolve(binding.node, &self.scope, context)
+    }
+
+    /// Roughly what the request costs to keep while it waits, beside its body.
+    pub(crate) fn footprint(&self) -> usize {
+        let head = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+        4096 + self.uri.path_and_query().map_or(0, |target| target.as_str().len())
+            + head.sum::<usize>()
     }
 
     /// Lets go of the connection's read buffer, which the head points into, so that it is reused.

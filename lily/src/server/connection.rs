@@ -1,15 +1,16 @@
 //! One connection, from its handshake to its close.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::patience::{LAST_CALL, Patience};
+use super::patience::Patience;
 use super::wire::{Socket, Wire};
 use super::{Server, http1, http2};
+use crate::load::{Hold, Stake, Wait};
+use crate::pipeline::Peer;
 use crate::time::{Alarm, Stage};
 
 /// How HTTP/2's preface starts, and no HTTP/1 request does.
@@ -33,28 +34,30 @@ pub(super) enum Parting {
 pub(super) struct Connection<'a> {
     pub(super) server: &'a Server,
     pub(super) wire: &'a Wire,
-    pub(super) peer: Option<SocketAddr>,
+    pub(super) peer: Peer,
 }
 
-pub(super) async fn serve(server: &Server, socket: Box<dyn Socket>, peer: Option<SocketAddr>) {
+pub(super) async fn serve(server: &Server, socket: Box<dyn Socket>, peer: Peer) {
     let mut alarm = Alarm::new(server.pipeline.timeline.clone());
-    let Some((socket, agreed_http2)) = Box::pin(secure(server, socket, &mut alarm)).await else {
-        return;
-    };
-    let (wire, opened) = (Wire::new(socket), Instant::now());
-    let sniff = poll_fn(|cx| wire.poll_starts_with(cx, HTTP2_PREFACE));
-    let head_timeout = server.settings.server.head_timeout;
-    let Some(Some(has_preface)) =
-        Patience::new(LAST_CALL).wait(&mut alarm, head_timeout, sniff).await
+    let hold = Hold::new(&server.pipeline.load);
+    let Some((socket, agreed_http2)) =
+        Box::pin(hold.idle(secure(server, socket, &mut alarm))).await
     else {
         return;
     };
+    let (wire, opened) = (Wire::new(socket, hold), Instant::now());
+    let sniff = poll_fn(|cx| wire.poll_starts_with(cx, HTTP2_PREFACE));
+    let head_timeout = server.settings.server.head_timeout;
+    let sniff = Patience::for_new_client().wait(&mut alarm, head_timeout, sniff);
+    let Some(Some(has_preface)) = Box::pin(wire.hold.idle(sniff)).await else { return };
     let connection = Connection { server, wire: &wire, peer };
     let parting = if agreed_http2.unwrap_or(has_preface) {
         Box::pin(http2::serve(connection, &mut alarm)).await
     } else {
         http1::serve(connection, &mut alarm, opened + head_timeout).await
     };
+    wire.forget_buffers();
+    wire.hold.moved();
     match parting {
         Parting::Close => {}
         Parting::Linger => linger(server, &wire, &mut alarm, Stage::Draining).await,
@@ -70,7 +73,7 @@ async fn secure(
     alarm: &mut Alarm,
 ) -> Option<(Box<dyn Socket>, Option<bool>)> {
     let Some(tls) = &server.tls else { return Some((socket, None)) };
-    let handshake = Patience::new(LAST_CALL).wait(
+    let handshake = Patience::for_new_client().wait(
         alarm,
         server.settings.server.head_timeout,
         tls.acceptor().accept(socket),
@@ -95,6 +98,9 @@ async fn linger(server: &Server, wire: &Wire, alarm: &mut Alarm, hurries_from: S
                 return Poll::Ready(());
             }
             last_heard = Instant::now();
+        }
+        if wire.hold.poll_wait(cx, Wait::Excused, Stake::CONNECTION).is_ready() {
+            return Poll::Ready(());
         }
         patience.poll_over(cx, alarm, end.min(last_heard + LINGER_SILENCE))
     })

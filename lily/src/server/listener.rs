@@ -11,8 +11,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::tcp::Tcp;
 use super::wire::Socket;
 use super::{Server, connection};
+use crate::pipeline::Peer;
 use crate::time::{Alarm, Stage};
 
 /// The kernel caps it at its own maximum.
@@ -64,6 +66,7 @@ impl Listener {
         });
         let accept_all = async {
             while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+                server.pipeline.load.room_to_accept().await;
                 spawn(&server, self.accept().await, place);
             }
         };
@@ -134,15 +137,15 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 fn tuned(stream: TcpStream, peer: SocketAddr) -> Accepted {
-    // It fails only on a connection that is already dead, which its first read reports.
-    let _ = stream.set_nodelay(true);
-    (Box::new(stream), Some(peer))
+    (Box::new(Tcp::new(stream)), Some(peer))
 }
 
 fn spawn(server: &Arc<Server>, (socket, peer): Accepted, place: OwnedSemaphorePermit) {
     let (server, open) = (Arc::clone(server), server.connections.entry());
+    let (descriptor, has_room) = server.pipeline.load.count_connection();
     tokio::spawn(async move {
-        connection::serve(&server, socket, peer).await;
-        drop((place, open));
+        let is_surplus = !has_room && !Box::pin(server.pipeline.load.finds_descriptor()).await;
+        connection::serve(&server, socket, Peer { address: peer, is_surplus }).await;
+        drop((place, open, descriptor));
     });
 }

@@ -5,6 +5,7 @@ mod http1;
 mod http2;
 mod listener;
 mod patience;
+mod tcp;
 mod tls;
 mod wire;
 

@@ -12,13 +12,19 @@ pub(super) const LAST_CALL: Duration = Duration::from_millis(5);
 /// shutdown has begun only for a short grace.
 pub(super) struct Patience {
     grace: Duration,
+    grace_after_delay: Duration,
     grace_from: Stage,
     grace_end: Option<Instant>,
 }
 
 impl Patience {
     pub(super) fn new(grace: Duration) -> Self {
-        Self { grace, grace_from: Stage::Draining, grace_end: None }
+        Self { grace, grace_after_delay: grace, grace_from: Stage::Draining, grace_end: None }
+    }
+
+    /// During a delay every request comes on a new connection, so some are sure to be caught half-way.
+    pub(super) fn for_new_client() -> Self {
+        Self { grace_after_delay: Duration::from_millis(500), ..Self::new(LAST_CALL) }
     }
 
     /// Begins the grace only at this stage.
@@ -34,9 +40,9 @@ impl Patience {
         mut limit: Instant,
     ) -> Poll<()> {
         if alarm.watch_stage(cx) >= self.grace_from {
-            limit = limit.min(
-                *self.grace_end.get_or_insert_with(|| alarm.timeline().allow(self.grace).until),
-            );
+            let timeline = alarm.timeline();
+            let grace = if timeline.is_delayed() { self.grace_after_delay } else { self.grace };
+            limit = limit.min(*self.grace_end.get_or_insert_with(|| timeline.allow(grace).until));
         }
         alarm.poll_at(cx, limit)
     }

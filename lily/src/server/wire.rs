@@ -5,15 +5,15 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::task::coop;
 use tokio_rustls::server::TlsStream;
 
+use crate::load::{Cut, Hold, Stake, Wait};
 use crate::request::Upgraded;
 use crate::sync::lock;
 
@@ -21,6 +21,8 @@ use crate::sync::lock;
 const MOST_AHEAD: usize = 16 * 1024;
 /// What one read ahead takes. A read of the protocol's that fills as much is taken for part of an upload.
 const PIECE: usize = 4000;
+/// A buffer up to this size is part of what any connection costs.
+const LARGE_BUFFER: usize = 32 * 1024;
 
 /// A byte stream that a client is at the other end of.
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {
@@ -30,16 +32,6 @@ pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {
     /// Whether it may hold written bytes back until it is flushed.
     fn is_buffered(&self) -> bool {
         true
-    }
-}
-
-impl Socket for TcpStream {
-    fn reset_on_close(&self) {
-        let _ = self.set_zero_linger();
-    }
-
-    fn is_buffered(&self) -> bool {
-        false
     }
 }
 
@@ -63,6 +55,13 @@ pub(super) struct Wire {
     has_news: Flag,
     /// The protocol's last read was a large one, since `watch` last looked.
     is_flowing: Flag,
+    /// A write that had to wait has gone through since.
+    has_moved: Flag,
+    is_waiting: Flag,
+    pub(super) hold: Hold,
+    /// The protocol's buffers, where they are large enough to count.
+    read_buffer: AtomicUsize,
+    unsent: AtomicUsize,
 }
 
 struct Stream {
@@ -84,7 +83,7 @@ impl Flag {
 }
 
 impl Wire {
-    pub(super) fn new(socket: Box<dyn Socket>) -> Self {
+    pub(super) fn new(socket: Box<dyn Socket>, hold: Hold) -> Self {
         Self {
             is_buffered: socket.is_buffered(),
             stream: Mutex::new(Stream { socket, ahead: BytesMut::new() }),
@@ -96,7 +95,88 @@ impl Wire {
             is_unflushed: Flag(true.into()),
             has_news: Flag::default(),
             is_flowing: Flag::default(),
+            has_moved: Flag::default(),
+            is_waiting: Flag::default(),
+            hold,
+            read_buffer: AtomicUsize::new(0),
+            unsent: AtomicUsize::new(0),
         }
+    }
+
+    /// Whether a blocked write has gone through, since the last `poll_wait`.
+    pub(super) fn has_moved(&self) -> bool {
+        self.has_moved.get()
+    }
+
+    /// Waits for the client, with `unsent` bytes kept for it. It owes progress while a write is blocked.
+    pub(super) fn poll_wait(&self, cx: &Context<'_>, unsent: usize, stake: Stake) -> Poll<Cut> {
+        if self.has_moved.get() {
+            self.has_moved.set(false);
+            self.hold.moved();
+        }
+        self.is_waiting.set(true);
+        self.count(&self.unsent, unsent);
+        let kind = if self.is_write_blocked() { Wait::Owed } else { Wait::Excused };
+        self.hold.poll_wait(cx, kind, stake)
+    }
+
+    #[inline]
+    pub(super) fn end_wait(&self) {
+        if self.is_waiting.get() {
+            self.is_waiting.set(false);
+            self.hold.moved();
+            self.count(&self.unsent, 0);
+        }
+    }
+
+    /// Notes that the protocol has dropped its buffers.
+    pub(super) fn forget_buffers(&self) {
+        self.end_wait();
+        self.count(&self.read_buffer, 0);
+    }
+
+    fn count(&self, part: &AtomicUsize, bytes: usize) {
+        if part.swap(bytes, Ordering::Relaxed) != bytes {
+            self.hold.keep(
+                self.read_buffer.load(Ordering::Relaxed) + self.unsent.load(Ordering::Relaxed),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn poll_into(
+        &self,
+        stream: &mut Stream,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if buffer.capacity() > LARGE_BUFFER {
+            self.poll_large_read(stream, cx, buffer)
+        } else {
+            self.poll_socket(stream, cx, buffer)
+        }
+    }
+
+    /// The protocol's buffer grows while reads fill it, so reads are kept small while memory is tight.
+    #[cold]
+    fn poll_large_read(
+        &self,
+        stream: &mut Stream,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        // It and the one before, which the body's reader may still have.
+        self.count(&self.read_buffer, 2 * buffer.capacity());
+        let memory = &self.hold.load().memory;
+        if !memory.is_tight() {
+            return self.poll_socket(stream, cx, buffer);
+        }
+        let mut part =
+            ReadBuf::new(buffer.initialize_unfilled_to(memory.portion().min(buffer.remaining())));
+        let result = self.poll_socket(stream, cx, &mut part);
+        let length = part.filled().len();
+        buffer.advance(length);
+        result
     }
 
     /// Whether the client will send nothing more.
@@ -182,6 +262,7 @@ impl Wire {
 
     /// Gives the socket away, with what was read ahead. What stays behind is at its end.
     pub(super) fn take(&self) -> Upgraded {
+        self.forget_buffers();
         let Stream { socket, ahead } = &mut *lock(&self.stream);
         (
             Box::new(std::mem::replace(socket, Box::new(Box::pin(tokio::io::empty())))),
@@ -258,7 +339,10 @@ impl Wire {
         if result.is_pending() && !coop::has_budget_remaining() {
             result = pin!(coop::unconstrained(poll_fn(attempt))).poll(cx);
         }
-        self.is_write_blocked.set(result.is_pending());
+        if self.is_write_blocked.get() != result.is_pending() {
+            self.is_write_blocked.set(result.is_pending());
+            self.has_moved.set(true);
+        }
         if let Poll::Ready(Err(_)) = result {
             self.is_broken.set(true);
         }
@@ -275,7 +359,7 @@ impl AsyncRead for &Wire {
     ) -> Poll<io::Result<()>> {
         let mut stream = lock(&self.stream);
         let result = if stream.ahead.is_empty() {
-            self.poll_socket(&mut stream, cx, buffer)
+            self.poll_into(&mut stream, cx, buffer)
         } else {
             let length = stream.ahead.len().min(buffer.remaining());
             buffer.put_slice(&stream.ahead[..length]);
@@ -285,7 +369,7 @@ impl AsyncRead for &Wire {
                 // Or the protocol would never get more at a time than is read ahead. A failure shows
                 // in the flags.
                 if length >= PIECE && buffer.remaining() > 0 && !self.has_ended() {
-                    let _ = self.poll_socket(&mut stream, cx, buffer);
+                    let _ = self.poll_into(&mut stream, cx, buffer);
                 }
             }
             Poll::Ready(Ok(()))

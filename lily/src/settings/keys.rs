@@ -14,6 +14,10 @@ use crate::time::FOREVER;
 
 pub(crate) const OWN_TABLES: [&str; 6] = ["request", "server", "shutdown", "log", "otlp", "tls"];
 
+/// Tells a delay that nobody has set from one that code has set to zero.
+const UNSET: Duration = Duration::from_nanos(1);
+const BALANCER_DELAY: Duration = Duration::from_secs(5);
+
 /// A setting's place in [`Settings`], by the kind of value that it takes.
 enum Slot<'a> {
     Timeout(&'a mut Duration),
@@ -30,7 +34,7 @@ enum Slot<'a> {
     Format(&'a mut LogFormat),
 }
 
-fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 30] {
+fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 31] {
     let Settings { request, server, shutdown, log, otlp, tls: _ } = settings;
     [
         ("request.timeout", Slot::Timeout(&mut request.timeout)),
@@ -43,6 +47,7 @@ fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 30] {
         ("request.message_limit", Slot::Size(&mut request.message_limit)),
         ("server.address", Slot::Text(&mut server.address)),
         ("server.buffered_bodies", Slot::Size(&mut server.buffered_bodies)),
+        ("server.stall_timeout", Slot::Timeout(&mut server.stall_timeout)),
         ("server.max_in_flight", Slot::Count(&mut server.max_in_flight)),
         ("server.max_connections", Slot::Count(&mut server.max_connections)),
         ("server.head_limit", Slot::HeadSize(&mut server.head_limit)),
@@ -164,6 +169,9 @@ pub(crate) fn load(
     mistakes: &mut Mistakes,
 ) -> Settings {
     let mut settings = Settings::default();
+    let (budget, memory) = (&mut settings.server.buffered_bodies, super::cgroup::memory_limit());
+    *budget = (*budget).min(memory.unwrap_or(usize::MAX) / 4);
+    settings.shutdown.delay = UNSET;
     #[cfg(feature = "otlp")]
     super::otel::Variables::read().set_defaults(&mut settings.otlp);
     for name in OWN_TABLES.into_iter().filter(|name| sources.has(name)) {
@@ -179,7 +187,14 @@ pub(crate) fn load(
             mistakes.add(format!("`{key}` (from code) is wrong: {why}"));
         }
     }
-    let shutdown = &settings.shutdown;
+    let shutdown = &mut settings.shutdown;
+    shutdown.delay_if_polled = shutdown.delay;
+    if shutdown.delay == UNSET {
+        let is_in_kubernetes =
+            std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty());
+        shutdown.delay_if_polled = BALANCER_DELAY.min(shutdown.timeout / 5);
+        shutdown.delay = if is_in_kubernetes { shutdown.delay_if_polled } else { Duration::ZERO };
+    }
     if shutdown.delay >= shutdown.timeout {
         mistakes.add(format!(
             "`shutdown.delay` ({:?}) must be shorter than `shutdown.timeout` ({:?}), which includes it",

@@ -1,5 +1,6 @@
 //! Lily's own settings: the defaults, then `lily.toml`, then the environment, then code.
 
+mod cgroup;
 mod keys;
 #[cfg(feature = "otlp")]
 pub(crate) mod otel;
@@ -67,8 +68,10 @@ pub struct RequestSettings {
 pub struct ServerSettings {
     /// Where to listen: a host or an IP address, and a port.
     pub address: String,
-    /// The most bytes of bodies read whole, over all requests in flight.
+    /// The most bytes held for all clients together. In a container, the default is at most a quarter of its memory.
     pub buffered_bodies: usize,
+    /// How long a body or a response may wait for its client without progress.
+    pub stall_timeout: Duration,
     /// The most requests in flight, counting those that are cleaning up.
     pub max_in_flight: usize,
     /// The most open connections.
@@ -91,8 +94,11 @@ pub struct ServerSettings {
 pub struct ShutdownSettings {
     /// For all of shutdown, the delay included.
     pub timeout: Duration,
-    /// How long to serve on before the drain, for a load balancer to notice.
+    /// How long to serve on before the drain, for a load balancer to notice. Unless it is set, that is 5 s in
+    /// Kubernetes or while something polls readiness, and otherwise zero.
     pub delay: Duration,
+    /// The delay while something polls readiness.
+    pub(crate) delay_if_polled: Duration,
 }
 
 /// The `[log]` table. `filter` and `format` apply only where Lily installs the console log.
@@ -156,6 +162,7 @@ impl Default for Settings {
             server: ServerSettings {
                 address: "127.0.0.1:8080".to_owned(),
                 buffered_bodies: 512 * MIB,
+                stall_timeout: Duration::from_secs(60),
                 max_in_flight: 20_000,
                 max_connections: 100_000,
                 head_limit: 64 * KIB,
@@ -164,7 +171,11 @@ impl Default for Settings {
                 trusted_proxies: Vec::new(),
                 tls_reload: Duration::from_secs(10),
             },
-            shutdown: ShutdownSettings { timeout: Duration::from_secs(25), delay: Duration::ZERO },
+            shutdown: ShutdownSettings {
+                timeout: Duration::from_secs(25),
+                delay: Duration::ZERO,
+                delay_if_polled: Duration::ZERO,
+            },
             log: LogSettings {
                 filter: "info".to_owned(),
                 format: LogFormat::Text,

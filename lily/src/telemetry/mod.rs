@@ -17,7 +17,7 @@ use writer::WRITER;
 
 use crate::container::Store;
 use crate::error::Mistakes;
-use crate::request::Load;
+use crate::load::Load;
 use crate::settings::Settings;
 
 /// The part of the process's telemetry that one app owns.

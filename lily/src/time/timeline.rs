@@ -1,4 +1,4 @@
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -53,6 +53,7 @@ pub(crate) struct Allowance {
 #[derive(Debug, Default)]
 pub(crate) struct Timeline {
     stage: AtomicU8,
+    is_delayed: AtomicBool,
     budget: OnceLock<(Instant, Duration)>,
     /// Several, so that tasks do not queue on one lock to listen.
     bells: [Arc<Notify>; 32],
@@ -62,6 +63,16 @@ pub(crate) struct Timeline {
 impl Timeline {
     pub(crate) fn stage(&self) -> Stage {
         Stage::ALL[usize::from(self.stage.load(Ordering::SeqCst))]
+    }
+
+    /// Notes that the drain will begin after a delay.
+    pub(crate) fn begin_delay(&self) {
+        self.is_delayed.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether that delay runs, or has run.
+    pub(crate) fn is_delayed(&self) -> bool {
+        self.is_delayed.load(Ordering::Relaxed)
     }
 
     /// Divides `budget` among the stages, counting from now, and begins the drain.

@@ -11,16 +11,17 @@ use std::time::Duration;
 
 use atomic_waker::AtomicWaker;
 use bytes::Bytes;
-use futures_util::{SinkExt, StreamExt};
+use futures_util::{FutureExt, SinkExt, StreamExt};
 use tokio::time::{Instant, Sleep};
 use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role};
 use tokio_tungstenite::tungstenite::{Error as WireError, Message as Frame};
 
 use super::Message;
+use super::metered::Metered;
 use crate::cancellation::{CancelReason, ExecutionCancellation};
-use crate::request::Io;
+use crate::load::{Hold, Stake, Wait};
 
 /// Reading stops while this many bytes of messages wait for the handler.
 const MOST_READ_AHEAD: usize = 64 * 1024;
@@ -29,8 +30,10 @@ const MOST_READ_AHEAD: usize = 64 * 1024;
 const ANSWER_TIME: Duration = Duration::from_millis(250);
 /// So that a flood of control frames leaves the handler some of tokio's budget.
 const FRAMES_PER_POLL: usize = 32;
+/// Buffers up to this size are part of what any socket costs.
+const SMALL_BUFFERS: usize = 16 * 1024;
 
-type Stream = WebSocketStream<Box<dyn Io>>;
+type Stream = WebSocketStream<Metered>;
 
 /// The stream keeps one waker for each direction, and the handler's socket may be in a helper's task.
 #[derive(Default)]
@@ -53,6 +56,9 @@ pub(super) struct Connection {
     /// The signal to raise when the client has gone, unless the route takes none for that.
     on_disconnect: Option<ExecutionCancellation>,
     wakers: Arc<Wakers>,
+    hold: Hold,
+    /// The hold keeps something, or waits.
+    is_holding: bool,
     /// Messages that were read and not yet received, each with the bytes that it holds.
     inbox: VecDeque<(Message, usize)>,
     inbox_size: usize,
@@ -73,6 +79,7 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn new(
         stream: Stream,
+        hold: Hold,
         idle_timeout: Duration,
         on_disconnect: Option<ExecutionCancellation>,
     ) -> Self {
@@ -82,6 +89,8 @@ impl Connection {
             close: None,
             on_disconnect,
             wakers: Arc::default(),
+            hold,
+            is_holding: false,
             inbox: VecDeque::new(),
             inbox_size: 0,
             ended: None,
@@ -149,6 +158,48 @@ impl Connection {
         }
         if timer.poll(cx).is_ready() {
             cx.waker().wake_by_ref();
+        }
+    }
+
+    /// Counts the buffers, gives large ones back once they are empty, and ends a socket that has stalled.
+    #[inline]
+    pub(super) fn mind_buffers(&mut self) {
+        let Some(io) = self.stream.as_ref().map(Stream::get_ref) else { return };
+        if self.is_holding || io.is_owed() || io.buffered() + self.inbox_size > SMALL_BUFFERS {
+            self.hold_buffers();
+        }
+    }
+
+    fn hold_buffers(&mut self) {
+        let is_spare = Instant::now() >= self.resume_at || self.hold.load().memory.is_tight();
+        let may_renew = is_spare && self.ended.is_none() && !self.owes_flush && !self.owes_ping;
+        let is_due = |io: &Metered| may_renew && io.is_at_rest() && io.buffered() > SMALL_BUFFERS;
+        if let Some(old) = self.stream.take_if(|stream| is_due(stream.get_ref())) {
+            // The library's buffers never shrink.
+            let (config, mut io) = (*old.get_config(), old.into_inner());
+            io.forget_buffers();
+            self.stream = Stream::from_raw_socket(io, Role::Server, Some(config)).now_or_never();
+            self.wakers.wake_by_ref();
+        }
+        let Some(io) = self.stream.as_mut().map(Stream::get_mut) else { return };
+        let (kept, is_owed) = (io.buffered() + self.inbox_size, io.is_owed());
+        self.is_holding = is_owed || kept > SMALL_BUFFERS;
+        if io.take_progress() || !self.is_holding {
+            self.hold.moved();
+        }
+        self.hold.keep(if self.is_holding { kept } else { 0 });
+        let (kind, waker) = (
+            if is_owed { Wait::Owed } else { Wait::Excused },
+            Waker::from(Arc::clone(&self.wakers)),
+        );
+        if self.is_holding
+            && self.hold.poll_wait(&Context::from_waker(&waker), kind, Stake::BOTH).is_ready()
+        {
+            (self.stream, self.inbox, self.inbox_size) = Default::default();
+            self.hold.keep(0);
+            self.hold.moved();
+            self.give_up(CloseCode::Away);
+            waker.wake();
         }
     }
 

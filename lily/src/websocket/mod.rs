@@ -1,6 +1,7 @@
 //! WebSockets, as requests that leave their deadline at the upgrade.
 
 mod connection;
+mod metered;
 mod socket;
 
 use std::sync::Mutex;
@@ -67,7 +68,7 @@ impl FromRequest for WebSocketUpgrade {
         }
         let offered =
             crate::syntax::items(headers, SEC_WEBSOCKET_PROTOCOL).map(str::to_owned).collect();
-        Ok(Self { key, offered, protocol: None, limits: Limits::of(&request.endpoint().settings) })
+        Ok(Self { key, offered, protocol: None, limits: Limits::of(request.endpoint()) })
     }
 }
 

@@ -15,28 +15,37 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 
 use super::connection::Connection;
+use super::metered::Metered;
 use crate::cancellation::{CancelReason, Cancelled, Countdown, ExecutionCancellation};
 use crate::error::{Error, Result};
 use crate::lifecycle::{Outcome, supervise};
-use crate::request::Upgraded;
-use crate::settings::Settings;
+use crate::load::{Hold, Load};
+use crate::request::{Endpoint, Upgraded};
 use crate::sync::lock;
 use crate::time::Alarm;
 
-#[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
+    load: Arc<Load>,
     pub(super) message: usize,
     silence: Duration,
     closing: Duration,
 }
 
 impl Limits {
-    pub(super) fn of(settings: &Settings) -> Self {
+    pub(super) fn of(endpoint: &Endpoint) -> Self {
+        let settings = &endpoint.settings;
         Self {
+            load: Arc::clone(&endpoint.load),
             message: settings.request.message_limit,
             silence: settings.server.idle_timeout,
             closing: settings.request.cooperation,
         }
+    }
+}
+
+impl fmt::Debug for Limits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limits").field("message", &self.message).finish_non_exhaustive()
     }
 }
 
@@ -96,6 +105,9 @@ impl WebSocket {
         let written = poll_fn(|cx| {
             let mut connection = lock(&self.connection);
             let written = connection.poll_send(cx, &mut frame);
+            if written.is_pending() {
+                connection.mind_buffers();
+            }
             // A client that makes room is reading, though a ping may be far back in its queue.
             if has_waited && written.is_ready() {
                 connection.note_life();
@@ -132,7 +144,7 @@ impl fmt::Debug for WebSocket {
 
 /// Runs the handler to its end, and then closes the socket.
 pub(super) async fn serve<F: Future<Output = Result<()>>>(
-    (io, read): Upgraded,
+    upgraded: Upgraded,
     handler: impl FnOnce(WebSocket) -> F,
     limits: Limits,
     cancels_on_disconnect: bool,
@@ -147,9 +159,14 @@ pub(super) async fn serve<F: Future<Output = Result<()>>>(
         .max_message_size(most)
         .max_frame_size(most);
     let stream =
-        WebSocketStream::from_partially_read(io, read.into(), Role::Server, Some(config)).await;
+        WebSocketStream::from_raw_socket(Metered::new(upgraded), Role::Server, Some(config)).await;
     let on_disconnect = cancels_on_disconnect.then(|| countdown.cancellation.clone());
-    let connection = Arc::new(Mutex::new(Connection::new(stream, limits.silence, on_disconnect)));
+    let connection = Arc::new(Mutex::new(Connection::new(
+        stream,
+        Hold::new(&limits.load),
+        limits.silence,
+        on_disconnect,
+    )));
     let socket = WebSocket {
         connection: Arc::clone(&connection),
         cancellation: countdown.cancellation.clone(),
@@ -160,7 +177,9 @@ pub(super) async fn serve<F: Future<Output = Result<()>>>(
         poll_fn(|cx| {
             // First, since a handler that sends without pause uses up tokio's budget.
             lock(&connection).attend(cx, timer.as_mut());
-            handling.as_mut().poll(cx)
+            let handled = handling.as_mut().poll(cx);
+            lock(&connection).mind_buffers();
+            handled
         })
         .await
     };

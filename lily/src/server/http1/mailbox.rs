@@ -1,8 +1,8 @@
 //! The service and the body that hyper sees.
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
@@ -10,14 +10,14 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 
 use crate::error::Result;
-use crate::pipeline::{Exchange, Outgoing, Pipeline};
+use crate::pipeline::{Exchange, Outgoing, Peer, Pipeline};
 use crate::request::{Expectation, Incoming};
 use crate::sync::lock;
 
 /// Where hyper leaves a request, and finds its response.
 pub(super) struct Mailbox<'a> {
     pub(super) pipeline: &'a Pipeline,
-    pub(super) peer: Option<SocketAddr>,
+    pub(super) peer: Peer,
     pub(super) requests: Mutex<Requests>,
     pub(super) response: Mutex<Option<http::Response<LentBody>>>,
 }
@@ -77,6 +77,16 @@ pub(super) struct Loan {
     pub(super) end: Mutex<Option<Result<()>>>,
     /// The most bytes of a whole body to hand over at once.
     pub(super) portion: usize,
+    /// What hyper has taken of a stream, since it last had nothing left to write.
+    pub(super) unsent: AtomicUsize,
+    /// hyper gets no more of a stream while it has this much.
+    pub(super) most_unsent: AtomicUsize,
+}
+
+impl Loan {
+    pub(super) fn is_full(&self) -> bool {
+        self.unsent.load(Relaxed) >= self.most_unsent.load(Relaxed)
+    }
 }
 
 pub(super) struct LentBody {
@@ -93,9 +103,19 @@ impl http_body::Body for LentBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let portion = self.loan.portion;
-        match ready!(self.body.poll_chunk(cx, portion)) {
-            Ok(chunk) => Poll::Ready(chunk.map(Frame::data).map(Ok)),
+        let Self { body, loan } = &mut *self;
+        let is_stream = body.length().is_none();
+        // The session polls again once that has gone out.
+        if is_stream && loan.is_full() {
+            return Poll::Pending;
+        }
+        match ready!(body.poll_chunk(cx, loan.portion)) {
+            Ok(chunk) => {
+                if let Some(chunk) = chunk.as_ref().filter(|_| is_stream) {
+                    loan.unsent.store(loan.unsent.load(Relaxed) + chunk.len(), Relaxed);
+                }
+                Poll::Ready(chunk.map(Frame::data).map(Ok))
+            }
             Err(error) => {
                 *lock(&self.loan.end) = Some(Err(error));
                 // Told of an error, hyper would close without flushing even the status.

@@ -20,6 +20,7 @@ use self::relay::Relay;
 use self::session::{Break, Session};
 use super::connection::{Connection, Parting};
 use super::patience::{LAST_CALL, Patience};
+use crate::load::Stake;
 use crate::time::Alarm;
 
 /// A response up to this size is cheaper to copy behind its head than to write beside it.
@@ -64,12 +65,16 @@ pub(super) async fn serve(
         let mut session = Box::pin(Session::run(&connection, &relay, &mut history, alarm));
         let ending = poll_fn(|cx| relay.around(|| session.as_mut().poll(cx))).await;
         drop(session);
+        connection.wire.forget_buffers();
         match ending {
             Break::Close(parting) => return parting,
             Break::Renew => {}
             Break::Rest { until } => {
                 let (mut patience, wire) = (Patience::new(LAST_CALL), connection.wire);
                 let has_input = poll_fn(|cx| match wire.poll_has_input(cx) {
+                    Poll::Pending if wire.poll_wait(cx, 0, Stake::CONNECTION).is_ready() => {
+                        false.into()
+                    }
                     Poll::Pending => patience.poll_over(cx, alarm, until).map(|()| false),
                     ready => ready,
                 });

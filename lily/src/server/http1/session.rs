@@ -1,11 +1,12 @@
 use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use http::Version;
+use http::{StatusCode, Version};
 use hyper::server::conn::http1 as hyper_http1;
 use hyper_util::rt::TokioIo;
 use tokio::task::coop;
@@ -14,6 +15,7 @@ use tokio::time::Instant;
 use super::mailbox::{Courier, LentBody, Loan, Mailbox};
 use super::relay::Relay;
 use super::{History, Waiting};
+use crate::load::Stake;
 use crate::pipeline::{Delivery, Exchange, Outgoing, Transport};
 use crate::request::{Interest, Upgraded};
 use crate::server::connection::{Connection, Parting};
@@ -26,6 +28,8 @@ use crate::time::{Alarm, Stage};
 const BUFFER_LIMIT: usize = 408 * 1024;
 /// How much of a large body is copied at a time, in the one response that surprises a copying session.
 const COPIED_PORTION: usize = 64 * 1024;
+/// About what hyper keeps for a connection that waits for the rest of a head.
+const HEAD_BUFFER: usize = 24 * 1024;
 /// How long a connection idles before it gives hyper's buffers back.
 const REST_AFTER: Duration = Duration::from_millis(500);
 
@@ -61,6 +65,8 @@ pub(super) struct Session<'a> {
     finished: Option<Finish>,
     version: Version,
     is_body_unread: bool,
+    /// The current response's length if it is whole, all of which stays in memory until its end is written.
+    whole_length: usize,
 }
 
 impl<'a> Session<'a> {
@@ -85,6 +91,7 @@ impl<'a> Session<'a> {
                 Ok(exchange) => exchange,
                 Err(ending) => return session.end(ending),
             };
+            connection.wire.end_wait();
             session.version = exchange.request().version();
             let vacant = pipeline.serve(exchange, &mut session, alarm).await;
             lock(&mailbox.requests).vacant = vacant;
@@ -114,6 +121,7 @@ impl<'a> Session<'a> {
             .max_buf_size(head_limit.max(BUFFER_LIMIT))
             .writev(!is_copying)
             .serve_connection(TokioIo::new(connection.wire), Courier(mailbox));
+        let pipeline = mailbox.pipeline;
         let portion = if is_copying { COPIED_PORTION } else { usize::MAX };
         Self {
             hyper: Some(hyper),
@@ -121,12 +129,18 @@ impl<'a> Session<'a> {
             mailbox,
             relay,
             history,
-            loan: Arc::new(Loan { end: Mutex::new(None), portion }),
+            loan: Arc::new(Loan {
+                end: Mutex::new(None),
+                portion,
+                unsent: 0.into(),
+                most_unsent: pipeline.load.memory.portion().into(),
+            }),
             is_copying,
             is_just_polled: false,
             finished: None,
             version: Version::HTTP_11,
             is_body_unread: false,
+            whole_length: 0,
         }
     }
 
@@ -171,6 +185,9 @@ impl<'a> Session<'a> {
                 let rest = || Break::Rest { until: since + settings.idle_timeout };
                 patience.poll_over(cx, alarm, since + REST_AFTER).map(|()| Err(rest()))
             }
+            _ if wire.poll_wait(cx, HEAD_BUFFER, Stake::CONNECTION).is_ready() => {
+                Poll::Ready(Err(Break::Close(Parting::Close)))
+            }
             waiting => {
                 let limit = match waiting {
                     Waiting::Head(limit) => limit,
@@ -198,6 +215,27 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Follows a response that hyper has not written yet.
+    #[inline(never)]
+    fn poll_unfinished(&mut self, cx: &mut Context<'_>) -> Poll<Delivery> {
+        let (wire, loan) = (self.connection.wire, &self.loan);
+        wire.watch(cx);
+        if wire.is_broken() || self.finished.is_some() {
+            return Poll::Ready(Delivery::Broken);
+        }
+        if wire.is_write_blocked() {
+            let unsent = HEAD_BUFFER + self.whole_length + loan.unsent.load(Relaxed);
+            return wire.poll_wait(cx, unsent, Stake::BOTH).map(Delivery::Cut);
+        }
+        wire.end_wait();
+        if loan.is_full() {
+            cx.waker().wake_by_ref();
+        }
+        loan.unsent.store(0, Relaxed);
+        loan.most_unsent.store(self.mailbox.pipeline.load.memory.portion(), Relaxed);
+        Poll::Pending
+    }
+
     fn poll_hyper(&mut self) {
         let mut cx = self.relay.context();
         let Some(hyper) = self.hyper.as_mut().filter(|_| self.finished.is_none()) else { return };
@@ -223,15 +261,27 @@ impl Transport for Session<'_> {
         self.finished.is_some() || self.connection.wire.has_ended()
     }
 
+    fn is_reset(&self) -> bool {
+        self.connection.wire.is_broken()
+    }
+
     #[inline]
     fn commit(&mut self, response: http::Response<Outgoing>, is_body_unread: bool) {
         self.is_body_unread = is_body_unread;
         if is_body_unread {
             self.ask_for_held_body();
         }
-        self.history.note_response(response.body().length());
-        let is_draining = self.mailbox.pipeline.timeline.stage() > Stage::Serving;
-        if let Some(hyper) = self.hyper.as_mut().filter(|_| is_draining) {
+        let (length, timeline) = (response.body().length(), &self.mailbox.pipeline.timeline);
+        self.history.note_response(length);
+        self.whole_length = length.unwrap_or(0) as usize;
+        // Told so during the delay, a client does not send into a connection that the drain is closing.
+        let is_leaving = timeline.is_delayed() | (timeline.stage() > Stage::Serving);
+        if (is_leaving | self.connection.peer.is_surplus)
+            && let Some(hyper) = self.hyper.as_mut().filter(|_| {
+                response.status() != StatusCode::SWITCHING_PROTOCOLS
+                    || timeline.stage() > Stage::Serving
+            })
+        {
             Pin::new(hyper).graceful_shutdown();
         }
         let loan = Arc::clone(&self.loan);
@@ -244,16 +294,14 @@ impl Transport for Session<'_> {
         let wire = self.connection.wire;
         // hyper tries to flush before it returns, so if no write is waiting, everything is out.
         let end = lock(&self.loan.end).take_if(|_| !wire.is_write_blocked() && !wire.is_broken());
-        match end {
-            Some(Ok(())) => return Poll::Ready(Delivery::Sent),
-            Some(Err(error)) => return Poll::Ready(Delivery::Failed(error)),
-            None => wire.watch(cx),
-        }
-        if wire.is_broken() || self.finished.is_some() {
-            Poll::Ready(Delivery::Broken)
-        } else {
-            Poll::Pending
-        }
+        let Some(end) = end else { return self.poll_unfinished(cx) };
+        wire.end_wait();
+        self.loan.unsent.store(0, Relaxed);
+        Poll::Ready(end.map_or_else(Delivery::Failed, |()| Delivery::Sent))
+    }
+
+    fn body_was_read(&mut self) {
+        self.is_body_unread = false;
     }
 
     fn may_receive_body(&self) -> bool {

@@ -1,54 +1,67 @@
 //! HTTP/2 over `h2`, the engine under hyper. Holding each stream's own handle lets Lily reset just
 //! that stream at any moment, and know when its last byte has left.
 
+mod frame;
 mod head;
+mod paced;
+mod sending;
 mod stream;
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
 use h2::Reason;
 use h2::server::SendResponse;
+use tokio::io::Join;
 use tokio::time::Instant;
 
+use self::frame::Frame;
+use self::paced::Paced;
 use self::stream::{Http2Stream, Streams};
 use super::connection::{Connection, Parting};
 use super::patience::{LAST_CALL, Patience};
 use super::wire::Wire;
-use crate::request::{Expectation, Incoming};
+use crate::load::Stake;
+use crate::request::{CONNECTION_WINDOW, Expectation, Inbox, Incoming, Inflow};
 use crate::syntax::content_length;
 use crate::time::{Alarm, Stage};
 
 const MOST_STREAMS: u32 = 200;
-const STREAM_WINDOW: u32 = 1024 * 1024;
-/// Larger, so that one body that nobody reads yet does not hold up the others.
-const CONNECTION_WINDOW: u32 = 4 * STREAM_WINDOW;
+const STREAM_WINDOW: u32 = CONNECTION_WINDOW / 4;
+/// How many requests a client may cancel before they are seen, or make while it reads nothing.
+const MOST_IN_A_FLOOD: usize = 1000;
+/// What `h2` spends on a frame in its queue, however small that is.
+const FRAME_OVERHEAD: usize = 256;
+const MOST_SMALL_FRAMES: usize = 65_536;
 const SEND_BUFFER: usize = 256 * 1024;
 /// How long a client has to acknowledge GOAWAY, which shows that no request is still on its way.
 const GOAWAY_GRACE: Duration = Duration::from_millis(100);
 
 pub(super) async fn serve(connection: Connection<'_>, alarm: &mut Alarm) -> Parting {
     let settings = &connection.server.settings;
+    let (wire, read) = (connection.wire, &AtomicUsize::new(0));
     let handshake = h2::server::Builder::new()
+        .max_pending_accept_reset_streams(MOST_IN_A_FLOOD)
+        .data_frame_budget(MOST_SMALL_FRAMES * FRAME_OVERHEAD)
         .max_concurrent_streams(MOST_STREAMS)
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buffer_size(SEND_BUFFER)
         .max_header_list_size(settings.server.head_limit.try_into().unwrap_or(u32::MAX))
-        .handshake(connection.wire);
-    let Some(Ok(h2)) =
-        Patience::new(LAST_CALL).wait(alarm, settings.server.head_timeout, handshake).await
-    else {
-        return Parting::Close;
-    };
+        .handshake(tokio::io::join(Paced { wire, read }, wire));
+    let handshake = Patience::for_new_client().wait(alarm, settings.server.head_timeout, handshake);
+    let Some(Ok(h2)) = wire.hold.idle(handshake).await else { return Parting::Close };
+    let load = &connection.server.pipeline.load;
     let mut http2 = Http2 {
         connection,
         h2,
-        streams: Arc::default(),
+        read,
+        streams: Arc::new(Streams::new(load)),
+        inflow: Arc::default(),
+        unanswerable: 0,
         quiet: None,
         is_draining: false,
         has_given_way: false,
@@ -56,7 +69,10 @@ pub(super) async fn serve(connection: Connection<'_>, alarm: &mut Alarm) -> Part
     };
     if poll_fn(|cx| http2.poll_serve(cx, alarm)).await == Ending::GaveUp {
         http2.h2.abrupt_shutdown(Reason::NO_ERROR);
-        let closed = poll_fn(|cx| http2.h2.poll_closed(cx));
+        let closed = poll_fn(|cx| {
+            read.store(0, Ordering::Relaxed);
+            http2.h2.poll_closed(cx)
+        });
         Patience::new(LAST_CALL).wait(alarm, LAST_CALL, closed).await;
     }
     // A client that is still reading sends window updates.
@@ -88,8 +104,12 @@ struct Quiet {
 
 struct Http2<'a> {
     connection: Connection<'a>,
-    h2: h2::server::Connection<&'a Wire, Bytes>,
+    h2: h2::server::Connection<Join<Paced<'a>, &'a Wire>, Frame>,
+    read: &'a AtomicUsize,
     streams: Arc<Streams>,
+    inflow: Arc<Inflow>,
+    /// The requests that have come since the socket last took a byte.
+    unanswerable: usize,
     quiet: Option<Quiet>,
     is_draining: bool,
     has_given_way: bool,
@@ -104,6 +124,7 @@ impl Http2<'_> {
             self.is_draining = true;
             self.h2.graceful_shutdown();
         }
+        self.read.store(0, Ordering::Relaxed);
         while let Poll::Ready(next) = self.h2.poll_accept(cx) {
             match next {
                 Some(Ok((request, respond))) => self.spawn(request, respond),
@@ -114,7 +135,13 @@ impl Http2<'_> {
                 None => return Poll::Ready(Ending::Closed),
             }
         }
-        ready!(self.streams.poll_none_running(cx));
+        let is_quiet = self.streams.poll_none_running(cx).is_ready();
+        if self.poll_cut(cx, is_quiet).is_ready() {
+            return Poll::Ready(Ending::GaveUp);
+        }
+        if !is_quiet {
+            return Poll::Pending;
+        }
 
         let settings = &self.connection.server.settings;
         let is_blocked = self.connection.wire.is_write_blocked();
@@ -136,6 +163,28 @@ impl Http2<'_> {
         over.map(|()| Ending::GaveUp)
     }
 
+    /// Counts what `h2` keeps for the client. Ready if the connection has to go.
+    fn poll_cut(&mut self, cx: &Context<'_>, is_quiet: bool) -> Poll<()> {
+        let wire = self.connection.wire;
+        let is_blocked = wire.is_write_blocked();
+        self.streams.is_blocked.store(is_blocked, Ordering::Relaxed);
+        if !is_blocked || wire.has_moved() {
+            self.unanswerable = 0;
+        } else if self.unanswerable > MOST_IN_A_FLOOD {
+            // `h2` keeps each stream until it can write, also one that was reset.
+            return Poll::Ready(());
+        }
+        let frames = self.inflow.most_frames.load(Ordering::Relaxed);
+        let queue = if frames > MOST_STREAMS as usize { frames * FRAME_OVERHEAD } else { 0 };
+        if !is_blocked && !is_quiet && queue == 0 {
+            wire.end_wait();
+            return Poll::Pending;
+        }
+        let unsent =
+            self.streams.queued.load(Ordering::Relaxed) + self.unanswerable * 4 * FRAME_OVERHEAD;
+        wire.poll_wait(cx, queue + if is_blocked { unsent } else { 0 }, Stake::CONNECTION).map(drop)
+    }
+
     /// Lets the streams that can answer now go first, so that their responses leave in one write.
     /// Tokio would otherwise run this task straight after each one that wakes it.
     fn poll_give_way(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -147,19 +196,34 @@ impl Http2<'_> {
         Poll::Ready(())
     }
 
-    fn spawn(&mut self, request: http::Request<h2::RecvStream>, respond: SendResponse<Bytes>) {
-        self.quiet = None;
+    fn spawn(&mut self, request: http::Request<h2::RecvStream>, respond: SendResponse<Frame>) {
+        let Connection { server, wire, peer } = self.connection;
+        (self.quiet, self.unanswerable) = (None, self.unanswerable + 1);
+        if !wire.is_write_blocked() {
+            wire.end_wait();
+        }
+        if peer.is_surplus {
+            self.h2.graceful_shutdown();
+        }
+        let pipeline = Arc::clone(&server.pipeline);
         let Some(mut stream) = Http2Stream::open(&self.streams, respond) else { return };
-        let pipeline = Arc::clone(&self.connection.server.pipeline);
         let (head, body) = request.into_parts();
-        // `h2` checks that the body matches it.
-        let mut body = Incoming::Http2(body, content_length(&head.headers));
+        let mut body = if body.is_end_stream() {
+            Incoming::Empty
+        } else {
+            let (inbox, intake) = Inbox::new(body, content_length(&head.headers), &self.inflow);
+            stream.intake = Some(intake);
+            Incoming::Http2(inbox)
+        };
         if Expectation::applies(&head, &body) {
             let (watched, expectation) = Expectation::watch(body);
             (body, stream.expectation) = (watched, Some(expectation));
         }
-        let mut exchange = pipeline.vacant_exchange(self.connection.peer);
+        let mut exchange = pipeline.vacant_exchange(peer);
         pipeline.admit(&mut exchange, head, body);
+        if pipeline.cancels_on_disconnect(&exchange) && stream.was_reset_already() {
+            return;
+        }
         self.last_deadline = self
             .last_deadline
             .max(exchange.request().cancellation().deadline().unwrap_or(self.last_deadline));

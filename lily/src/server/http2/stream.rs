@@ -1,25 +1,30 @@
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::task::{Context, Poll, ready};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+use std::task::{Context, Poll, Waker, ready};
 
 use atomic_waker::AtomicWaker;
-use bytes::Bytes;
+use h2::Reason;
 use h2::server::SendResponse;
-use h2::{Reason, SendStream};
 use tokio::sync::oneshot;
 
-use super::{MOST_STREAMS, SEND_BUFFER, head};
+use super::frame::Frame;
+use super::sending::Sending;
+use super::{MOST_STREAMS, head};
+use crate::load::{Lane, Load};
 use crate::pipeline::{Delivery, Outgoing, Transport};
-use crate::request::{Expectation, Interest};
+use crate::request::{Expectation, Intake, Interest};
 
 /// A response up to this size counts as sent once `h2` has it, which spares its task a wake-up.
 const SMALL_RESPONSE: usize = 16 * 1024;
 
 /// What a connection knows of its streams' tasks.
-#[derive(Default)]
 pub(super) struct Streams {
+    pub(super) load: Arc<Load>,
+    /// The bytes of their responses that `h2` has yet to write.
+    pub(super) queued: AtomicUsize,
+    pub(super) is_blocked: AtomicBool,
     running: AtomicU32,
     /// Those that count against the limit. `h2` forgets a stream at its reset, though its request
     /// may run on.
@@ -30,6 +35,18 @@ pub(super) struct Streams {
 }
 
 impl Streams {
+    pub(super) fn new(load: &Arc<Load>) -> Self {
+        Self {
+            load: Arc::clone(load),
+            queued: 0.into(),
+            is_blocked: false.into(),
+            running: 0.into(),
+            open: 0.into(),
+            sent_large: false.into(),
+            connection: AtomicWaker::new(),
+        }
+    }
+
     pub(super) fn is_any_running(&self) -> bool {
         self.running.load(Ordering::Acquire) > 0
     }
@@ -45,7 +62,9 @@ pub(super) struct Http2Stream {
     is_reset: bool,
     /// Set while the client waits to be asked for its body.
     pub(super) expectation: Option<Expectation>,
-    respond: SendResponse<Bytes>,
+    pub(super) intake: Option<Intake>,
+    lane: Lane,
+    respond: SendResponse<Frame>,
     /// Kept until the response is sent or cut, so that it sees the signal before it is dropped.
     body: Outgoing,
     progress: Progress,
@@ -84,102 +103,55 @@ enum Progress {
     Ended(Delivery),
 }
 
-struct Sending {
-    stream: SendStream<Bytes>,
-    /// What is left of the body's current chunk.
-    chunk: Bytes,
-    sent: usize,
-}
-
-/// Bytes that tell when `h2` lets go of them.
-struct Tracked {
-    bytes: Bytes,
-    _released: oneshot::Sender<()>,
-}
-
-impl AsRef<[u8]> for Tracked {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-impl Sending {
-    /// Queues as much as the client's window allows. Ready with the frame that ends the response.
-    fn poll_last_frame(
-        &mut self,
-        cx: &mut Context<'_>,
-        body: &mut Outgoing,
-    ) -> Poll<(Bytes, Delivery)> {
-        let broken = Poll::Ready((Bytes::new(), Delivery::Broken));
-        loop {
-            if self.chunk.is_empty() {
-                if self.stream.poll_reset(cx).is_ready() {
-                    return broken;
-                }
-                match ready!(body.poll_chunk(cx, usize::MAX)) {
-                    Ok(Some(chunk)) => self.chunk = chunk,
-                    Ok(None) => return Poll::Ready((Bytes::new(), Delivery::Sent)),
-                    Err(error) => return Poll::Ready((Bytes::new(), Delivery::Failed(error))),
-                }
-                continue;
-            }
-            self.stream.reserve_capacity(self.chunk.len().min(SEND_BUFFER));
-            let capacity = self.stream.capacity().min(self.chunk.len());
-            if capacity == 0 {
-                match ready!(self.stream.poll_capacity(cx)) {
-                    Some(Ok(_)) => continue,
-                    _ => return broken,
-                }
-            }
-            let frame = self.chunk.split_to(capacity);
-            self.sent = self.sent.saturating_add(capacity);
-            if self.chunk.is_empty() && body.length() == Some(0) {
-                return Poll::Ready((frame, Delivery::Sent));
-            }
-            if self.stream.send_data(frame, false).is_err() {
-                return broken;
-            }
-        }
-    }
-
-    fn finish(&mut self, frame: Bytes, delivery: Delivery) -> Progress {
+impl Progress {
+    fn finish(sending: &mut Sending, mut frame: Frame, delivery: Delivery) -> Self {
         let is_complete = matches!(delivery, Delivery::Sent);
-        let (frame, progress) = match delivery {
-            Delivery::Sent if self.sent <= SMALL_RESPONSE => (frame, Progress::Ended(delivery)),
+        let progress = if is_complete && sending.sent <= SMALL_RESPONSE {
+            Self::Ended(delivery)
+        } else {
             // A reset discards what is queued, so a failed body also waits: its status must get out.
-            _ => {
-                let (_released, written) = oneshot::channel();
-                (
-                    Bytes::from_owner(Tracked { bytes: frame, _released }),
-                    Progress::Flushing(written, delivery),
-                )
-            }
+            let (released, written) = oneshot::channel();
+            frame.released = Some(released);
+            Self::Flushing(written, delivery)
         };
-        self.stream
+        sending
+            .stream
             .send_data(frame, is_complete)
-            .map_or(Progress::Ended(Delivery::Broken), |()| progress)
+            .map_or(Self::Ended(Delivery::Broken), |()| progress)
     }
 }
 
 impl Http2Stream {
     /// Counts the stream, or refuses it if its connection is at the limit.
-    pub(super) fn open(streams: &Arc<Streams>, mut respond: SendResponse<Bytes>) -> Option<Self> {
+    pub(super) fn open(streams: &Arc<Streams>, mut respond: SendResponse<Frame>) -> Option<Self> {
         // Only the connection's task adds, so the count cannot rise in between.
         if streams.open.load(Ordering::Acquire) >= MOST_STREAMS {
             respond.send_reset(Reason::REFUSED_STREAM);
             return None;
         }
-        streams.open.fetch_add(1, Ordering::AcqRel);
+        let is_single = streams.open.fetch_add(1, Ordering::AcqRel) == 0;
         streams.running.fetch_add(1, Ordering::AcqRel);
         let place = Place { streams: Arc::clone(streams), is_open: true };
         Some(Self {
             is_reset: false,
             expectation: None,
+            intake: None,
+            lane: if is_single { Lane::Single } else { Lane::Parallel },
             respond,
             body: Outgoing::EMPTY,
             progress: Progress::Executing,
             place,
         })
+    }
+
+    pub(super) fn was_reset_already(&mut self) -> bool {
+        self.respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready()
+    }
+
+    fn take_in(&self, cx: &mut Context<'_>) {
+        if let Some(intake) = &self.intake {
+            intake.attend(cx, &self.place.streams.load);
+        }
     }
 
     fn ask_for_body(&mut self, interest: Interest) {
@@ -200,11 +172,20 @@ impl Transport for Http2Stream {
         {
             self.ask_for_body(interest);
         }
+        self.take_in(cx);
         self.is_reset = self.is_reset || self.respond.poll_reset(cx).is_ready();
     }
 
     fn client_left(&self) -> bool {
         self.is_reset
+    }
+
+    fn is_reset(&self) -> bool {
+        self.is_reset
+    }
+
+    fn lane(&self) -> Lane {
+        self.lane
     }
 
     fn commit(&mut self, response: http::Response<Outgoing>, _is_body_unread: bool) {
@@ -221,22 +202,24 @@ impl Transport for Http2Stream {
         self.progress =
             match self.respond.send_response(http::Response::from_parts(head, ()), is_empty) {
                 Ok(_) if is_empty => Progress::Ended(Delivery::Sent),
-                Ok(stream) => Progress::Sending(Sending { stream, chunk: Bytes::new(), sent: 0 }),
+                Ok(stream) => Progress::Sending(Sending::new(stream)),
                 Err(_) => Progress::Ended(Delivery::Broken),
             };
     }
 
     fn poll_delivery(&mut self, cx: &mut Context<'_>) -> Poll<Delivery> {
+        self.take_in(cx);
         if let Progress::Sending(sending) = &mut self.progress {
-            let (frame, delivery) = ready!(sending.poll_last_frame(cx, &mut self.body));
+            let last = ready!(sending.poll_last_frame(cx, &mut self.body, &self.place.streams));
             self.place.vacate();
-            if let Delivery::Broken = delivery {
-                return Poll::Ready(delivery);
-            }
+            let (frame, delivery) = match last {
+                Ok((bytes, delivery)) => (Frame::new(bytes, &self.place.streams), delivery),
+                Err(ending) => return Poll::Ready(ending),
+            };
             if sending.sent > SMALL_RESPONSE {
                 self.place.streams.sent_large.store(true, Ordering::Relaxed);
             }
-            self.progress = sending.finish(frame, delivery);
+            self.progress = Progress::finish(sending, frame, delivery);
         }
         if let Progress::Flushing(written, _) = &mut self.progress {
             let _ = ready!(Pin::new(written).poll(cx));

@@ -1,6 +1,7 @@
 //! A request's span and metrics, under OpenTelemetry's conventions for HTTP.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use http::header::USER_AGENT;
@@ -16,7 +17,8 @@ use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use crate::container::Store;
-use crate::request::{Load, Request};
+use crate::load::Load;
+use crate::request::Request;
 use crate::settings::{Settings, TlsChoice};
 use crate::telemetry::observer::name;
 
@@ -42,15 +44,8 @@ impl Meters {
         store: &Arc<Store>,
         load: &Arc<Load>,
     ) -> Self {
-        let (store, load) = (Arc::downgrade(store), Arc::downgrade(load));
-        meter
-            .i64_observable_up_down_counter("lily.requests.in_flight")
-            .with_description("Requests whose cleanup has not ended")
-            .with_unit("{request}")
-            .with_callback(move |gauge| {
-                load.upgrade().inspect(|load| gauge.observe(load.in_flight.count() as i64, &[]));
-            })
-            .build();
+        let store = Arc::downgrade(store);
+        observe_load(meter, load);
         meter
             .u64_observable_counter("lily.cleanup.failures")
             .with_description("Termination hooks, disposals and destructors that went wrong")
@@ -161,6 +156,48 @@ impl Meters {
         let attributes: Vec<_> = route.into_iter().chain([reason_attribute(reason)]).collect();
         self.cancellations.add(1, &attributes);
     }
+}
+
+fn observe_load(meter: &Meter, load: &Arc<Load>) {
+    let level = |name, description, unit, read: fn(&Load) -> usize| {
+        let load = Arc::downgrade(load);
+        let counter = meter.i64_observable_up_down_counter(name).with_description(description);
+        let counter = counter.with_unit(unit).with_callback(move |counter| {
+            load.upgrade().inspect(|load| counter.observe(read(load) as i64, &[]));
+        });
+        counter.build();
+    };
+    level("lily.requests.in_flight", "Requests whose cleanup has not ended", "{request}", |load| {
+        load.in_flight.count()
+    });
+    level("lily.memory.buffered", "Memory that is held for clients", "By", |load| {
+        load.memory.used()
+    });
+
+    let count = |name, description, reasons: &'static [&str], read: fn(&Load) -> &[AtomicU64]| {
+        let load = Arc::downgrade(load);
+        let counter = meter.u64_observable_counter(name).with_description(description);
+        let counter = counter.with_callback(move |counter| {
+            let Some(load) = load.upgrade() else { return };
+            for (reason, count) in reasons.iter().zip(read(&load)) {
+                counter.observe(
+                    count.load(Ordering::Relaxed),
+                    &[KeyValue::new("lily.load.reason", *reason)],
+                );
+            }
+        });
+        counter.build();
+    };
+    let shortages = &["overload", "in_flight", "memory", "descriptors"];
+    count("lily.requests.shed", "Requests that got 503 at a limit", shortages, |load| {
+        &load.refused
+    });
+    count(
+        "lily.clients.cut",
+        "Waits for a client that were ended",
+        &["stalled", "evicted"],
+        |load| &load.cut,
+    );
 }
 
 fn reason_attribute(reason: &'static str) -> KeyValue {

@@ -1,0 +1,141 @@
+//! The budgets of memory and of descriptors.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::hold::{GRACE, Resource};
+use super::{Load, Shortage};
+use crate::error::Result;
+
+const LARGE_PORTION: usize = 256 * 1024;
+const SMALL_PORTION: usize = 16 * 1024;
+/// A body up to this size may overdraw the budget, so that large ones cannot shut it out.
+const SMALL_BODY: usize = 64 * 1024;
+/// Connections past the limit, on which only health probes are served.
+pub(super) const SURPLUS_CONNECTIONS: usize = 16;
+const RETRY: Duration = Duration::from_millis(10);
+/// Long enough for those who have just begun to wait to prove stalled.
+const RETRIES: u128 = 3 * GRACE.as_millis() / RETRY.as_millis();
+
+/// An amount in use, and its limit.
+pub(crate) struct Pool {
+    used: AtomicUsize,
+    pub(super) limit: usize,
+}
+
+impl Pool {
+    pub(super) fn new(limit: usize) -> Self {
+        // With room to add a share of it.
+        Self { used: AtomicUsize::new(0), limit: limit.min(usize::MAX / 2) }
+    }
+
+    pub(crate) fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    /// Counts `amount`, and tells whether the sum is within the limit.
+    #[inline]
+    pub(crate) fn take(&self, amount: usize) -> bool {
+        self.used.fetch_add(amount, Relaxed) + amount <= self.limit
+    }
+
+    #[inline]
+    pub(crate) fn give_back(&self, amount: usize) {
+        self.used.fetch_sub(amount, Relaxed);
+    }
+
+    /// Whether it is time to be thrifty. What only buys speed stays within the first half.
+    pub(crate) fn is_tight(&self) -> bool {
+        self.used() > self.limit / 2
+    }
+
+    /// How much to read or to produce at a time.
+    pub(crate) fn portion(&self) -> usize {
+        if self.is_tight() { SMALL_PORTION } else { LARGE_PORTION }
+    }
+}
+
+/// An amount of memory or of descriptors, counted until it is dropped.
+pub(crate) struct Lease {
+    load: Arc<Load>,
+    pool: fn(&Load) -> &Pool,
+    amount: usize,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        (self.pool)(&self.load).give_back(self.amount);
+    }
+}
+
+impl Load {
+    fn lease(self: &Arc<Self>, pool: fn(&Self) -> &Pool, amount: usize) -> (Lease, bool) {
+        (Lease { load: Arc::clone(self), pool, amount }, pool(self).take(amount))
+    }
+
+    #[cfg(any(feature = "compression", feature = "files"))]
+    pub(crate) fn count_memory(self: &Arc<Self>, bytes: usize) -> Lease {
+        self.lease(|load| &load.memory, bytes).0
+    }
+
+    /// For a body whose `length` so far has been counted: fails if no room can be made for that.
+    pub(crate) async fn room_for_body(&self, length: usize) -> Result<()> {
+        if self.memory.used() <= self.memory.limit {
+            return Ok(());
+        }
+        let limit = self.memory.limit;
+        let is_let_off = length <= SMALL_BODY.min(limit / 64)
+            && self.staying(Resource::Memory) <= limit + limit / 4;
+        if self.make_room(Resource::Memory) || is_let_off {
+            return Ok(());
+        }
+        // Those who have only just begun to wait may yet prove to be stalled.
+        if length <= self.memory.limit {
+            sleep(GRACE + RETRY).await;
+        }
+        if self.make_room(Resource::Memory) { Ok(()) } else { Err(self.refuse(Shortage::Memory)) }
+    }
+
+    /// Counts a connection, and tells whether there is room to serve it.
+    pub(crate) fn count_connection(self: &Arc<Self>) -> (Lease, bool) {
+        let (lease, fits) = self.lease(|load| &load.descriptors, 1);
+        (lease, fits || self.make_room(Resource::Descriptors))
+    }
+
+    /// For a connection that found no room when it came: whether some turns up.
+    pub(crate) async fn finds_descriptor(&self) -> bool {
+        for _ in 0..RETRIES {
+            sleep(RETRY).await;
+            if self.make_room(Resource::Descriptors) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Waits until one more connection would leave the application its own descriptors.
+    pub(crate) async fn room_to_accept(&self) {
+        while self.descriptors.used() >= self.descriptors.limit + SURPLUS_CONNECTIONS {
+            self.make_room(Resource::Descriptors);
+            sleep(RETRY).await;
+        }
+    }
+
+    /// Counts a file that is about to be opened for a client.
+    #[cfg(feature = "files")]
+    pub(crate) async fn count_file(self: &Arc<Self>) -> Result<Lease> {
+        for _ in 0..RETRIES {
+            let (lease, fits) = self.lease(|load| &load.descriptors, 1);
+            if fits {
+                return Ok(lease);
+            }
+            self.make_room(Resource::Descriptors);
+            drop(lease);
+            sleep(RETRY).await;
+        }
+        Err(self.refuse(Shortage::Descriptors))
+    }
+}

@@ -1,0 +1,211 @@
+//! Where requests wait to begin while the workers are behind.
+//!
+//! Left alone, they would wait unseen in the runtime's own queue, with health probes behind them. So
+//! once a trivial task waits long for its turn, the gate closes. Requests are then parsed and parked,
+//! which is quick, and let through in rounds of a few hundredths of a second's work.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::lifecycle::{Gauge, Workers};
+use crate::sync::lock;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+/// A turn that takes longer closes the gate, and a round that takes longer lets no more through than the last.
+const SLOW_TURN: Duration = Duration::from_millis(25);
+const SHORTEST_ROUND: Duration = Duration::from_millis(5);
+/// A queue that makes requests wait this long is no burst.
+const LONGEST_WAIT: Duration = Duration::from_millis(1500);
+/// The same under overload, when waiting is of no use.
+const OVERLOADED_WAIT: Duration = Duration::from_millis(100);
+/// After this long, a queue's pace so far tells how long its last request would wait.
+const PACE_KNOWN: Duration = Duration::from_millis(500);
+/// Overload has ended when nothing was refused for this long.
+const CALM: Duration = Duration::from_secs(1);
+
+/// Keeps one connection's many requests from crowding out other connections.
+#[derive(Clone, Copy)]
+pub(crate) enum Lane {
+    /// The only request on its connection.
+    Single,
+    /// One of several. These go second.
+    Parallel,
+}
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    is_closed: AtomicBool,
+    is_overloaded: AtomicBool,
+    /// `None` while nothing paces them.
+    lanes: Mutex<Option<[Line; 2]>>,
+    closed: Notify,
+}
+
+#[derive(Default)]
+struct Line {
+    /// Sending lets a request begin, and dropping refuses it.
+    parked: VecDeque<(Instant, oneshot::Sender<()>)>,
+    /// Since when it has not been empty, and how many have begun since then.
+    standing: Option<(Instant, usize)>,
+    last_refusal: Option<Instant>,
+}
+
+impl Queue {
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
+    }
+
+    pub(crate) fn is_overloaded(&self) -> bool {
+        self.is_overloaded.load(Relaxed)
+    }
+
+    /// Closes the gate for a round at least.
+    pub(super) fn close(&self) {
+        if lock(&self.lanes).as_ref().is_some_and(|_| !self.is_closed.swap(true, Relaxed)) {
+            self.closed.notify_one();
+        }
+    }
+
+    /// Parks a request, unless the gate has opened. The channel fails if the request is refused.
+    pub(crate) fn join(&self, lane: Lane) -> Option<oneshot::Receiver<()>> {
+        let mut lanes = lock(&self.lanes);
+        let line = &mut lanes.as_mut().filter(|_| self.is_closed())?[lane as usize];
+        let (begin, turn) = oneshot::channel();
+        line.parked.push_back((Instant::now(), begin));
+        Some(turn)
+    }
+
+    /// Watches the workers, and lets requests through while the gate is closed.
+    pub(super) async fn pace(&self, workers: &Workers, in_flight: &Gauge) {
+        *lock(&self.lanes) = Some(Default::default());
+        let mut pacer = Pacer { queue: self, workers, in_flight, overload: None };
+        loop {
+            let _ = timeout(LOOK_INTERVAL, self.closed.notified()).await;
+            let mut turn = std::pin::pin!(workers.turn());
+            if timeout(SLOW_TURN, &mut turn).await.is_err() {
+                self.is_closed.store(true, Relaxed);
+                turn.await;
+            }
+            pacer.run_rounds().await;
+        }
+    }
+}
+
+struct Pacer<'a> {
+    queue: &'a Queue,
+    workers: &'a Workers,
+    in_flight: &'a Gauge,
+    /// When it began, and how many requests it has refused.
+    overload: Option<(Instant, usize)>,
+}
+
+impl Pacer<'_> {
+    /// Returns when the gate is open and nobody waits.
+    async fn run_rounds(&mut self) {
+        let (mut quota, mut was_quick) = (self.workers.count(), !self.queue.is_closed());
+        loop {
+            let (began, running) = (Instant::now(), self.running());
+            let Some(released) = self.release(quota, was_quick) else { return };
+            self.workers.turn().await;
+            let took = began.elapsed();
+            was_quick = took < SLOW_TURN;
+            if took > 2 * SLOW_TURN {
+                let fitting = quota as f32 * (2 * SLOW_TURN).div_duration_f32(took);
+                quota = (fitting as usize).max(quota / 2).max(self.workers.count());
+            } else if was_quick && released == quota {
+                // Requests that have not ended may still have their work ahead of them.
+                let have_ended = self.running() < running + quota / 2;
+                quota += if have_ended && took < SHORTEST_ROUND { quota } else { 1 + quota / 16 };
+                sleep_until(began + SHORTEST_ROUND).await;
+            }
+        }
+    }
+
+    fn running(&self) -> usize {
+        let lanes = lock(&self.queue.lanes);
+        let parked = lanes.iter().flatten().map(|line| line.parked.len()).sum();
+        self.in_flight.count().saturating_sub(parked)
+    }
+
+    /// Lets up to `quota` begin, and refuses those who have waited too long. `None` if it opened the gate.
+    fn release(&mut self, quota: usize, may_open: bool) -> Option<usize> {
+        let (mut guard, now) = (lock(&self.queue.lanes), Instant::now());
+        let lanes = guard.as_mut()?;
+        let opens = may_open && lanes.iter().all(|line| line.parked.is_empty());
+        self.queue.is_closed.store(!opens, Relaxed);
+        // The second lane keeps a share, so that it is never starved.
+        let reserved = lanes[1].parked.len().min(quota / 4);
+        let mut released = lanes[0].take(quota - reserved);
+        released.extend(lanes[1].take(quota - released.len()));
+        let refused: Vec<_> = lanes.iter_mut().flat_map(|line| line.shed(now)).collect();
+        let is_overloaded = lanes.iter().any(|line| line.last_refusal.is_some());
+        drop(guard);
+
+        self.report(is_overloaded, refused.len());
+        let count = released.len();
+        drop(refused);
+        released.into_iter().for_each(|begin| _ = begin.send(()));
+        (!opens).then_some(count)
+    }
+
+    fn report(&mut self, is_overloaded: bool, refused: usize) {
+        self.queue.is_overloaded.store(is_overloaded, Relaxed);
+        if is_overloaded {
+            let (_, total) = self.overload.get_or_insert_with(|| {
+                tracing::warn!(
+                    "overloaded: requests wait too long to begin, and the excess gets 503"
+                );
+                (Instant::now(), 0)
+            });
+            *total += refused;
+        } else if let Some((began, refused)) = self.overload.take() {
+            tracing::info!(refused, lasted = ?began.elapsed(), "no longer overloaded");
+        }
+    }
+}
+
+impl Drop for Pacer<'_> {
+    fn drop(&mut self) {
+        let lanes = lock(&self.queue.lanes).take();
+        drop(lanes);
+    }
+}
+
+impl Line {
+    /// The next to begin. Under overload those are the newest, whose clients still wait.
+    fn take(&mut self, most: usize) -> Vec<oneshot::Sender<()>> {
+        let next =
+            if self.last_refusal.is_some() { VecDeque::pop_back } else { VecDeque::pop_front };
+        let all = std::iter::from_fn(|| next(&mut self.parked)).map(|(_, begin)| begin);
+        let taken: Vec<_> = all.filter(|begin| !begin.is_closed()).take(most).collect();
+        if let Some((_, begun)) = &mut self.standing {
+            *begun += taken.len();
+        }
+        taken
+    }
+
+    fn shed(&mut self, now: Instant) -> Vec<oneshot::Sender<()>> {
+        self.last_refusal.take_if(|last| now - *last > CALM);
+        let Some(&(oldest, _)) = self.parked.front() else {
+            (self.standing, self.parked) = (None, VecDeque::new());
+            return Vec::new();
+        };
+        let (since, begun) = *self.standing.get_or_insert((now, 0));
+        let foreseen = (now - since).as_secs_f32() * self.parked.len() as f32 / (begun + 1) as f32;
+        let is_hopeless = now - since > PACE_KNOWN && foreseen > 2.0 * LONGEST_WAIT.as_secs_f32();
+        if self.last_refusal.is_none() && now - oldest < LONGEST_WAIT && !is_hopeless {
+            return Vec::new();
+        }
+        let late = self.parked.partition_point(|(came, _)| now - *came > OVERLOADED_WAIT);
+        if late > 0 {
+            self.last_refusal = Some(now);
+        }
+        self.parked.drain(..late).map(|(_, begin)| begin).collect()
+    }
+}
