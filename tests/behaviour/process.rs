@@ -141,24 +141,112 @@ async fn a_build_error_from_main_is_readable_text_and_status_1() {
     assert!(lines[4].starts_with("     --> tests/src/bin/fixture.rs:"), "{log}");
 }
 
+fn limited(ulimit: &str) -> Process {
+    let script = format!("ulimit {ulimit} && exec \"$0\"");
+    Process::spawn(Process::command("sh").args(["-c", &script, FIXTURE]))
+}
+
 #[tokio::test]
 async fn running_out_of_descriptors_is_logged_and_backed_off_from_and_passes() {
-    let mut process =
-        Process::spawn(Process::command("sh").args(["-c", "ulimit -n 40 && exec \"$0\"", FIXTURE]));
-    let (address, mut crowd) = (process.address().await, Vec::new());
-    for _ in 0..60 {
-        crowd.push(Raw::connect(address, Protocol::Http1).await);
-    }
+    let mut process = limited("-n 200");
+    let address = process.address().await;
+    let mut greedy = Client::connect(address, Protocol::Http1).await;
+    greedy.call("POST /open/200").await;
+    let mut late = Client::connect(address, Protocol::Http1).await;
     assert!(process.expect("cannot accept").await.contains("retry_in=10ms"));
     process.expect("retry_in=80ms").await;
-    drop(crowd);
-    assert_eq!(
-        Client::connect(address, Protocol::Http1).await.call("GET /settings").await.status(),
-        200
-    );
+    assert_eq!(late.call("GET /settings").await.status(), 200);
     process.signal("TERM").await;
     let (status, log) = process.exit().await;
     assert!(status == Some(0) && log.matches("cannot accept").count() < 200, "{log}");
+}
+
+#[tokio::test]
+async fn the_soft_limit_on_descriptors_is_raised() {
+    let mut process = limited("-S -n 100");
+    let mut client = Client::connect(process.address().await, Protocol::Http1).await;
+    assert_eq!(client.call("POST /open/200").await.text().await, "200");
+}
+
+#[tokio::test]
+async fn busy_clients_leave_descriptors_for_probes_and_for_the_application() {
+    let mut process = limited("-n 200");
+    let (address, mut streams) = (process.address().await, Vec::new());
+    let mut first = Client::connect(address, Protocol::Http2).await;
+    let _keeps_it_busy = first.call("GET /events").await;
+    loop {
+        let mut client = Client::connect(address, Protocol::Http1).await.lean();
+        let reply = client.call("GET /events").await;
+        if reply.status() == 503 {
+            break;
+        }
+        streams.push((client, reply));
+    }
+    assert!(streams.len() > 100);
+    assert_eq!(
+        Client::connect(address, Protocol::Http1).await.call("GET /health/live").await.status(),
+        200
+    );
+    assert_eq!(first.call("POST /open/40").await.text().await, "40");
+}
+
+#[tokio::test]
+async fn silent_connections_give_up_their_descriptors() {
+    let mut process = limited("-n 200");
+    let (address, mut crowd) = (process.address().await, Vec::new());
+    for _ in 0..200 {
+        crowd.push(Raw::connect(address, Protocol::Http1).await);
+    }
+    assert_eq!(crowd[0].rest().await.0, "");
+    process.expect("cutting the clients that have stalled longest").await;
+    assert_eq!(
+        Client::connect(address, Protocol::Http1).await.call("GET /health/live").await.status(),
+        200
+    );
+}
+
+#[tokio::test]
+async fn a_signal_during_the_build_rolls_it_back() {
+    let mut process = Process::spawn(
+        Process::command(FIXTURE).arg("slow-build").env("LILY__LOG__FILTER", "debug"),
+    );
+    process.expect("migrating").await;
+    process.signal("TERM").await;
+    let (status, log) = process.exit().await;
+    assert!(status == Some(1) && log.contains("a signal interrupted the build"), "{log}");
+    assert!(log.contains("closing the ledger") && !log.contains("listening"), "{log}");
+}
+
+#[tokio::test]
+async fn a_handler_of_the_programs_own_keeps_its_signal() {
+    let (process, _client) = serve(Process::command(FIXTURE).arg("own-handler")).await;
+    process.signal("INT").await;
+    let (status, log) = process.exit().await;
+    assert!(status == Some(0) && log.contains("after shutdown"), "{log}");
+}
+
+#[tokio::test]
+async fn behind_a_load_balancer_shutdown_has_a_delay_in_which_responses_close_their_connections() {
+    let test = async |in_kubernetes: bool, first: &str, delay: &str, is_delayed: bool| {
+        let mut command = Process::command(FIXTURE);
+        command.env("KUBERNETES_SERVICE_HOST", if in_kubernetes { "10.0.0.1" } else { "" });
+        let (mut process, mut client) = serve(command.env("LILY__SHUTDOWN__DELAY", delay)).await;
+        client.call(first).await.text().await;
+        process.signal("TERM").await;
+        if is_delayed {
+            assert!(process.expect("serving on").await.contains("delay=5s"));
+            let reply = client.call("GET /settings").await;
+            assert_eq!((reply.status().as_u16(), reply.header("connection")), (200, Some("close")));
+        }
+        let (status, log) = process.exit().await;
+        assert!(status == Some(0) && log.contains("serving on") == is_delayed, "{log}");
+    };
+    tokio::join!(
+        test(true, "GET /settings", "", true),
+        test(false, "GET /health/ready", "", true),
+        test(false, "GET /health/live", "", false),
+        test(true, "GET /health/ready", "0s", false),
+    );
 }
 
 #[cfg(target_os = "linux")]

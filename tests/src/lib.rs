@@ -3,6 +3,7 @@
 
 mod client;
 pub mod faults;
+pub mod frames;
 mod journal;
 mod logs;
 pub mod nested;
@@ -68,6 +69,7 @@ mod manual {
         errors: "../../docs/errors.md",
         files: "../../docs/files.md",
         lifecycle: "../../docs/lifecycle.md",
+        load: "../../docs/load.md",
         middleware: "../../docs/middleware.md",
         requests: "../../docs/requests.md",
         services: "../../docs/services.md",

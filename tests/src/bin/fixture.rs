@@ -1,5 +1,6 @@
 //! The program that the process tests run. Its argument chooses how `main` starts the app.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use lily::prelude::*;
@@ -17,7 +18,26 @@ struct FixtureConfig {
 #[service]
 struct Ledger;
 
-impl ServiceTrait for Ledger {}
+impl ServiceTrait for Ledger {
+    async fn dispose(&self, _: CleanupCancellation) -> Result<()> {
+        lily::tracing::debug!("closing the ledger");
+        Ok(())
+    }
+}
+
+/// Holds the build up, after the ledger has started.
+struct Migrations;
+
+#[service]
+impl Migrations {
+    async fn new(_: Arc<Ledger>) -> Self {
+        if std::env::args().any(|mode| mode == "slow-build") {
+            info!("migrating");
+            std::future::pending::<()>().await;
+        }
+        Self
+    }
+}
 
 #[controller]
 struct Fixture {
@@ -45,6 +65,18 @@ impl Fixture {
         std::future::pending().await
     }
 
+    /// Opens descriptors of the application's own, and keeps them for a second.
+    #[post("/open/{count}")]
+    async fn open(&self, count: usize) -> String {
+        let files: Vec<_> = (0..count).map_while(|_| std::fs::File::open(".").ok()).collect();
+        let opened = files.len().to_string();
+        tokio::spawn(async move {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            drop(files);
+        });
+        opened
+    }
+
     #[get("/block")]
     async fn block(&self) {
         info!("blocking");
@@ -60,7 +92,7 @@ async fn main() -> Result<()> {
             tracing_subscriber::fmt().with_writer(std::io::stderr).finish(),
         )?;
     }
-    let builder = AppBuilder::from_config();
+    let builder = AppBuilder::from_config().health();
     let builder = match mode.as_str() {
         "tls-from-config" => builder,
         "timeout-in-code" => {
@@ -71,6 +103,12 @@ async fn main() -> Result<()> {
     let app = builder.build().await?;
     match mode.as_str() {
         "token" => app.start_with_cancellation(CancellationToken::new()).await?,
+        "own-handler" => {
+            let (token, mut interrupt) = (CancellationToken::new(), pin!(tokio::signal::ctrl_c()));
+            let _installed = futures_util::poll!(&mut interrupt);
+            let cancel = async { interrupt.await.map(|()| token.cancel()) };
+            tokio::join!(app.start_with_cancellation(token.clone()), cancel).0?;
+        }
         "ignore-the-result" => drop(app.start().await),
         "start-in-a-task" => tokio::spawn(app.start()).await??,
         "go-on" => {
