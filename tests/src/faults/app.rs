@@ -11,7 +11,7 @@ use crate::ms;
 
 /// More than the sockets between the app and a stalled client hold.
 pub(super) const LARGEST_BODY: usize = 16 << 20;
-static ZEROS: std::sync::LazyLock<Bytes> =
+pub(super) static ZEROS: std::sync::LazyLock<Bytes> =
     std::sync::LazyLock::new(|| vec![0; LARGEST_BODY].into());
 
 pub(super) fn builder(recorder: Arc<Recorder>) -> AppBuilder {

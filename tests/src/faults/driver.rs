@@ -16,6 +16,14 @@ use crate::{Client, Protocol, ms, request};
 
 const CLIENTS: usize = 64;
 
+pub(super) fn protocols(has_tls: bool) -> [Protocol; 2] {
+    if has_tls {
+        [Protocol::Http1Tls, Protocol::Http2Tls]
+    } else {
+        [Protocol::Http1, Protocol::Http2]
+    }
+}
+
 /// A running app.
 pub(super) struct Target {
     pub(super) app: App,
@@ -26,16 +34,14 @@ pub(super) struct Target {
 
 impl Target {
     pub(super) async fn start(has_tls: bool) -> Self {
-        let protocols = if has_tls {
-            [Protocol::Http1Tls, Protocol::Http2Tls]
-        } else {
-            [Protocol::Http1, Protocol::Http2]
-        };
+        let protocols = protocols(has_tls);
         let recorder = Arc::<Recorder>::default();
         let builder = protocols[0].configure(app::builder(Arc::clone(&recorder))).settings(|s| {
             (s.request.timeout, s.request.cooperation, s.request.cleanup) =
                 (SHORT_TIMEOUT, COOPERATION, ms(10));
             (s.shutdown.timeout, s.log.filter) = (ms(4000), "off".to_owned());
+            // The largest body is one allocation for all, so no client need be cut for it.
+            s.server.buffered_bodies = usize::MAX;
         });
         let app = builder.build().await.unwrap();
         tokio::spawn(app.start_with_cancellation(CancellationToken::new()));

@@ -4,6 +4,7 @@
 //! app and the clients only record what happened. The oracle knows Lily from its manual alone.
 
 mod app;
+mod crowd;
 mod driver;
 mod oracle;
 mod plan;
@@ -11,10 +12,11 @@ mod record;
 
 use std::time::{Duration, Instant};
 
+use lily::App;
 use tokio::runtime::{Builder, Runtime};
 
 use self::driver::Target;
-use crate::{Usage, ms};
+use crate::{Served, Usage, ms};
 
 /// The requests between two looks of the oracle.
 pub const BATCH: usize = 1000;
@@ -38,6 +40,8 @@ pub struct Tally {
     pub panics: usize,
     /// Responses that were cut.
     pub cut: usize,
+    /// Clients that stalled, kept silent or flooded.
+    pub crowd: usize,
     /// Apps that were shut down under load.
     pub shutdowns: usize,
 }
@@ -77,8 +81,24 @@ impl Harness {
         oracle::check_requests(&outcomes, &log, &mut self.tally)?;
         oracle::check_shutdown(&log, &report)?;
         self.tally.shutdowns += 1;
+        budget_returns(&target.app)?;
         drop(target);
+        self.crowd(seed)?;
         self.returns_to(&before)
+    }
+
+    /// After a crowd, an app must hold nothing, and serve as before.
+    fn crowd(&mut self, seed: u64) -> Result<(), String> {
+        let protocols = driver::protocols(seed.is_multiple_of(2));
+        let served = self.server.block_on(Served::start(protocols[0], crowd::builder()));
+        self.tally.crowd += self.clients.block_on(crowd::run(served.address, protocols, seed));
+        budget_returns(&served)?;
+        self.clients.block_on(async {
+            match served.fetch("POST /crowd/whole").await.0 {
+                204 => served.close().await.map(drop).map_err(|unclean| unclean.to_string()),
+                status => Err(format!("after the crowd, a request got {status}")),
+            }
+        })
     }
 
     /// Loads two apps, one with TLS, for `duration`. After each batch their tasks and descriptors must
@@ -96,6 +116,7 @@ impl Harness {
         {
             let outcomes = self.clients.block_on(target.load(seed, false));
             self.returns_to(&before)
+                .and_then(|()| budget_returns(&target.app))
                 .and_then(|()| {
                     oracle::check_requests(&outcomes, &target.recorder.take(), &mut self.tally)
                 })
@@ -131,6 +152,21 @@ impl Harness {
                 }
                 _ => {}
             }
+        }
+    }
+}
+
+fn budget_returns(app: &App) -> Result<(), String> {
+    let began = Instant::now();
+    loop {
+        match (app.buffered_bytes(), app.in_flight()) {
+            (0, 0) => return Ok(()),
+            (bytes, requests) if began.elapsed() > ms(10_000) => {
+                return Err(format!(
+                    "{bytes} bytes of the budget and {requests} requests are left"
+                ));
+            }
+            _ => std::thread::sleep(ms(1)),
         }
     }
 }
