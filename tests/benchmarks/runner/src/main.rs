@@ -8,12 +8,14 @@ mod compiler;
 mod cost;
 mod fixtures;
 mod load;
+mod open_loop;
 mod options;
 mod pressure;
 mod probe;
 mod profile;
 mod report;
 mod server;
+mod shedding;
 mod sides;
 mod table;
 mod tools;
@@ -59,6 +61,13 @@ fn main() -> Result<()> {
     }
     if options.includes(Part::Overload) {
         println!("{}", pressure::overload(&options)?);
+    }
+    if options.includes(Part::Shedding) {
+        let (table, curves) = shedding::measure(&options)?;
+        println!("{table}");
+        if let Some(file) = &options.shedding_chart {
+            std::fs::write(file, chart::draw_curves(&curves))?;
+        }
     }
     if options.includes(Part::Compiler) {
         println!("{}", compiler::compile_times()?);

@@ -28,6 +28,9 @@ pub struct Options {
     /// Draws the summary of `requests` into this SVG file
     #[arg(long)]
     pub chart: Option<PathBuf>,
+    /// Draws `shedding` into this SVG file
+    #[arg(long)]
+    pub shedding_chart: Option<PathBuf>,
     /// How many times each side is timed
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub rounds: u32,
@@ -52,6 +55,8 @@ pub enum Part {
     Latency,
     /// Twice the requests that Lily admits
     Overload,
+    /// Successes against offered load, on an action that computes
+    Shedding,
     /// A cold build, and a rebuild
     Compiler,
     /// `build()` of a large app, and of one ten times as large

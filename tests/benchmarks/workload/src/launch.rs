@@ -67,6 +67,10 @@ pub enum App {
     Logged,
     /// `json`, with traces and metrics
     Traced,
+    /// An action that computes, and a liveness route
+    Computing,
+    /// The same, with a concurrency limit that refuses the excess
+    Limited,
 }
 
 impl Options {

@@ -1,6 +1,7 @@
 //! What every server shares, so that they differ only in framework code.
 
 pub mod catalog;
+pub mod computing;
 pub mod database;
 pub mod greeting;
 pub mod headers;

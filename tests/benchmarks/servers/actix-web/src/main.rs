@@ -2,6 +2,7 @@
 
 mod api;
 mod bodies;
+mod computing;
 mod features;
 mod json;
 
@@ -33,6 +34,8 @@ async fn main() -> io::Result<()> {
         launch::App::Routes => features::routes(config),
         launch::App::Compression => features::compression(config),
         launch::App::Jwt => features::jwt(config),
+        launch::App::Computing => computing::routes(config, false),
+        launch::App::Limited => computing::routes(config, true),
         _ => panic!("this app is not written on actix-web"),
     };
 

@@ -2,6 +2,7 @@
 
 mod api;
 mod bodies;
+mod computing;
 mod database;
 mod features;
 mod json;
@@ -36,6 +37,8 @@ async fn main() -> io::Result<()> {
         App::Compression => features::compression(),
         App::Jwt => features::jwt(),
         App::Database => database::router(&options),
+        App::Computing => computing::router(false),
+        App::Limited => computing::router(true),
         App::Logged => telemetry::logged(),
         App::Traced => telemetry::traced(&options.backend),
     };

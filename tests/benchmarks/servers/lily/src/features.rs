@@ -79,3 +79,14 @@ impl Me {
         Json(&user.0).into_response()
     }
 }
+
+#[controller(group = "computing")]
+struct Computer;
+
+#[controller("/work")]
+impl Computer {
+    #[get("/{milliseconds}")]
+    async fn work(&self, milliseconds: u64) -> &'static str {
+        workload::computing::compute(milliseconds)
+    }
+}

@@ -22,6 +22,7 @@ async fn main() -> Result<()> {
         App::Compression => builder.group("compression").middleware_value(Compression::new()),
         App::Jwt => features::jwt(builder),
         App::Database => database::configure(builder, options.backend),
+        App::Computing | App::Limited => builder.group("computing").health(),
         App::Logged => json::configure(builder).settings(|settings| settings.log.access = true),
         App::Traced => {
             json::configure(builder).settings(|settings| settings.otlp.endpoint = options.backend)
