@@ -226,10 +226,18 @@ async fn a_public_key_accepts_its_own_algorithms_and_is_never_taken_for_a_secret
 
 #[tokio::test]
 async fn an_unsafe_configuration_fails_the_build() {
-    let expected: [(fn(&mut JwtConfig), _); 4] = [
+    let expected: [(fn(&mut JwtConfig), _); 5] = [
         (|_| {}, "exactly one of"),
         (|config| config.secret = Some("hush".into()), "at least 32 random bytes"),
         (|config| config.jwks_url = Some("http://issuer.invalid/keys".into()), "must be HTTPS"),
+        (
+            |config| {
+                config.jwks_url = Some("http://u:hush@127.0.0.1:99999/k".into());
+                // Should the port pass, this fails the build before anything connects.
+                config.ca_file = Some("no-such-file.pem".into());
+            },
+            "at most 65535",
+        ),
         (
             |config| {
                 (config.secret, config.algorithm) = (Some(SECRET.into()), Some(Algorithm::RS256))
@@ -342,6 +350,15 @@ async fn a_token_issued_for_another_audience_or_issuer_does_not_sign_in() {
             let token = tokens.issue(&claims, Duration::from_secs(60)).unwrap();
             assert_eq!(status(&served, "/me", &token).await, expected, "{claims} with {table}");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_token_for_another_audience_that_would_sign_in_is_not_issued() {
+    let (_served, tokens, _) = with_secret("issuer = 'us'\naudience_claim = 'client_id'").await;
+    for (audience, is_issued) in [(json!("reset"), false), (json!(["reset", "api"]), true)] {
+        let claims = json!({ "sub": "ada", "aud": audience, "client_id": "api" });
+        assert_eq!(tokens.issue(&claims, Duration::from_secs(60)).is_ok(), is_issued, "{claims}");
     }
 }
 

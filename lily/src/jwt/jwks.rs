@@ -11,6 +11,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use super::JwtConfig;
 use super::key::Key;
+use crate::address::split_authority;
 use crate::outbound::{
     http::{agent, is_loopback},
     limits,
@@ -35,6 +36,13 @@ impl Jwks {
     pub(super) async fn fetch(url: &str, config: Arc<JwtConfig>) -> Result<Arc<Self>> {
         let url: Uri =
             url.trim().parse().map_err(|_| Error::internal("`jwt.jwks_url` is not a URL"))?;
+        // `Uri` takes a port that is out of range for none, which would reach the default one.
+        let address = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+        if address.and_then(|address| split_authority(address.as_bytes())).is_none() {
+            return Err(Error::internal(
+                "`jwt.jwks_url` needs a host, and any port must be at most 65535",
+            ));
+        }
         let is_loopback = is_loopback(&url);
         if url.scheme_str() != Some("https") && !is_loopback {
             return Err(Error::internal(

@@ -15,9 +15,14 @@ const TYPE_CLAIMS: [&str; 3] = ["typ", "token_use", "token_type"];
 const LOGOUT_EVENT: &str = "http://schemas.openid.net/event/backchannel-logout";
 
 pub(super) fn is_for(audience: &str, claims: &Claims, config: &JwtConfig) -> bool {
-    match claims.get(&config.audience_claim) {
-        Some(Value::Array(named)) => named.iter().any(|name| name == audience),
-        named => named.is_some_and(|name| name == audience),
+    claims.get(&config.audience_claim).is_some_and(|claim| names(claim, audience))
+}
+
+/// Whether the claim is `audience`, or a list that holds it.
+pub(super) fn names(claim: &Value, audience: &str) -> bool {
+    match claim {
+        Value::Array(named) => named.iter().any(|name| name == audience),
+        name => name == audience,
     }
 }
 

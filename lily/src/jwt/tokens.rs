@@ -126,7 +126,8 @@ impl Tokens {
     /// Signs `claims` with the `secret`. It adds the issuer and the audience unless `claims` has its own, and
     /// always sets `exp` to `lifetime` from now.
     ///
-    /// A token with an `aud` of its own does not sign in. [`verify_for`](Self::verify_for) checks it.
+    /// A token with an `aud` of its own does not sign in. [`verify_for`](Self::verify_for) checks it. Claims
+    /// with which it would, since their `audience_claim` names the app's audience, are an error.
     pub fn issue(&self, claims: &impl Serialize, lifetime: Duration) -> Result<String> {
         let JwtConfig { issuer, audience, audience_claim, secret, algorithm, .. } = &*self.config;
         let secret =
@@ -136,6 +137,14 @@ impl Tokens {
         };
         // The caller's `aud` also decides where another claim is the one that is checked.
         let own_audience = claims.get("aud").filter(|own| !own.is_null()).cloned();
+        let has_other_purpose =
+            own_audience.as_ref().is_some_and(|own| !purpose::names(own, audience));
+        if has_other_purpose && purpose::is_for(audience, &claims, &self.config) {
+            return Err(Error::internal(format!(
+                "a token with an `aud` of its own would sign in, since its `{audience_claim}` names \
+                 `jwt.audience`; leave `{audience_claim}` out of its claims"
+            )));
+        }
         let audience = own_audience.unwrap_or_else(|| audience.as_str().into());
         for (name, default) in [("iss", issuer.as_str().into()), (audience_claim, audience)] {
             let claim = claims.entry(name).or_insert(Value::Null);
