@@ -171,7 +171,8 @@ async fn an_escaped_literal_matches_its_route() {
 async fn origins_are_compared_by_meaning_also_behind_a_proxy() {
     let handshake = "GET /socket HTTP/1.1\r\nconnection: upgrade\r\nupgrade: websocket\r\n\
                      sec-websocket-version: 13\r\nsec-websocket-key: dGhlIHNhbXBsZSBub25jZQ==";
-    let forwarded = "app:8080\r\nx-forwarded-host: board.example, inner";
+    let forwarded = "app:8080\r\nx-forwarded-host: other.example, board.example";
+    let two_lines = "app\r\nx-forwarded-host: other.example\r\nx-forwarded-host: board.example";
     for (proxy, host, origin, expected) in [
         ("10.0.0.1", "board.example:443", "https://board.example", "101"),
         ("10.0.0.1", "Board.Example", "http://board.example:80", "101"),
@@ -181,6 +182,9 @@ async fn origins_are_compared_by_meaning_also_behind_a_proxy() {
         ("10.0.0.1", "board.example", "https://board.example:8443", "403"),
         ("10.0.0.1", forwarded, "https://board.example", "403"),
         ("127.0.0.1", forwarded, "https://board.example", "101"),
+        ("127.0.0.1", forwarded, "https://other.example", "403"),
+        ("127.0.0.1", two_lines, "https://other.example", "403"),
+        ("127.0.0.1", "a\r\nx-forwarded-proto: http, https", "http://a", "403"),
         ("::ffff:127.0.0.0/104", forwarded, "https://board.example", "101"),
         ("127.0.0.1", "board.example\r\nx-forwarded-proto: https", "http://board.example", "403"),
     ] {

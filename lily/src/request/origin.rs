@@ -49,7 +49,7 @@ impl Request {
         }
     }
 
-    /// The host that the client asked for, perhaps with a port. It is `X-Forwarded-Host` if a proxy in
+    /// The host that the client asked for, perhaps with a port. It is the last `X-Forwarded-Host` if a proxy in
     /// `server.trusted_proxies` sent that, and otherwise `Host`, which only HTTP/1.0 may lack.
     pub fn host(&self) -> Option<&str> {
         let forwarded = self.forwarded("x-forwarded-host");
@@ -57,10 +57,11 @@ impl Request {
             .or_else(|| self.headers.get(HOST)?.to_str().ok())
     }
 
-    /// What the first proxy has put into the header, if the last one is trusted.
+    /// The header's last value, if the peer is a trusted proxy. One that appends leaves the client's own before it.
     fn forwarded(&self, header: &str) -> Option<&str> {
-        let line = self.headers.get(header).filter(|_| self.is_from_proxy())?;
-        line.to_str().ok()?.split(',').next().map(str::trim)
+        let line =
+            self.headers.get_all(header).iter().next_back().filter(|_| self.is_from_proxy())?;
+        line.to_str().ok()?.rsplit(',').next().map(str::trim)
     }
 
     fn is_from_proxy(&self) -> bool {
