@@ -6,6 +6,7 @@ use std::fmt::{self, Write};
 
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
+use crate::syntax::shorten;
 use crate::validation::collector::Fault;
 
 /// Where the walk is.
@@ -18,14 +19,16 @@ struct Place<'a> {
 }
 
 impl Place<'_> {
+    /// It is shortened as it grows, since a thousand faults may stand below the same long keys.
     fn name(&self) -> String {
         let mut name = String::new();
         for (position, key) in self.positions.iter().zip(&self.keys) {
-            let _ = match key {
+            let _ = match key.as_deref().map(shorten) {
                 Some(key) if name.is_empty() => write!(name, "{key}"),
                 Some(key) => write!(name, ".{key}"),
                 None => write!(name, "[{position}]"),
             };
+            name = shorten(&name);
         }
         name
     }
