@@ -26,8 +26,8 @@ pub use crate::probe::Probe;
 pub use crate::response::NotAResponse;
 pub use crate::rules::*;
 pub use crate::validation::{
-    CheckedByParser, InChars, InItems, Length, NotCheckedByParser, NotValidated, Rules, Spy, apply,
-    deserialize_checked, dive,
+    CheckedByParser, Gap, InChars, InItems, Length, NotCheckedByParser, NotValidated, Rules, Seen,
+    Spy, apply, choose_variant, deserialize_checked, dive, finite, flattened,
 };
 pub use crate::{Cors, validate};
 pub use crate::{FromRequest, IntoResponse, Location, Response};

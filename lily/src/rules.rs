@@ -7,6 +7,7 @@ use std::sync::Arc;
 pub use crate::container::{Constructed, Inject, Injectable, OneConstructorPerType};
 pub use crate::extract::{Borrowed, PathParameter};
 pub use crate::pipeline::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
+pub use crate::validation::HasLength;
 
 use crate::container::{BackgroundService, Component, Instance, Run, concrete};
 use crate::error::Location;

@@ -4,7 +4,9 @@
 mod architecture;
 mod background;
 mod bodies;
+mod buffered_json;
 mod build_checks;
+mod built_values;
 mod compression;
 mod configuration;
 mod connections;

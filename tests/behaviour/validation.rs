@@ -259,12 +259,12 @@ async fn a_derived_rules_fault_has_the_name_that_the_client_used() {
 #[tokio::test]
 async fn checking_stops_at_the_limit_on_faults_in_both_forms() {
     let body = json!({"counted": vec![json!({}); 50_000]});
-    for path in ["/json", "/derived/list"] {
+    // A body whose parse has found faults is parsed once more, to name their places.
+    for (path, most) in [("/json", 2000), ("/derived/list", 1001)] {
         CHECKS.store(0, Ordering::Relaxed);
         let fields = faults(path, &body).await;
         assert_eq!((fields.len(), fields[999].as_str()), (1000, "counted[999].value"));
-        // A body that is at fault is parsed once more, to find the places.
-        assert!(CHECKS.load(Ordering::Relaxed) <= 2 * 1001, "{path}");
+        assert!(CHECKS.load(Ordering::Relaxed) <= most, "{path}");
     }
 }
 

@@ -67,11 +67,15 @@ pub(super) fn expand(item: &DeriveInput, errors: &mut Errors) -> TokenStream {
             errors.add(rule.name, "a rule stands on a field; move it inside the variant");
         }
     }
-    let mut aliases = Vec::new();
+    let (mut aliases, mut optional) = (Vec::new(), Vec::new());
     let is_inline = serde.is_inline || container.is_transparent;
     let mut arm =
-        |path: TokenStream, fields: &Fields, rename_all: Option<&str>, key: Option<String>| {
-            let shape = Shape::new(fields, rename_all, is_inline, &container.context_name);
+        |path: TokenStream, fields: &Fields, variant: Option<&Serde>, key: Option<String>| {
+            let shape = Shape::new(fields, &serde, variant, is_inline, &container.context_name);
+            optional.extend(shape.fields.iter().filter_map(|member| match &member.source {
+                Source::ParserIfSent(name) => Some((name.clone(), member.field.ty.clone())),
+                _ => None,
+            }));
             aliases.extend(shape.aliases());
             let (pattern, checks) = (shape.pattern(), shape.checks(errors));
             let checks = below(key.map(|key| quote!(#key)), checks);
@@ -79,7 +83,7 @@ pub(super) fn expand(item: &DeriveInput, errors: &mut Errors) -> TokenStream {
         };
     let arms: Vec<_> = match &item.data {
         Data::Struct(data) => {
-            vec![arm(quote!(Self), &data.fields, serde.rename_all.as_deref(), None)]
+            vec![arm(quote!(Self), &data.fields, None, None)]
         }
         Data::Enum(data) => (data.variants.iter())
             .map(|variant| {
@@ -88,14 +92,14 @@ pub(super) fn expand(item: &DeriveInput, errors: &mut Errors) -> TokenStream {
                     true => serde.content.clone().filter(|_| !own.hides_variants),
                     false => Some(own.key(name, serde.rename_all.as_deref(), true)),
                 };
-                let rename_all = own.rename_all.as_deref().or(serde.rename_all_fields.as_deref());
-                arm(quote!(Self::#name), &variant.fields, rename_all, key)
+                arm(quote!(Self::#name), &variant.fields, Some(&own), key)
             })
             .collect(),
         Data::Union(_) => Vec::new(),
     };
     let Container { context, context_name, custom, .. } = &container;
     let (name, (parameters, arguments, bounds)) = (&item.ident, item.generics.split_for_impl());
+    let (optional, optional_types): (Vec<_>, Vec<_>) = optional.into_iter().unzip();
     quote! {
         impl #parameters __lily::CheckedByParser for #name #arguments #bounds {}
 
@@ -109,19 +113,27 @@ pub(super) fn expand(item: &DeriveInput, errors: &mut Errors) -> TokenStream {
                 path: &mut dyn FnMut() -> __lily::garde::Path,
                 report: &mut __lily::garde::Report,
             ) {
-                __lily::Rules::check(self, context, false, path, report);
+                __lily::Rules::check(self, context, __lily::None, path, report);
             }
         }
 
         #[automatically_derived]
         impl #parameters __lily::Rules for #name #arguments #bounds {
-            const ALIASES: &[(&str, &str)] = &[#(#aliases),*];
+            #[allow(unused, clippy::all, clippy::pedantic)]
+            const KEYS: &'static [(&'static str, &'static str)] = {
+                use __lily::NotCheckedByParser as _;
+                if false #(|| __lily::Probe::<#optional_types>::IS_CHECKED_BY_PARSER)* {
+                    &[#(#aliases,)* #((#optional, #optional)),*]
+                } else {
+                    &[#(#aliases),*]
+                }
+            };
 
             #[allow(unused, unused_qualifications, clippy::all, clippy::pedantic)]
             fn check(
                 &self,
                 #context_name: &Self::Context,
-                __is_parsed: bool,
+                __seen: __lily::Option<&__lily::Seen>,
                 mut __path: &mut dyn FnMut() -> __lily::garde::Path,
                 __report: &mut __lily::garde::Report,
             ) {
@@ -154,15 +166,30 @@ struct Member<'a> {
     name: Option<String>,
     /// Its step in a fault's path, unless it is flattened or the only one.
     key: Option<TokenStream>,
+    source: Source,
+}
+
+/// Where a field's value comes from. Only one that was parsed has checked itself.
+enum Source {
+    Parser,
+    /// Without this key it is a default.
+    ParserIfSent(String),
+    Unknown,
 }
 
 impl<'a> Shape<'a> {
     fn new(
         fields: &'a Fields,
-        rename_all: Option<&str>,
+        outer: &Serde,
+        variant: Option<&Serde>,
         is_inline: bool,
         context: &'a Ident,
     ) -> Self {
+        let rename_all = match variant {
+            Some(variant) => variant.rename_all.as_deref().or(outer.rename_all_fields.as_deref()),
+            None => outer.rename_all.as_deref(),
+        };
+        let is_built = outer.has_own_parser || variant.is_some_and(|own| own.has_own_parser);
         let member = |(index, (field, member)): (usize, (&'a Field, syn::Member))| {
             let serde = Serde::of(&field.attrs);
             let name = field.ident.as_ref().map(|name| serde.key(name, rename_all, false));
@@ -172,7 +199,16 @@ impl<'a> Shape<'a> {
                 None => (fields.len() > 1).then(|| quote!(#index)),
             };
             let binding = field.ident.clone().unwrap_or_else(|| format_ident!("_{index}"));
-            Member { field, member, binding, serde, name, key }
+            let source = match &name {
+                _ if is_built || serde.has_own_parser || serde.is_skipped => Source::Unknown,
+                _ if !(serde.is_optional || outer.is_optional) => Source::Parser,
+                // The keys inside a variant go by unseen.
+                Some(name) if variant.is_none() && key.is_some() => {
+                    Source::ParserIfSent(name.clone())
+                }
+                _ => Source::Unknown,
+            };
+            Member { field, member, binding, serde, name, key, source }
         };
         Self {
             fields: fields.iter().zip(fields.members()).enumerate().map(member).collect(),
@@ -196,7 +232,7 @@ impl<'a> Shape<'a> {
     }
 
     fn checks(&self, errors: &mut Errors) -> TokenStream {
-        let check = |Member { field, binding, serde, key, .. }: &Member<'_>| {
+        let check = |Member { field, binding, serde, key, source, .. }: &Member<'_>| {
             let rules = rules::of_field(&field.attrs, errors);
             let module = rules.iter().find_map(|rule| match &rule.kind {
                 Kind::Adapt(module) => Some(module.to_token_stream()),
@@ -210,6 +246,15 @@ impl<'a> Shape<'a> {
                 None if !serde.is_skipped => Some(dive_if_it_has_rules(&field.ty)),
                 _ => None,
             };
+            let is_parsed = match source {
+                Source::Parser => quote!(__seen.is_some()),
+                Source::ParserIfSent(name) => quote!(__seen.is_some_and(|seen| seen.has(#name))),
+                Source::Unknown => quote!(false),
+            };
+            let ty = &field.ty;
+            let nested = nested.map(|nested| {
+                quote!(if !(__lily::Probe::<#ty>::IS_CHECKED_BY_PARSER && #is_parsed) { #nested })
+            });
             below(key.clone(), quote!(let __value = #binding; #nested #checks))
         };
         self.fields.iter().map(check).collect()
@@ -219,9 +264,7 @@ impl<'a> Shape<'a> {
         let context =
             context.map_or_else(|| self.context.to_token_stream(), |context| quote!(&#context));
         quote_spanned! {ty.span()=>
-            if !(__is_parsed && __lily::Probe::<#ty>::IS_CHECKED_BY_PARSER) {
-                __lily::garde::Validate::validate_into(__value, #context, &mut __path, __report);
-            }
+            __lily::garde::Validate::validate_into(__value, #context, &mut __path, __report);
         }
     }
 
@@ -294,7 +337,7 @@ impl<'a> Shape<'a> {
                     Some(unit) => call(quote!(#name::#unit), quote!((#min, #max))),
                     None if adapter.is_some() => call(quote!(#name::simple), quote!((#min, #max))),
                     None => {
-                        quote_spanned!(span=> (&__lily::Length(__value)).is_within((#min, #max)))
+                        quote_spanned!(span=> __lily::HasLength::check_length((&__lily::Length(__value)).measured(), (#min, #max)))
                     }
                 }
             }
@@ -306,10 +349,8 @@ impl<'a> Shape<'a> {
 /// A field whose type derives `Validate` needs no `dive`.
 fn dive_if_it_has_rules(ty: &Type) -> TokenStream {
     quote_spanned! {ty.span()=>
-        if !(__is_parsed && __lily::Probe::<#ty>::IS_CHECKED_BY_PARSER) {
-            if let __lily::Some(__nested) = __lily::Probe::<#ty>::with_rules(__value) {
-                __lily::dive(__nested, &mut __path, __report);
-            }
+        if let __lily::Some(__nested) = __lily::Probe::<#ty>::with_rules(__value) {
+            __lily::dive(__nested, &mut __path, __report);
         }
     }
 }

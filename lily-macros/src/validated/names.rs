@@ -15,12 +15,18 @@ pub(super) struct Serde {
     pub(super) bound: Option<Vec<WherePredicate>>,
     /// An enum with `tag` or `untagged`, whose variants are no keys.
     pub(super) hides_variants: bool,
+    pub(super) is_untagged: bool,
     /// `flatten` or `transparent`: what is inside has no key of its own.
     pub(super) is_inline: bool,
     pub(super) is_skipped: bool,
     /// A bare `default`, which uses the `Default` trait.
     pub(super) has_default: bool,
+    /// `default`, bare or with a function.
+    pub(super) is_optional: bool,
+    /// `with`, `deserialize_with`, `from` or `try_from`: the application's code builds the value.
     pub(super) has_own_parser: bool,
+    /// The lifetimes that `borrow` lists. It is empty for a bare one.
+    pub(super) borrow: Option<String>,
 }
 
 impl Serde {
@@ -39,11 +45,15 @@ impl Serde {
                     }
                     "alias" => serde.aliases.extend(text),
                     "content" => serde.content = text,
-                    "tag" | "untagged" => serde.hides_variants = true,
+                    "tag" => serde.hides_variants = true,
+                    "untagged" => (serde.hides_variants, serde.is_untagged) = (true, true),
                     "flatten" | "transparent" => serde.is_inline = true,
                     "skip" | "skip_deserializing" => serde.is_skipped = true,
-                    "default" => serde.has_default = text.is_none(),
-                    "with" | "deserialize_with" => serde.has_own_parser = true,
+                    "default" => (serde.has_default, serde.is_optional) = (text.is_none(), true),
+                    "borrow" => serde.borrow = Some(text.unwrap_or_default()),
+                    "with" | "deserialize_with" | "from" | "try_from" => {
+                        serde.has_own_parser = true
+                    }
                     "bound" if let Some(value) = value => {
                         let bounds = value.parse_with(
                             Punctuated::<WherePredicate, Token![,]>::parse_terminated,

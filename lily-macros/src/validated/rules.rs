@@ -7,6 +7,7 @@ use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::{Attribute, Expr, Ident, Path, Token, parenthesized, token};
 
+use super::schema::UNSTATED;
 use crate::errors::{Errors, suggest};
 
 const NAMES: [&str; 23] = [
@@ -121,7 +122,7 @@ fn bounds(
     let (mut unit, mut bounds) = (None, Bounds::default());
     while !input.is_empty() {
         let name: Ident = input.parse()?;
-        let word = name.to_string();
+        let word = name.to_string().trim_start_matches(UNSTATED).to_owned();
         let value = || input.parse::<Token![=]>().and_then(|_| input.parse::<Box<Expr>>());
         let was_set = match word.as_str() {
             "min" => bounds.min.replace(value()?).is_some(),

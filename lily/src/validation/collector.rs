@@ -25,40 +25,50 @@ pub(crate) struct Fault {
     pub(crate) trail: Vec<u32>,
     /// It stands for the parser's error, and for no rule.
     pub(crate) is_failure: bool,
+    /// It is the failure of a flattened value, which an `Option` around that may have turned into `None`.
+    pub(crate) may_be_swallowed: bool,
 }
 
 /// Runs `parse`, in which `#[validated]` types check themselves.
 #[inline(always)]
 pub(crate) fn collect<T>(parse: impl FnOnce() -> T) -> (T, Vec<Fault>) {
+    collect_with::<false, T>(parse)
+}
+
+/// With `SWALLOWED`, the faults include those that [may be swallowed](Fault::may_be_swallowed).
+#[inline(always)]
+pub(crate) fn collect_with<const SWALLOWED: bool, T>(parse: impl FnOnce() -> T) -> (T, Vec<Fault>) {
     let mut faults = Vec::new();
     let start = COUNT.get();
-    let open = Open { start, outer: START.replace(Some(start)), faults: &mut faults };
+    let open = Open::<SWALLOWED> { start, outer: START.replace(Some(start)), faults: &mut faults };
     let parsed = parse();
     drop(open);
     (parsed, faults)
 }
 
 /// Closes the collector and takes its faults, also after a panic.
-struct Open<'a> {
+struct Open<'a, const SWALLOWED: bool> {
     start: usize,
     outer: Option<usize>,
     faults: &'a mut Vec<Fault>,
 }
 
-impl Drop for Open<'_> {
+impl<const SWALLOWED: bool> Drop for Open<'_, SWALLOWED> {
     #[inline(always)]
     fn drop(&mut self) {
         START.set(self.outer);
         if COUNT.get() != self.start {
-            *self.faults = split_off(self.start);
+            *self.faults = split_off(self.start, SWALLOWED);
         }
     }
 }
 
 #[cold]
-fn split_off(start: usize) -> Vec<Fault> {
+fn split_off(start: usize, keeps_swallowed: bool) -> Vec<Fault> {
     COUNT.set(start);
-    FAULTS.with_borrow_mut(|faults| faults.split_off(start))
+    let mut faults = FAULTS.with_borrow_mut(|faults| faults.split_off(start));
+    faults.retain(|fault| keeps_swallowed || !fault.may_be_swallowed);
+    faults
 }
 
 #[inline]
@@ -72,6 +82,37 @@ pub(super) fn count() -> usize {
 
 pub(super) fn add_violation(field: String, message: String, address: usize) {
     add(Fault { field, message, address, ..Fault::default() });
+}
+
+/// Forgets the open parse's faults after the first `kept`, unless checking has stopped at its limit.
+pub(super) fn roll_back(kept: usize) {
+    if (kept + 1..super::MOST_FAULTS).contains(&count()) {
+        split_off(START.get().unwrap_or_default() + kept, false);
+    }
+}
+
+/// One in a row is enough, since only the first is reported.
+pub(super) fn add_swallowed(message: String) {
+    let is_repeated =
+        FAULTS.with_borrow(|faults| faults.last().is_some_and(|last| last.may_be_swallowed));
+    if count() == 0 || !is_repeated {
+        add(Fault { message, is_failure: true, may_be_swallowed: true, ..Fault::default() });
+    }
+}
+
+/// Parses one object. If that succeeds though a value flattened into it has failed, it fails with that error.
+pub(crate) fn unswallowed<T, E: serde::de::Error>(
+    parse: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
+    let before = COUNT.get();
+    let parsed = parse()?;
+    let swallowed = |faults: &Vec<Fault>| {
+        faults[before..]
+            .iter()
+            .find(|fault| fault.may_be_swallowed)
+            .map(|fault| E::custom(&fault.message))
+    };
+    FAULTS.with_borrow(swallowed).map_or(Ok(parsed), Err)
 }
 
 fn add(fault: Fault) {
@@ -93,6 +134,8 @@ pub(crate) fn marked<T, E>(mark: u32, parse: impl FnOnce() -> Result<T, E>) -> R
 #[cold]
 #[inline(never)]
 fn extend_trails(first: usize, mark: u32, has_failed: bool) {
+    // What `unswallowed` has not reported by now may belong to an untagged variant that was given up.
+    split_off(first, false).into_iter().for_each(add);
     let is_noted =
         FAULTS.with_borrow(|faults| faults[first..].iter().any(|fault| fault.is_failure));
     if has_failed && !is_noted {

@@ -3,6 +3,7 @@
 //! A `#[validated]` type checks itself inside its `Deserialize`, and leaves its faults with the collector that
 //! the parser has opened. A type that derives garde's `Validate` is checked after the parse.
 
+mod buffered;
 pub(crate) mod collector;
 mod limit;
 mod probes;
@@ -10,19 +11,19 @@ mod spelling;
 mod spy;
 
 use garde::{Path, Report, Validate};
-use serde::de::{Deserializer, Error as _};
+use serde::de::{Deserialize, Deserializer, Error as _};
 
+pub use self::buffered::{Gap, choose_variant, finite, flattened};
 pub use self::probes::{
-    CheckedByParser, InChars, InItems, Length, NotCheckedByParser, NotValidated,
+    CheckedByParser, HasLength, InChars, InItems, Length, NotCheckedByParser, NotValidated,
 };
 pub(crate) use self::spelling::respell;
-use self::spy::Seen;
-pub use self::spy::Spy;
+pub use self::spy::{Seen, Spy};
 use crate::error::{Error, Result};
 use crate::syntax::shorten;
 
 /// Checking stops here. A long list of small mistakes would otherwise cost many times its own size.
-const MOST_FAULTS: usize = 1000;
+pub(crate) const MOST_FAULTS: usize = 1000;
 
 /// One broken rule: the field at fault, and what is wrong with it.
 pub(crate) type Violation = (String, String);
@@ -68,7 +69,7 @@ fn listed(check: impl FnOnce(&mut Report)) -> Vec<Violation> {
     let mut report = Report::new();
     limit::stop_after(MOST_FAULTS, || check(&mut report));
     let faults = report.iter().take(MOST_FAULTS);
-    faults.map(|(path, fault)| (path.to_string(), fault.message().to_owned())).collect()
+    faults.map(|(path, fault)| (shorten(&path.to_string()), fault.message().to_owned())).collect()
 }
 
 /// The 422 that lists `violations`, if there are any.
@@ -96,14 +97,15 @@ pub(crate) fn refusal(mut violations: Vec<Violation>) -> Error {
 
 /// What `#[validated]` implements.
 pub trait Rules: Validate<Context: Default> {
-    /// Each `#[serde(alias)]`, with the name of its field.
-    const ALIASES: &[(&str, &str)];
+    /// The keys to watch for, each with the name of its field: aliases, and those of fields with a default.
+    const KEYS: &[(&str, &str)];
 
-    /// Runs the rules. If `is_parsed`, the `#[validated]` types inside have checked themselves.
+    /// Runs the rules. After a parse there is `seen`, and the `#[validated]` values that were parsed have checked
+    /// themselves.
     fn check(
         &self,
         context: &Self::Context,
-        is_parsed: bool,
+        seen: Option<&Seen>,
         path: &mut dyn FnMut() -> Path,
         report: &mut Report,
     );
@@ -111,17 +113,20 @@ pub trait Rules: Validate<Context: Default> {
 
 /// The body of a `#[validated]` type's `Deserialize`. `read` is what serde derived.
 #[inline]
-pub fn deserialize_checked<'de, T: Rules, D: Deserializer<'de>>(
+pub fn deserialize_checked<'de, T: Rules + Deserialize<'de>, D: Deserializer<'de>>(
     deserializer: D,
     read: impl FnOnce(Spy<'_, D>) -> Result<T, D::Error>,
 ) -> Result<T, D::Error> {
-    let seen = Seen::new(T::ALIASES);
-    let value = read(Spy::new(deserializer, &seen))?;
+    let seen = Seen::new(T::KEYS);
+    let value = read(Spy::new(deserializer, &seen))
+        .inspect_err(|error| buffered::note_if_flattened::<T, D>(&seen, error))?;
     if !collector::is_open() {
         return Ok(value);
     }
     let context = T::Context::default();
-    for (field, message) in listed(|report| value.check(&context, true, &mut Path::empty, report)) {
+    for (field, message) in
+        listed(|report| value.check(&context, Some(&seen), &mut Path::empty, report))
+    {
         collector::add_violation(seen.as_sent(field), message, seen.address());
         if collector::count() >= MOST_FAULTS {
             return Err(D::Error::custom("too many faults"));

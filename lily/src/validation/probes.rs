@@ -60,24 +60,47 @@ pub struct Length<'a, T>(pub &'a T);
 
 /// The length of text.
 pub trait InChars {
-    /// Checks it.
-    fn is_within(&self, bounds: (usize, usize)) -> garde::Result;
+    /// The value, to be counted in characters.
+    fn measured(&self) -> &Self {
+        self
+    }
 }
 
-impl<T: chars::Chars> InChars for Length<'_, T> {
-    fn is_within(&self, bounds: (usize, usize)) -> garde::Result {
-        chars::apply(self.0, bounds)
+impl<T: chars::Chars> InChars for Length<'_, T> {}
+
+impl<T: chars::Chars> simple::Simple for Length<'_, T> {
+    fn validate_length(&self, min: usize, max: usize) -> garde::Result {
+        chars::apply(self.0, (min, max))
     }
 }
 
 /// The length of anything else.
-pub trait InItems {
-    /// Checks it.
-    fn is_within(&self, bounds: (usize, usize)) -> garde::Result;
+pub trait InItems<T> {
+    /// The value, which is yet to show that it has a length.
+    fn measured(&self) -> &T;
 }
 
-impl<T: simple::Simple> InItems for &Length<'_, T> {
-    fn is_within(&self, bounds: (usize, usize)) -> garde::Result {
-        simple::apply(self.0, bounds)
+impl<T> InItems<T> for &Length<'_, T> {
+    fn measured(&self) -> &T {
+        self.0
+    }
+}
+
+/// What a `length` rule can be put on.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no length",
+    label = "`length` is for text and collections",
+    note = "for a number write `range(min = .., max = ..)`; for a type of your own implement garde's `HasSimpleLength`"
+)]
+pub trait HasLength {
+    #[doc(hidden)]
+    fn check_length(&self, bounds: (usize, usize)) -> garde::Result;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: simple::Simple> HasLength for T {
+    #[inline]
+    fn check_length(&self, bounds: (usize, usize)) -> garde::Result {
+        simple::apply(self, bounds)
     }
 }

@@ -1,4 +1,4 @@
-//! Watches the keys of one `#[validated]` value go by, to learn where it stands and which aliases were used.
+//! Watches the keys of one `#[validated]` value go by, to learn where it stands and which keys were sent.
 
 use std::cell::Cell;
 
@@ -6,24 +6,48 @@ use serde::de::{DeserializeSeed, Deserializer, EnumAccess, Error, MapAccess, Seq
 
 use crate::forward::{forward_deserialize, forward_deserialize_others, forward_visit_scalars};
 
-pub(super) struct Seen {
-    aliases: &'static [(&'static str, &'static str)],
-    /// One bit for each alias.
+/// What a [`Spy`] has learned.
+pub struct Seen {
+    /// See [`Rules::KEYS`](super::Rules::KEYS).
+    keys: &'static [(&'static str, &'static str)],
+    /// One bit for each of `keys`.
     used: Cell<u64>,
     address: Cell<usize>,
 }
 
 impl Seen {
     #[inline]
-    pub(super) fn new(aliases: &'static [(&'static str, &'static str)]) -> Self {
-        Self { aliases, used: Cell::new(0), address: Cell::new(0) }
+    pub(super) fn new(keys: &'static [(&'static str, &'static str)]) -> Self {
+        Self { keys, used: Cell::new(0), address: Cell::new(0) }
     }
 
     #[inline]
     fn key(&self, key: &str) {
-        if let Some(index) = self.aliases.iter().position(|(alias, _)| *alias == key) {
+        if let Some(index) = self.keys.iter().position(|(alias, _)| *alias == key) {
             self.used.update(|used| used | 1u64.unbounded_shl(index as u32));
         }
+    }
+
+    /// A key that is not borrowed from the input has an address that names no place.
+    fn copied_key(&self, key: &str) {
+        self.address.update(|address| address.max(1));
+        self.key(key);
+    }
+
+    pub(super) fn has_any_key(&self) -> bool {
+        self.address.get() != 0
+    }
+
+    /// Whether the field, which is one of those watched for, was sent.
+    pub fn has(&self, field: &str) -> bool {
+        self.key_of(field).is_some()
+    }
+
+    fn key_of(&self, field: &str) -> Option<&str> {
+        let is_used = |index| self.used.get() & 1u64.unbounded_shl(index) != 0;
+        let found =
+            (0..).zip(self.keys).find(|&(index, (_, name))| *name == field && is_used(index));
+        found.map(|(_, (key, _))| *key)
     }
 
     /// See [`Fault::address`](super::collector::Fault::address).
@@ -34,10 +58,8 @@ impl Seen {
     /// The path, beginning with the alias that the client used for its field.
     pub(super) fn as_sent(&self, path: String) -> String {
         let (name, rest) = path.split_at(path.find(['.', '[']).unwrap_or(path.len()));
-        let is_used = |index| self.used.get() & 1u64.unbounded_shl(index) != 0;
-        match (0..).zip(self.aliases).find(|&(index, (_, field))| *field == name && is_used(index))
-        {
-            Some((_, (alias, _))) => format!("{alias}{rest}"),
+        match self.key_of(name) {
+            Some(alias) => format!("{alias}{rest}"),
             None => path,
         }
     }
@@ -82,12 +104,12 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Spy<'_, V> {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<V::Value, E> {
-        self.1.key(text);
+        self.1.copied_key(text);
         self.0.visit_str(text)
     }
 
     fn visit_string<E: Error>(self, text: String) -> Result<V::Value, E> {
-        self.1.key(&text);
+        self.1.copied_key(&text);
         self.0.visit_string(text)
     }
 

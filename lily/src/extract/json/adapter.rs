@@ -9,7 +9,7 @@ use serde::de::{
 };
 
 use crate::forward::{forward_deserialize_others, forward_visit, forward_visit_scalars};
-use crate::validation::collector::marked;
+use crate::validation::collector::{marked, unswallowed};
 
 /// Past this a float no longer tells neighbouring integers apart.
 const LARGEST_EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
@@ -108,7 +108,8 @@ impl<'de, V: Visitor<'de>, const MARKS: bool> Visitor<'de> for Adapter<V, MARKS>
 
     #[inline(always)]
     fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
-        self.0.visit_map(Entries::<_, MARKS> { access, position: 0 })
+        let entries = Entries::<_, MARKS> { access, position: 0 };
+        if MARKS { unswallowed(|| self.0.visit_map(entries)) } else { self.0.visit_map(entries) }
     }
 
     fn visit_enum<A: EnumAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {

@@ -1,22 +1,24 @@
 //! Takes `4.0` for an integer inside a flattened struct or a tagged enum. serde buffers those, so the adapter
 //! never learns which of their numbers are integers, and only trying tells.
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
-/// Each costs one more parse.
-const MOST_FIELDS: usize = 16;
+use serde::de::IgnoredAny;
+
+/// Enough for 20 integer fields, or for one among a million others.
+const MOST_PARSES: usize = 40;
 
 /// `json` with as few zero fractions blanked out as make it `parse`, so that `1.0` in a `Value` stays a float.
 pub(super) fn without_zero_fractions(json: &str, parses: impl Fn(&str) -> bool) -> Option<String> {
-    let mut fields = Vec::new();
-    let hasher = RandomState::new();
+    // Blanking would also mend broken syntax, such as `4.`.
+    serde_json::from_str::<IgnoredAny>(json).ok()?;
+    let (hasher, mut fields, mut integers) = (RandomState::new(), Vec::new(), HashSet::new());
     zero_fractions(json, &hasher, |field, _| {
-        if fields.len() <= MOST_FIELDS && !fields.contains(&field) {
-            fields.push(field);
-        }
+        fields.extend(integers.insert(field).then_some(field))
     });
-    let blanked = |fields: &[u64]| {
+    let blanked = |fields: &HashSet<u64>| {
         let mut text = json.as_bytes().to_vec();
         zero_fractions(json, &hasher, |field, fraction| {
             if fields.contains(&field) {
@@ -25,14 +27,22 @@ pub(super) fn without_zero_fractions(json: &str, parses: impl Fn(&str) -> bool) 
         });
         String::from_utf8(text).ok().filter(|text| parses(text))
     };
-    let mut text = (fields.len() <= MOST_FIELDS).then(|| blanked(&fields))??;
-    for field in fields.clone() {
-        let others: Vec<_> = fields.iter().copied().filter(|other| *other != field).collect();
-        if let Some(closer) = blanked(&others) {
-            (fields, text) = (others, closer);
+    let mut text = blanked(&integers)?;
+    // Each group gets its fractions back if it can, and is halved if not.
+    let mut groups = vec![&fields[..]];
+    for _ in 0..MOST_PARSES {
+        let Some(group) = groups.pop() else { break };
+        group.iter().for_each(|field| _ = integers.remove(field));
+        if let Some(closer) = blanked(&integers) {
+            text = closer;
+            continue;
+        }
+        integers.extend(group);
+        if group.len() > 1 {
+            groups.extend(group.chunks(group.len().div_ceil(2)));
         }
     }
-    Some(text)
+    groups.is_empty().then_some(text)
 }
 
 /// Finds each `.0` in valid JSON, with a hash of the keys that lead to it.

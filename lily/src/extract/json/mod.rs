@@ -74,7 +74,7 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
 fn attempt<T: DeserializeOwned, const MARKS: bool>(
     text: &str,
 ) -> (serde_json::Result<T>, Vec<Fault>) {
-    collector::collect(|| {
+    collector::collect_with::<true, _>(|| {
         let mut json = serde_json::Deserializer::from_str(text);
         let value = T::deserialize(Adapter::<_, MARKS>(&mut json))?;
         json.end().map(|()| value)
@@ -87,16 +87,25 @@ fn parse_again<T: DeserializeOwned>(text: &str) -> Result<T> {
         (Ok(value), faults) if faults.iter().all(|fault| fault.is_failure) => return Ok(value),
         (parsed, faults) => (parsed.err(), faults),
     };
-    let parses = |text: &str| attempt::<T, false>(text).0.is_ok();
+    let parses = |text: &str| attempt::<T, true>(text).0.is_ok();
     let is_float = |error: &serde_json::Error| {
         let message = error.to_string();
-        message.starts_with("invalid type: floating point") || message.contains("untagged enum")
+        message.starts_with("invalid type: floating point")
+            || message.contains("untagged enum")
+            || stops_inside_number(text, error)
     };
     let blanked = error.as_ref().filter(|error| is_float(error));
     match blanked.and_then(|_| without_zero_fractions(text, parses)) {
         Some(text) => parse(&text),
         None => Err(refusal(text, error, faults)),
     }
+}
+
+/// serde_json reads only the digits of a 128-bit integer, and takes a fraction after them for broken syntax.
+fn stops_inside_number(text: &str, error: &serde_json::Error) -> bool {
+    let line = text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let last = line.as_bytes().get(error.column().saturating_sub(2)..error.column());
+    error.is_syntax() && matches!(last, Some([b'0'..=b'9', b'.' | b'e' | b'E']))
 }
 
 fn refusal(text: &str, error: Option<serde_json::Error>, mut faults: Vec<Fault>) -> Error {
@@ -109,13 +118,20 @@ fn refusal(text: &str, error: Option<serde_json::Error>, mut faults: Vec<Fault>)
         return validation::refusal(violations);
     };
     // A wrong type may have stopped the parser before it came to broken syntax.
-    let broken =
-        if error.is_data() { serde_json::from_str::<IgnoredAny>(text).err() } else { None };
-    if let Some(error) = broken.as_ref().or(Some(&error).filter(|error| !error.is_data())) {
+    let is_fraction = stops_inside_number(text, &error);
+    let is_data = error.is_data() || is_fraction;
+    let broken = if is_data { serde_json::from_str::<IgnoredAny>(text).err() } else { None };
+    if let Some(error) = broken.as_ref().or(Some(&error).filter(|_| !is_data)) {
         let cause = shorten(&error.to_string());
         return Error::bad_request(format!("The request's body is not valid JSON: {cause}."));
     }
     faults.retain(|fault| fault.is_failure);
+    if is_fraction {
+        // The error arose on the way to the next entry, so only the parent is known.
+        faults
+            .iter_mut()
+            .for_each(|fault| fault.trail = fault.trail.iter().skip(1).copied().collect());
+    }
     let place = walk::places(text, &faults).pop().unwrap_or_default();
     let message = error.to_string();
     let position = format!(" at line {} column {}", error.line(), error.column());
@@ -123,6 +139,9 @@ fn refusal(text: &str, error: Option<serde_json::Error>, mut faults: Vec<Fault>)
     // serde reports a missing field at its parent, and names it only in the text.
     let (field, detail) = match message.strip_prefix("missing field `") {
         Some(name) => (join(&place, name.trim_end_matches('`')), "is missing"),
+        None if is_fraction => {
+            (place, "has a fraction or an exponent where an integer is expected")
+        }
         None => (place, message),
     };
     Error::unprocessable("The request's body has the wrong shape.")
