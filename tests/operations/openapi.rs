@@ -311,3 +311,54 @@ async fn the_authorization_header_is_a_security_scheme() {
         json!({"type": "http", "scheme": "basic"})
     );
 }
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(tag = "kind")]
+#[expect(dead_code)]
+enum Payment {
+    Card { number: String },
+    Cash,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[expect(dead_code)]
+struct Colours {
+    colour: Option<String>,
+    sizes: Vec<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[expect(dead_code)]
+struct Checkout {
+    #[serde(flatten)]
+    payment: Payment,
+    filter: Colours,
+    labels: std::collections::BTreeMap<String, String>,
+    search: Search,
+}
+
+#[controller]
+struct Till;
+
+#[controller(group = "till")]
+impl Till {
+    #[get("/")]
+    async fn pay(&self, _: Query<Checkout>) {}
+}
+
+#[tokio::test]
+async fn a_query_lists_the_fields_of_a_flattened_enum_and_requires_only_what_it_needs() {
+    let served =
+        Served::start(Protocol::Http1, app("till").openapi(OpenApi::new("Till", "1"))).await;
+    let document: Value = serde_json::from_str(&served.fetch("GET /openapi.json").await.1).unwrap();
+    let parameters = document["paths"]["/"]["get"]["parameters"].as_array().unwrap();
+    let required: Value = parameters
+        .iter()
+        .map(|one| (one["name"].as_str().unwrap(), one["required"].clone()))
+        .collect();
+    assert_eq!(
+        required,
+        json!({"kind": true, "number": false, "filter": false, "labels": false, "search": true})
+    );
+    assert_eq!(served.fetch("GET /?kind=Cash&search[text]=a").await.0, 204);
+}

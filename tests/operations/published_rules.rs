@@ -1,7 +1,7 @@
 //! A rule that the OpenAPI document states is one that runs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU32;
 
 use garde::Validate;
@@ -106,6 +106,7 @@ struct Checked {
 #[expect(dead_code)]
 enum Command {
     Nothing,
+    Move(Address),
     Add { users: BTreeMap<String, Checked> },
 }
 
@@ -128,5 +129,155 @@ async fn rules_that_run_are_published() {
         document["components"]["schemas"]["Checked"]["properties"]["passWord"],
         json!({"type": "string", "minLength": 8, "maxLength": 20, "pattern": "\\."})
     );
-    assert_eq!(lily_tests::logged("cannot tell whether the rule"), [""; 0]);
+    assert_eq!(lily_tests::logged("published_rules::Command"), [""; 0]);
+    assert_eq!(lily_tests::logged("published_rules::Derived"), [""; 0]);
+}
+
+#[validated]
+#[derive(Deserialize, JsonSchema)]
+struct Address {
+    #[garde(length(min = 1))]
+    city: String,
+    zip: u32,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code)]
+enum Overlapping {
+    Ip(IpAddr),
+    Name(String),
+    Flat([f64; 2]),
+    Deep([f64; 3]),
+}
+
+fn clamp<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    Ok(u32::deserialize(deserializer)?.min(100))
+}
+
+#[validated]
+#[derive(Deserialize, JsonSchema)]
+struct Awkward {
+    #[garde(pattern(r"^[^\t]*$"))]
+    line: String,
+    #[serde(deserialize_with = "clamp")]
+    #[garde(range(min = 1, max = 100))]
+    limit: u32,
+    #[garde(length(bytes, min = 4, max = 8))]
+    code: String,
+    host: Overlapping,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[expect(dead_code)]
+struct Order {
+    awkward: Awkward,
+    #[serde(flatten)]
+    address: Option<Address>,
+}
+
+#[derive(Deserialize, JsonSchema, Validate)]
+struct Capped {
+    #[garde(length(max = 1000), dive)]
+    items: Vec<Derived>,
+}
+
+#[validated]
+#[derive(Deserialize, JsonSchema)]
+struct Unbreakable {
+    #[garde(pattern(r"^[^\x{20AC}]*$"))]
+    price: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[expect(dead_code)]
+struct Lax<T> {
+    #[garde(range(min = 1))]
+    weight: i32,
+    at: T,
+}
+
+#[controller]
+struct Edges;
+
+#[controller(group = "awkward")]
+impl Edges {
+    #[post("/order")]
+    async fn order(&self, _: Json<Order>) {}
+
+    #[post("/capped")]
+    async fn capped(&self, _: Json<Capped>) {}
+
+    #[post("/unbreakable")]
+    async fn unbreakable(&self, _: Json<Unbreakable>) {}
+
+    #[post("/opaque")]
+    async fn opaque(&self, _: Json<Vec<Lax<Slug>>>) {}
+}
+
+/// Its schema does not say what it takes.
+#[derive(Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+struct Slug;
+
+impl TryFrom<String> for Slug {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.starts_with('/').then_some(Self).ok_or("is no slug")
+    }
+}
+
+#[tokio::test]
+async fn a_correct_program_builds_and_a_rule_that_cannot_be_tried_only_warns() {
+    let served =
+        Served::start(Protocol::Http1, app("awkward").openapi(OpenApi::new("Odd", "1"))).await;
+    for (name, warnings) in [("Order", 0), ("Capped", 1), ("Unbreakable", 1), ("Slug", 1)] {
+        assert_eq!(
+            lily_tests::logged(&format!("published_rules::{name}")).len(),
+            warnings,
+            "{name}"
+        );
+    }
+    let document: serde_json::Value =
+        serde_json::from_str(&served.fetch("GET /openapi.json").await.1).unwrap();
+    let fields = &document["components"]["schemas"]["Awkward"]["properties"];
+    assert_eq!(fields["code"], json!({"type": "string", "maxLength": 8}));
+    assert_eq!(
+        fields["limit"],
+        json!({"type": "integer", "format": "uint32", "minimum": 1, "maximum": 100})
+    );
+    for (code, is_valid) in [("éé", true), ("abc", false)] {
+        let awkward = json!({"line": "", "limit": 1, "code": code, "host": ""});
+        assert_eq!(lily::validate(&Awkward::deserialize(awkward).unwrap()).is_ok(), is_valid);
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code)]
+enum LaxChoice {
+    Named { name: String },
+    Weighed(Lax<bool>),
+}
+
+#[controller]
+struct Peers;
+
+#[controller(group = "addresses")]
+impl Peers {
+    #[post("/list")]
+    async fn list(&self, _: Json<Vec<Lax<SocketAddr>>>) {}
+
+    #[post("/map")]
+    async fn map(&self, _: Json<BTreeMap<IpAddr, Lax<bool>>>) {}
+
+    #[post("/choice")]
+    async fn choice(&self, _: Json<LaxChoice>) {}
+}
+
+#[tokio::test]
+async fn an_unchecked_rule_is_found_beside_addresses_and_in_an_untagged_variant() {
+    let error = app("addresses").openapi(OpenApi::new("Lax", "1")).build().await.unwrap_err();
+    assert_eq!(error.to_string().matches("weight`, which nothing checks").count(), 3, "{error}");
 }

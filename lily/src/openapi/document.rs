@@ -15,6 +15,8 @@ pub(super) const PROBLEM: &str = "ProblemDetails";
 /// Where references to the requests' types point until those have their names.
 pub(super) const INPUTS: &str = "#/inputs/";
 pub(super) const OUTPUTS: &str = "#/components/schemas/";
+/// The keyword by which `#[validated]` says that a field's rules run, where trying them could not tell.
+pub(super) const CHECKED: &str = "x-lily-checked";
 /// OpenAPI 3.1 has no place for any other.
 const METHODS: [&str; 8] = ["get", "put", "post", "delete", "options", "head", "patch", "trace"];
 
@@ -126,7 +128,7 @@ impl Document {
     }
 }
 
-/// States the limits that schemars leaves to `format`.
+/// States the limits that schemars leaves to `format`, and removes the marks that only Lily reads.
 fn state_limits(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(state_limits),
@@ -139,6 +141,7 @@ fn state_limits(value: &mut Value) {
             if let Some(most) = most {
                 fields.entry("maximum").or_insert(most.into());
             }
+            fields.retain(|keyword, _| keyword != CHECKED);
             fields.values_mut().for_each(state_limits);
         }
         _ => {}

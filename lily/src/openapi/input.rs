@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::document::INPUTS;
+use super::fields::{as_fields, with_variants};
 use super::{Operation, rules};
 use crate::cancellation::ExecutionCancellation;
 use crate::container::Local;
@@ -66,7 +67,7 @@ impl<T: JsonSchema + DeserializeOwned + 'static> Input for Json<T> {
 
 impl<T: JsonSchema + DeserializeOwned + 'static> Input for Form<T> {
     fn describe(operation: &mut Operation<'_>) {
-        let schema = as_fields(inspect::<T>(operation));
+        let schema = as_fields(inspect::<T>(operation), operation.components.inputs.definitions());
         let fields = schema["properties"].as_object().into_iter().flatten();
         let nested = fields.filter(|(_, field)| is_nested(field, operation));
         let encoding: Value = nested.map(|(name, _)| (name, deep_object())).collect();
@@ -80,7 +81,9 @@ impl<T: JsonSchema + DeserializeOwned + 'static> Input for Form<T> {
 impl<T: JsonSchema + DeserializeOwned + 'static> Input for Query<T> {
     fn describe(operation: &mut Operation<'_>) {
         let whole = inspect::<T>(operation);
-        let schema = as_fields(whole.clone());
+        let definitions = operation.components.inputs.definitions();
+        let whole = with_variants(&whole, definitions, 0);
+        let schema = as_fields(whole.clone(), definitions);
         match schema["properties"].as_object() {
             Some(fields) => fields.iter().for_each(|(name, field)| {
                 let is_required =
@@ -213,33 +216,4 @@ fn parsed_body(operation: &mut Operation<'_>, media_type: &str, schema: Value) {
         .problem(400, "The body is malformed.")
         .problem(415, "The body has another media type.")
         .problem(422, "The body's content is not valid.");
-}
-
-/// `schema` as it holds in a query or a form, where nothing is `null` and a list or a `bool` may be left out.
-fn as_fields(mut schema: Value) -> Value {
-    let mut lists = Vec::new();
-    let fields = schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
-    for (name, field) in fields.filter_map(|(name, field)| Some((name, field.as_object_mut()?))) {
-        field.retain(|keyword, value| keyword != "default" || !value.is_null());
-        for keyword in ["type", "anyOf", "enum"] {
-            if let Some(Value::Array(choices)) = field.get_mut(keyword) {
-                choices.retain(|choice| {
-                    !(choice == "null" && keyword == "type"
-                        || choice["type"] == "null"
-                        || choice.is_null())
-                });
-            }
-        }
-        if let Some([only]) = field.get("type").and_then(Value::as_array).map(Vec::as_slice) {
-            field.insert("type".to_owned(), only.clone());
-        }
-        let is = |kind| field.get("type").is_some_and(|own| own == kind);
-        if is("boolean") || (is("array") && !field.contains_key("minItems")) {
-            lists.push(json!(name));
-        }
-    }
-    if let Some(Value::Array(required)) = schema.get_mut("required") {
-        required.retain(|name| !lists.contains(name));
-    }
-    schema
 }

@@ -1,6 +1,7 @@
 //! OpenAPI 3.1, from the actions' signatures, doc comments and guards. Needs the `openapi` feature.
 
 mod document;
+mod fields;
 mod input;
 mod names;
 pub(crate) mod operation;

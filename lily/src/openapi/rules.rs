@@ -4,13 +4,14 @@
 //! dived into. So each rule is tried, with an input that breaks it.
 
 use std::any::Any;
+use std::collections::HashMap;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::samples::{Sampler, Trial};
+use super::samples::{Sampler, Style, Trial};
 use crate::lifecycle::contain;
-use crate::validation::{Violation, collector};
+use crate::validation::{MOST_FAULTS, Violation, collector};
 
 /// Checks an extractor's content as the action's own code does.
 pub(super) type ContentCheck = fn(&dyn Any) -> Vec<Violation>;
@@ -22,7 +23,10 @@ pub(super) fn faults_of<T: DeserializeOwned + 'static>(
     input: &Value,
     check: ContentCheck,
 ) -> Faults {
-    let (parsed, faults) = collector::collect(|| T::deserialize(input));
+    let (parsed, faults) = collector::collect_with::<true, _>(|| T::deserialize(input));
+    if faults.iter().any(|fault| fault.may_be_swallowed) {
+        return None;
+    }
     let in_parser = faults.into_iter().map(|fault| (fault.field, fault.message));
     Some(in_parser.chain(check(&parsed.ok()?)).collect())
 }
@@ -31,8 +35,18 @@ pub(super) fn faults_of<T: DeserializeOwned + 'static>(
 #[derive(Default)]
 pub(super) struct Verdict {
     pub(super) unchecked: Vec<(String, &'static str)>,
-    /// The fields whose rules could not be tried, since the type refuses the inputs that its schema suggests.
+    /// The fields whose rules could not be tried, for want of an input that the type takes or that breaks the rule.
     pub(super) untried: Vec<String>,
+}
+
+/// What trying one rule has shown. Of several tries, the greatest counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Untried,
+    /// The field's own type refuses the input, as a decimal does whose schema has a pattern.
+    NoRule,
+    Unchecked,
+    Checked,
 }
 
 pub(super) fn try_rules(
@@ -41,39 +55,69 @@ pub(super) fn try_rules(
     faults_of: &dyn Fn(&Value) -> Faults,
 ) -> Verdict {
     let faults_of = |input: &Value| contain(|| faults_of(input)).ok().flatten();
+    let (mut outcomes, mut indexes) = (Vec::new(), HashMap::new());
+    for style in Style::all() {
+        let (mut sampler, mut repeats) = (Sampler::new(definitions, style), HashMap::new());
+        let sample = sampler.sample(schema, 0, 0);
+        let in_sample = faults_of(&sample);
+        for trial in sampler.trials(schema) {
+            let rule = (trial.field.trim_start_matches('.').to_owned(), trial.keyword);
+            // The variants of an enum may have the same rule for fields of the same name.
+            let repeat = *repeats.entry(rule.clone()).and_modify(|count| *count += 1).or_insert(0);
+            let index = *indexes.entry((rule.clone(), repeat)).or_insert_with(|| {
+                outcomes.push((rule, Outcome::Untried));
+                outcomes.len() - 1
+            });
+            let best = &mut outcomes[index].1;
+            if *best != Outcome::Checked {
+                *best = outcome(&trial, (&sample, &in_sample), &faults_of).max(*best);
+            }
+        }
+        if outcomes.iter().all(|(_, outcome)| *outcome == Outcome::Checked) {
+            break;
+        }
+    }
     let mut verdict = Verdict::default();
-    let mut sampler = Sampler::new(definitions);
-    let sample = sampler.sample(schema, 0, 0);
-    let in_sample = faults_of(&sample);
-    for Trial { field, keyword, pattern, good, bad } in sampler.trials(schema) {
-        let rule = (field.trim_start_matches('.').to_owned(), keyword);
-        let Some(usual) = faults_of(&good) else {
-            // Otherwise it is the field's own type that refuses, as a decimal does whose schema has a pattern.
-            verdict.untried.extend(
-                (in_sample.is_none() && !matches!(keyword, "required" | "pattern"))
-                    .then_some(rule.0),
-            );
-            continue;
-        };
-        let is_refused = |input| {
-            faults_of(input).is_none_or(|faults| {
-                faults.len() > usual.len() || faults.iter().any(|fault| !usual.contains(fault))
-            })
-        };
-        let quotes_pattern = |(_, message): &Violation| {
-            pattern.as_ref().is_some_and(|pattern| message.contains(pattern))
-        };
-        // The fault of a required field with the same pattern is in every input.
-        let is_own = |fault| {
-            has_same_keys(&good, &sample) || !in_sample.iter().flatten().any(|other| other == fault)
-        };
-        if !(usual.iter().any(|fault| quotes_pattern(fault) && is_own(fault))
-            || bad.iter().any(is_refused))
-        {
-            verdict.unchecked.push(rule);
+    for (rule, outcome) in outcomes {
+        match outcome {
+            Outcome::Unchecked => verdict.unchecked.push(rule),
+            Outcome::Untried if rule.1 != "required" => verdict.untried.push(rule.0),
+            _ => {}
         }
     }
     verdict
+}
+
+fn outcome(
+    Trial { pattern, good, bad, is_breakable, enclosing, .. }: &Trial,
+    (sample, in_sample): (&Value, &Faults),
+    faults_of: &dyn Fn(&Value) -> Faults,
+) -> Outcome {
+    let Some(usual) = faults_of(good) else {
+        let is_rest_taken = faults_of(enclosing.as_ref().unwrap_or(sample)).is_some();
+        return if is_rest_taken { Outcome::NoRule } else { Outcome::Untried };
+    };
+    let is_refused = |input| {
+        faults_of(input).is_none_or(|faults| {
+            faults.len() > usual.len() || faults.iter().any(|fault| !usual.contains(fault))
+        })
+    };
+    let quotes_pattern = |(_, message): &Violation| {
+        pattern.as_ref().is_some_and(|pattern| message.contains(pattern))
+    };
+    // The fault of a required field with the same pattern is in every input.
+    let is_own = |fault| {
+        has_same_keys(good, sample) || !in_sample.iter().flatten().any(|other| other == fault)
+    };
+    if usual.iter().any(|fault| quotes_pattern(fault) && is_own(fault))
+        || bad.iter().any(is_refused)
+    {
+        Outcome::Checked
+    } else if *is_breakable && usual.len() < MOST_FAULTS {
+        Outcome::Unchecked
+    } else {
+        Outcome::Untried
+    }
 }
 
 fn has_same_keys(one: &Value, other: &Value) -> bool {

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use regex_lite::Regex;
 use serde_json::{Map, Value, json};
 
-use super::document::INPUTS;
+use super::document::{CHECKED, INPUTS};
 
 /// How far required fields are followed, which a recursive type would make endless.
 const DEEPEST: usize = 12;
@@ -26,6 +27,32 @@ const FORMATS: [(&str, &str); 11] = [
 /// The first of those are what garde's rules become.
 const FORMATS_OF_RULES: usize = 5;
 
+/// How to fill in what a schema leaves open.
+#[derive(Clone, Copy)]
+pub(super) struct Style {
+    /// Whether the optional fields beside a rule are sent. A flattened `Option` needs all of its own.
+    fills: bool,
+    /// A map's key.
+    key: &'static str,
+    /// What stands before the digits of a text.
+    prefix: &'static str,
+}
+
+impl Style {
+    /// The plainest comes first. The schemas of socket addresses, and of maps' keys, do not say what they take.
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        let texts = [
+            ("1", ""),
+            ("192.0.2.1", "192.0.2.1:"),
+            ("192.0.2.1:1", "192.0.2.1:"),
+            ("2001:db8::1", "[2001:db8::1]:"),
+        ];
+        texts
+            .into_iter()
+            .flat_map(|(key, prefix)| [false, true].map(|fills| Self { fills, key, prefix }))
+    }
+}
+
 /// One rule, with whole inputs that differ only where it applies.
 #[derive(Clone)]
 pub(super) struct Trial {
@@ -34,30 +61,44 @@ pub(super) struct Trial {
     /// The rule's regular expression, which `good` cannot be made to match.
     pub(super) pattern: Option<String>,
     pub(super) good: Value,
-    /// At least one of them breaks the rule.
     pub(super) bad: Vec<Value>,
+    /// Whether at least one of `bad` is known to break the rule.
+    pub(super) is_breakable: bool,
+    /// An input with the plain sample of the object that has the rule.
+    pub(super) enclosing: Option<Value>,
 }
 
 impl Trial {
     fn new(keyword: &'static str, good: Value, bad: impl IntoIterator<Item = Value>) -> Self {
-        Self { field: String::new(), keyword, pattern: None, good, bad: bad.into_iter().collect() }
+        let bad = bad.into_iter().collect();
+        Self {
+            field: String::new(),
+            keyword,
+            pattern: None,
+            good,
+            bad,
+            is_breakable: true,
+            enclosing: None,
+        }
     }
 
     fn inside(self, step: &str, embed: impl Fn(Value) -> Value) -> Self {
         let (good, bad) = (embed(self.good), self.bad.into_iter().map(&embed).collect());
-        Self { field: format!("{step}{}", self.field), good, bad, ..self }
+        let enclosing = self.enclosing.map(embed);
+        Self { field: format!("{step}{}", self.field), good, bad, enclosing, ..self }
     }
 }
 
 pub(super) struct Sampler<'a> {
     definitions: &'a Map<String, Value>,
+    style: Style,
     /// The trials of each type that was visited. At a second place its rules either all run or all do not.
     visited: HashMap<&'a str, Vec<Trial>>,
 }
 
 impl<'a> Sampler<'a> {
-    pub(super) fn new(definitions: &'a Map<String, Value>) -> Self {
-        Self { definitions, visited: HashMap::new() }
+    pub(super) fn new(definitions: &'a Map<String, Value>, style: Style) -> Self {
+        Self { definitions, style, visited: HashMap::new() }
     }
 
     fn target(&self, schema: &Value) -> Option<(&'a str, &'a Value)> {
@@ -78,7 +119,7 @@ impl<'a> Sampler<'a> {
         }
         let inner = |schema, serial| self.sample(schema, serial, depth + 1);
         let own = match kind(schema) {
-            "string" => text(schema, serial),
+            "string" => self.text(schema, serial),
             "integer" => json!(schema["minimum"].as_i64().unwrap_or(1).max(0) as u64 + serial),
             "number" => json!(schema["minimum"].as_f64().unwrap_or(1.0)),
             "boolean" => true.into(),
@@ -101,11 +142,18 @@ impl<'a> Sampler<'a> {
 
     /// The rules that `schema` states, at any depth.
     pub(super) fn trials(&mut self, schema: &'a Value) -> Vec<Trial> {
+        if schema[CHECKED] == true {
+            return Vec::new();
+        }
         let mut trials = self.own_trials(schema);
-        let whole = self.sample(schema, 0, 0);
+        let mut whole = self.sample(schema, 0, 0);
+        if let Some(properties) = schema["properties"].as_object().filter(|_| self.style.fills) {
+            let all = properties.iter().map(|(name, property)| (name, self.sample(property, 0, 0)));
+            whole = merged(all.collect(), whole);
+        }
         if let Some((name, target)) = self.target(schema) {
-            if let Some(known) = self.visited.get(name) {
-                trials.extend(known.iter().cloned());
+            let found = if let Some(known) = self.visited.get(name) {
+                known.clone()
             } else {
                 self.visited.insert(name, Vec::new());
                 let found = self.trials(target);
@@ -113,8 +161,20 @@ impl<'a> Sampler<'a> {
                 let by_keyword: HashMap<_, _> =
                     found.iter().map(|trial| (trial.keyword, trial.clone())).collect();
                 self.visited.insert(name, by_keyword.into_values().collect());
-                trials.extend(found);
-            }
+                found
+            };
+            // A variant that holds a struct has its tag beside the reference.
+            let beside = json!({ "type": "object", "properties": schema["properties"], "required": schema["required"] });
+            let beside = if schema["properties"].is_object() {
+                self.sample(&beside, 0, 0)
+            } else {
+                Value::Null
+            };
+            trials.extend(
+                found
+                    .into_iter()
+                    .map(|trial| trial.inside("", |value| merged(beside.clone(), value))),
+            );
         }
         let mut shared = schema.as_object().cloned().unwrap_or_default();
         shared.retain(|keyword, _| !matches!(keyword.as_str(), "oneOf" | "anyOf"));
@@ -122,14 +182,24 @@ impl<'a> Sampler<'a> {
         for part in
             ["oneOf", "anyOf", "allOf"].into_iter().flat_map(|keyword| list(&schema[keyword]))
         {
-            let found = self.trials(part).into_iter().filter(|trial| trial.keyword != "required");
+            let mut found = self.trials(part);
+            // What breaks one variant of an untagged enum may be a good value of another.
+            let others = || list(&schema["anyOf"]).filter(|other| !std::ptr::eq(*other, part));
+            found.retain_mut(|trial| {
+                trial.bad.retain(|bad| !others().any(|other| self.may_take(other, bad, 0)));
+                trial.keyword != "required" && !trial.bad.is_empty()
+            });
+            let found = found.into_iter();
             trials
                 .extend(found.map(|trial| trial.inside("", |value| merged(shared.clone(), value))));
         }
         for (name, property) in schema["properties"].as_object().into_iter().flatten() {
             let embed = |value| merged(whole.clone(), json!({ name: value }));
-            let mut found = self.trials(property);
-            trials.extend(found.drain(..).map(|trial| trial.inside(&format!(".{name}"), embed)));
+            for trial in self.trials(property) {
+                let mut trial = trial.inside(&format!(".{name}"), embed);
+                trial.enclosing.get_or_insert_with(|| whole.clone());
+                trials.push(trial);
+            }
         }
         for (index, item) in list(&schema["prefixItems"]).enumerate() {
             let embed = |value| {
@@ -158,10 +228,46 @@ impl<'a> Sampler<'a> {
         for entry in
             patterned.chain([&schema["additionalProperties"]]).filter(|entry| entry.is_object())
         {
-            let embed = |value| merged(whole.clone(), json!({ "1": value }));
+            let key = self.style.key;
+            let embed = |value| merged(whole.clone(), json!({ key: value }));
             trials.extend(self.trials(entry).into_iter().map(|trial| trial.inside("[]", embed)));
         }
         trials
+    }
+
+    /// Whether `value` has the shape that `schema` asks for. Limits are not looked at.
+    fn may_take(&self, schema: &Value, value: &Value, depth: usize) -> bool {
+        let takes = |schema, value| depth >= DEEPEST || self.may_take(schema, value, depth + 1);
+        let is_of = |kind: &Value| match value {
+            Value::Null => kind == "null",
+            Value::Bool(_) => kind == "boolean",
+            Value::Number(number) => kind == "number" || (kind == "integer" && !number.is_f64()),
+            Value::String(_) => kind == "string",
+            Value::Array(_) => kind == "array",
+            Value::Object(_) => kind == "object",
+        };
+        let has = |name: &Value| name.as_str().and_then(|name| value.get(name)).is_some();
+        let any = |keyword, fits: &dyn Fn(&Value) -> bool| {
+            schema.get(keyword).is_none_or(|choices| list(choices).any(fits))
+        };
+        let mut fields = value.as_object().into_iter().flatten();
+        (is_of(&schema["type"]) || any("type", &is_of))
+            && schema.get("const").is_none_or(|only| only == value)
+            && any("enum", &|choice| choice == value)
+            && ["oneOf", "anyOf"].iter().all(|keyword| {
+                schema.get(keyword).is_none_or(|parts| list(parts).any(|part| takes(part, value)))
+            })
+            && self.target(schema).is_none_or(|(_, target)| takes(target, value))
+            && (!value.is_object() || list(&schema["required"]).all(has))
+            && fields.all(|(name, field)| takes(&schema["properties"][name], field))
+    }
+
+    fn text(&self, schema: &Value, serial: u64) -> Value {
+        let (prefix, width) =
+            (self.style.prefix, schema["minLength"].as_u64().unwrap_or(0).min(1000) as usize);
+        let known = FORMATS.iter().find(|(format, _)| schema["format"] == *format);
+        known
+            .map_or_else(|| format!("{prefix}{serial:0>width$}").into(), |(_, text)| (*text).into())
     }
 
     fn own_trials(&self, schema: &Value) -> Vec<Trial> {
@@ -202,17 +308,24 @@ impl<'a> Sampler<'a> {
         }
         let odd_texts = || {
             let printable: String = (' '..='~').collect();
-            ["", " ", "a", "A", "0", "é\n", &printable].map(Value::from)
+            ["", " ", "a", "A", "0", "é\n", "\t\r\n\0", &printable].map(Value::from)
         };
         if FORMATS[..FORMATS_OF_RULES].iter().any(|(format, _)| schema["format"] == *format)
             && kind(schema) == "string"
         {
-            trials.push(Trial::new("format", text(schema, 0), odd_texts()));
+            trials.push(Trial::new("format", self.text(schema, 0), odd_texts()));
         }
         if let Some(pattern) = schema["pattern"].as_str().filter(|_| kind(schema) == "string") {
+            // This engine knows only ASCII's classes, so other text proves nothing.
+            let is_breakable = Regex::new(pattern).is_ok_and(|regex| {
+                odd_texts()
+                    .iter()
+                    .filter_map(Value::as_str)
+                    .any(|text| text.is_ascii() && !regex.is_match(text))
+            });
             // `contains` becomes a pattern, which its own text matches.
             let trial = Trial::new("pattern", pattern.replace('\\', "").into(), odd_texts());
-            trials.push(Trial { pattern: Some(pattern.to_owned()), ..trial });
+            trials.push(Trial { pattern: Some(pattern.to_owned()), is_breakable, ..trial });
         }
         let whole = self.sample(schema, 0, 0);
         for name in list(&schema["required"]).filter_map(Value::as_str) {
@@ -240,7 +353,7 @@ fn is_natural(bound: &Value, format: &str) -> bool {
     natural.iter().any(|natural| bound == natural)
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
@@ -248,12 +361,6 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 fn kind(schema: &Value) -> &str {
     let kinds = list(&schema["type"]).chain([&schema["type"]]).filter_map(Value::as_str);
     kinds.into_iter().find(|kind| *kind != "null").unwrap_or_default()
-}
-
-fn text(schema: &Value, serial: u64) -> Value {
-    let width = schema["minLength"].as_u64().unwrap_or(0).min(1000) as usize;
-    let known = FORMATS.iter().find(|(format, _)| schema["format"] == *format);
-    known.map_or_else(|| format!("{serial:0>width$}").into(), |(_, text)| (*text).into())
 }
 
 fn merged(whole: Value, part: Value) -> Value {
