@@ -1,12 +1,15 @@
-/// A type's own message, up to its first word that comes from one of the `values`. Any value may be a secret,
-/// and parsers like to quote what they refuse.
-pub(super) fn without_values(message: &str, values: &[&str]) -> String {
+/// Shorter words of a value count only as whole words, and only in a message about that value.
+const TELLING_LENGTH: usize = 4;
+
+/// A type's own message, up to its first word that comes from one of the `values` that it is about, or from the
+/// `others` beside them. Any value may be a secret, and parsers like to quote what they refuse.
+pub(super) fn without_values(message: &str, values: &[&str], others: &[&str]) -> String {
     let is_separator = |c: char| !c.is_alphanumeric();
-    let pieces = || {
-        values.iter().flat_map(|value| value.split(is_separator)).filter(|piece| !piece.is_empty())
-    };
+    let own = values.iter().flat_map(|value| value.split(is_separator));
+    let all = own.clone().chain(others.iter().flat_map(|value| value.split(is_separator)));
     let is_quoted = |word: &&str| {
-        pieces().any(|piece| piece == *word || (piece.len() >= 4 && word.contains(piece)))
+        own.clone().any(|piece| !piece.is_empty() && piece == *word)
+            || all.clone().any(|piece| piece.len() >= TELLING_LENGTH && word.contains(piece))
     };
     let Some(word) = message.split(is_separator).find(is_quoted) else { return message.to_owned() };
     let before = &message[..word.as_ptr().addr() - message.as_ptr().addr()];

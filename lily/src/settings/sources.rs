@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::redact::without_values;
 use crate::error::{BoxError, BuildError, Mistakes};
-use crate::text::{self, Dialect, Id, Kinds, Mismatch, ROOT, Refusal, Tree, is_same_key};
+use crate::text::{self, Id, Kinds, Mismatch, ROOT, Refusal, Tree, is_same_key};
 
 const DEFAULT_FILE: &str = "lily.toml";
 const PREFIX: &str = "LILY__";
@@ -53,17 +53,17 @@ impl Sources {
         Ok(Self { values, file, variables, claimed: Vec::new() })
     }
 
+    fn file_alone(&self) -> Tree<'_> {
+        Tree::of_file(&Value::Object(self.values.clone()))
+    }
+
     /// All settings, as one tree.
     fn merged(&self) -> Tree<'_> {
-        let mut tree = Tree::new(Dialect::Settings);
-        tree.set_value(ROOT, &Value::Object(self.values.clone()));
+        let mut tree = self.file_alone();
         for (key, value) in &self.variables {
-            let mut path = key
-                .split('.')
-                .scan(ROOT, |id, key| tree.find(*id, key).inspect(|found| *id = *found));
-            let is_below_value =
-                path.by_ref().take(key.matches('.').count()).any(|id| tree.text(id).is_some());
-            match value.trim() {
+            let mut tables = path(&tree, key).into_iter().take(key.matches('.').count());
+            let is_below_value = tables.any(|id| tree.text(id).is_some());
+            match value.as_str() {
                 // It must not turn `tls = false` into a table.
                 "" if is_below_value => {}
                 "" => {
@@ -97,15 +97,22 @@ impl Sources {
 
     /// Names `key` and where its value came from.
     pub(crate) fn describe(&self, key: &str) -> String {
-        let dotted = key.replace('[', ".").replace(']', "");
+        self.describe_value(key, false)
+    }
+
+    /// The same, where `is_blank` says that an empty variable has taken effect.
+    fn describe_value(&self, key: &str, is_blank: bool) -> String {
+        let dotted = dotted(key);
         let is_about = |variable: &str| {
             variable.split('.').zip(dotted.split('.')).all(|(one, other)| is_same_key(one, other))
         };
-        let set = self.variables.iter().filter(|(name, value)| !value.is_empty() && is_about(name));
+        let mut set = (self.variables.iter())
+            .filter(|(name, value)| (is_blank || !value.is_empty()) && is_about(name));
         let depth = dotted.split('.').count();
-        // One that sets a key inside it is its source only if the file has no such table.
-        let is_in_file = self.values.contains_key(dotted.split('.').next().unwrap_or_default());
-        match set.into_iter().rfind(|(name, _)| name.split('.').count() <= depth || !is_in_file) {
+        // One that sets a key inside it is its source only if nothing sets it as a whole.
+        let whole = set.clone().rfind(|(name, _)| name.split('.').count() <= depth);
+        let is_in_file = find(&self.file_alone(), key).is_some();
+        match whole.or_else(|| set.next_back().filter(|_| !is_in_file)) {
             Some((name, _)) => format!("`{key}` (from {})", variable(name)),
             None => format!("`{key}` (from {})", self.file),
         }
@@ -127,7 +134,7 @@ impl Sources {
 
     /// Whether an empty variable is set for the key.
     pub(super) fn is_blanked(&self, key: &str) -> bool {
-        self.variables.iter().any(|(name, value)| name == key && value.trim().is_empty())
+        self.variables.iter().any(|(name, value)| name == key && value.is_empty())
     }
 
     /// Reads an application's own table. One that is absent is empty, so that defaults apply.
@@ -141,14 +148,17 @@ impl Sources {
             Refusal::Mismatch(Mismatch { field, detail: None, .. }) => {
                 format!("`{field}` is missing: set it in {}, or as {}", self.file, variable(&field))
             }
-            Refusal::Mismatch(Mismatch { at, field, detail: Some(detail) }) => {
-                let detail = without_values(&detail, &tree.texts(at));
-                format!("{} is wrong: {detail}", self.describe(&field))
+            Refusal::Mismatch(Mismatch { at, field, detail: Some(detail), may_quote }) => {
+                let values = if may_quote { tree.texts(at) } else { Vec::new() };
+                let detail = without_values(&detail, &values, &[]);
+                format!("{} is wrong: {detail}", self.describe_value(&field, tree.is_blank(at)))
             }
             Refusal::Violations(violations) => {
-                let texts = tree.texts(table);
+                let others = tree.texts(table);
                 let lines = violations.iter().map(|(field, detail)| {
-                    format!("{} is wrong: {}", self.describe(field), without_values(detail, &texts))
+                    let at = path(&tree, field).pop().unwrap_or(table);
+                    let detail = without_values(detail, &tree.texts(at), &others);
+                    format!("{} is wrong: {detail}", self.describe_value(field, tree.is_blank(at)))
                 });
                 lines.collect::<Vec<_>>().join("\n")
             }
@@ -171,6 +181,21 @@ impl Sources {
         unread.sort();
         unread.iter().for_each(|key| tracing::warn!("nothing reads {}", self.describe(key)));
     }
+}
+
+/// `servers[0].host` as `servers.0.host`.
+fn dotted(key: &str) -> String {
+    key.replace('[', ".").replace(']', "")
+}
+
+/// The nodes on the way to `key`, as far as they exist.
+fn path(tree: &Tree<'_>, key: &str) -> Vec<Id> {
+    let step = |id: &mut Id, key| tree.find(*id, key).inspect(|found| *id = *found);
+    dotted(key).split('.').scan(ROOT, step).collect()
+}
+
+fn find(tree: &Tree<'_>, key: &str) -> Option<Id> {
+    dotted(key).split('.').try_fold(ROOT, |id, key| tree.find(id, key))
 }
 
 fn descend(tree: &mut Tree<'_>, key: &str) -> Id {

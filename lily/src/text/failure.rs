@@ -88,6 +88,8 @@ impl Failure {
             Unexpected::Str(found) => Some(found.to_owned()),
             Unexpected::Unsigned(found) => Some(found.to_string()),
             Unexpected::Signed(found) => Some(found.to_string()),
+            Unexpected::Float(found) => Some(found.to_string()),
+            Unexpected::Bool(found) => Some(found.to_string()),
             _ => None,
         };
         let what = expected.to_string();
@@ -119,6 +121,18 @@ impl de::Error for Failure {
 
     fn missing_field(field: &'static str) -> Self {
         Self::new(Cause::Missing(field))
+    }
+}
+
+impl Cause {
+    /// The number or truth value that was shown to a type which wants text.
+    pub(super) fn in_place_of_text(&self) -> Option<&str> {
+        match self {
+            Self::Expected { what, found } if Kinds::expected_by(what) == Kinds::TEXT => {
+                found.as_deref()
+            }
+            _ => None,
+        }
     }
 }
 

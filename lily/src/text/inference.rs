@@ -6,24 +6,34 @@
 //!   them. Each such value is first shown as a probe, and the complaint says what is wanted. So nothing is
 //!   guessed from how a text looks.
 //!
-//! The attempts depend on the number of fields in the type, and not on the size of the input.
+//! What is learned of one item holds for all, so the attempts mostly depend on the number of fields in the type.
+//! An input that needs too many is refused.
+
+use std::collections::BTreeSet;
 
 use serde::de::Error as _;
 
 use super::failure::{self, Cause, Failure};
+use super::sharing::Shared;
 use super::spellings::Spellings;
 use super::tree::Origin;
 use super::{Dialect, Id, Kinds, Tree};
 
 const MOST_ATTEMPTS: usize = 400;
-/// A struct with more unknown keys that are read than this has a flattened map, which takes them all alike.
-const MOST_FIELDS: usize = 128;
+/// The nodes that all attempts together may visit: this many, and `PASSES` times those of the input. It also
+/// bounds the absent fields that are added.
+const LEAST_BUDGET: usize = 1_000_000;
+const PASSES: usize = 32;
+/// Copying this much text costs about as much as visiting a node.
+const BYTES_IN_A_NODE: usize = 256;
+/// With this many of a table's keys read and as many left, a trial looks for a flattened map.
+const MANY_KEYS: usize = 8;
 
 /// How one attempt ended.
 pub(super) struct Attempt {
-    result: Result<(), Failure>,
+    pub(super) result: Result<(), Failure>,
     /// Every error, the swallowed ones too.
-    causes: Vec<Cause>,
+    pub(super) causes: Vec<Cause>,
     has_probed: bool,
 }
 
@@ -38,7 +48,15 @@ impl Attempt {
         }
     }
 
-    fn count(&self, is_it: impl Fn(&Cause) -> bool) -> usize {
+    /// The probes that were refused, each with what was wanted in its place.
+    pub(super) fn probed(&self) -> impl Iterator<Item = (Id, Kinds)> {
+        self.causes.iter().filter_map(|cause| match cause {
+            Cause::Probed(id, kinds) if self.has_probed => Some((*id, *kinds)),
+            _ => None,
+        })
+    }
+
+    pub(super) fn count(&self, is_it: impl Fn(&Cause) -> bool) -> usize {
         self.causes.iter().filter(|cause| is_it(cause)).count()
     }
 }
@@ -49,7 +67,11 @@ pub(super) fn settle(
     mut last: Attempt,
     attempt: &mut dyn FnMut(&Tree<'_>) -> Attempt,
 ) -> Result<(), Failure> {
+    let length = |id| tree.key(id).map_or(0, str::len) + tree.text(id).map_or(0, str::len);
+    let text_cost = tree.ids().map(length).sum::<usize>() / BYTES_IN_A_NODE;
     let mut inference = Inference {
+        budget: LEAST_BUDGET + PASSES * (tree.ids().len() + text_cost),
+        text_cost,
         tree,
         attempt,
         attempts: 1,
@@ -61,7 +83,7 @@ pub(super) fn settle(
         let shared = inference.tree.share();
         let is_repaired = match &last.result {
             _ if has_learned => true,
-            Err(failure) => inference.repair(failure, &last.causes) || shared.has_changed,
+            Err(failure) => inference.repair(failure, &last.causes, &shared)? || shared.has_changed,
             Ok(()) => false,
         };
         if is_repaired {
@@ -72,51 +94,64 @@ pub(super) fn settle(
         } else if let Err(failure) = last.result {
             return Err(inference.pinpoint(failure));
         } else if last.causes.is_empty() && inference.tree.dialect != Dialect::Settings {
-            return Ok(());
+            return inference.tree.refuse_twins();
         } else {
             match inference.find_dropped(&last, &shared.groups)? {
                 None => {
+                    inference.tree.refuse_twins()?;
                     inference.find_ignored()?;
                     return inference.run()?.result;
                 }
-                Some(failure) if !inference.repair(&failure, &[]) => return Err(failure),
-                Some(_) => inference.tree.is_probing = true,
+                Some(failure) if !inference.repair(&failure, &[], &shared)? => return Err(failure),
+                Some(_) => {
+                    inference.tree.is_probing = true;
+                    inference.tree.share();
+                }
             }
         }
         last = inference.run()?;
     }
 }
 
-struct Inference<'a, 'text> {
-    tree: &'a mut Tree<'text>,
+pub(super) struct Inference<'a, 'text> {
+    pub(super) tree: &'a mut Tree<'text>,
     attempt: &'a mut dyn FnMut(&Tree<'_>) -> Attempt,
     attempts: usize,
+    budget: usize,
+    /// What the input's text adds to the cost of an attempt.
+    text_cost: usize,
     last_probed: Option<Id>,
     spellings: Spellings,
 }
 
 impl Inference<'_, '_> {
-    fn run(&mut self) -> Result<Attempt, Failure> {
-        self.attempts += 1;
-        if self.attempts > MOST_ATTEMPTS {
-            return Err(Failure::custom("has too many different kinds of value"));
-        }
+    pub(super) fn run(&mut self) -> Result<Attempt, Failure> {
+        self.spend(self.tree.ids().len())?;
         Ok((self.attempt)(self.tree))
     }
 
+    /// A trial on a changed copy of the tree.
+    pub(super) fn run_on(&mut self, copy: &Tree<'_>) -> Result<Attempt, Failure> {
+        self.spend(copy.ids().len())?;
+        Ok((self.attempt)(copy))
+    }
+
+    fn spend(&mut self, nodes: usize) -> Result<(), Failure> {
+        self.attempts += 1;
+        self.budget = self.budget.saturating_sub(nodes + self.text_cost);
+        if self.attempts > MOST_ATTEMPTS || self.budget == 0 {
+            return Err(Failure::custom("has too many different kinds of value"));
+        }
+        Ok(())
+    }
+
     fn learn_from_probes(&mut self, last: &Attempt) -> Result<bool, Failure> {
-        let mut has_learned = false;
-        let (ids, mut empty) = (self.tree.ids().count() as Id, None);
-        let probed = last.causes.iter().filter_map(|cause| match cause {
-            Cause::Probed(id, kinds) if last.has_probed && *id < ids => Some((*id, *kinds)),
-            _ => None,
-        });
-        for (id, kinds) in probed {
+        let (ids, mut learned, mut empty) = (self.tree.ids(), None, None);
+        for (id, kinds) in last.probed().filter(|(id, _)| ids.contains(id)) {
             let node = &self.tree[id];
             if !node.is(kinds) {
-                (has_learned, self.last_probed) = (true, Some(id));
+                learned = Some(id);
                 node.note(kinds);
-                self.assume_flattened_map(id, kinds);
             }
             if node.is_empty() && !node.is(Kinds::OPTION | Kinds::NO_OPTION) {
                 empty = Some(id);
@@ -125,17 +160,31 @@ impl Inference<'_, '_> {
         if let Some(id) = empty {
             self.classify_empty(id, last)?;
         }
-        Ok(has_learned || empty.is_some())
+        if let Some(id) = learned {
+            self.last_probed = learned;
+            self.find_flattened_map(id)?;
+        }
+        Ok(learned.or(empty).is_some())
     }
 
-    fn assume_flattened_map(&self, id: Id, kinds: Kinds) {
-        let siblings =
-            || self.tree.children(self.tree[id].parent).map(|sibling| &self.tree[sibling]);
-        if self.attempts > MOST_FIELDS
-            && siblings().filter(|node| node.is(kinds)).count() > MOST_FIELDS / 2
-        {
-            siblings().filter(|node| !node.is(Kinds::VALUES)).for_each(|node| node.note(kinds));
+    /// A map reads a value under any key. If one reads `id`, the unread keys beside it are its entries, which
+    /// have one type.
+    fn find_flattened_map(&mut self, id: Id) -> Result<(), Failure> {
+        let tree = &*self.tree;
+        let buffered = tree.children(tree[id].parent).filter(|&id| tree[id].is(Kinds::BUFFERED));
+        let (unread, read): (Vec<_>, Vec<_>) = buffered.partition(|&id| tree.is_unclaimed(id));
+        // A long struct is tried only now and then.
+        if unread.len() < MANY_KEYS || !read.len().is_multiple_of(MANY_KEYS) {
+            return Ok(());
         }
+        let mut copy = tree.clone();
+        copy.rename(id, "\0".into());
+        copy[id].note(Kinds::PROBED);
+        let probed: BTreeSet<_> = self.run_on(&copy)?.probed().map(|(id, _)| id).collect();
+        if probed.contains(&id) && !unread.iter().any(|other| probed.contains(other)) {
+            unread.iter().for_each(|&entry| self.tree[entry].note(Kinds::ENTRY));
+        }
+        Ok(())
     }
 
     /// Finds out whether an empty value is for an `Option`, by showing it as `None`.
@@ -143,95 +192,95 @@ impl Inference<'_, '_> {
         let (wanted, is_refusal) =
             (self.tree[id].wanted.get(), |cause: &Cause| matches!(cause, Cause::NoOption));
         self.tree[id].note(Kinds::OPTION);
-        if self.run()?.count(is_refusal) > last.count(is_refusal) {
+        // `None` would erase the file's value under an empty variable.
+        if self.tree[id].origin == Origin::Blanked
+            || self.run()?.count(is_refusal) > last.count(is_refusal)
+        {
             let takes_empty = wanted.has(Kinds::TEXT);
             self.tree[id].wanted.set(wanted | Kinds::NO_OPTION);
             self.tree[id].note(if takes_empty { Kinds::NONE } else { Kinds::NOT_EMPTY });
+        } else if self.tree.is_unset_variable(id) {
+            // Leaving a setting out gives it its default, which need not be `None`.
+            self.tree[id].note(Kinds::NOT_EMPTY);
         }
         Ok(())
     }
 
     /// Changes what is shown where `failure` arose, if anything is left to try.
-    fn repair(&mut self, failure: &Failure, swallowed: &[Cause]) -> bool {
-        let Some(at) = failure.at() else { return false };
+    fn repair(
+        &mut self,
+        failure: &Failure,
+        swallowed: &[Cause],
+        shared: &Shared,
+    ) -> Result<bool, Failure> {
+        let Some(at) = failure.at() else { return Ok(false) };
         let (tree, node) = (&*self.tree, &self.tree[at]);
         let is_own_probe = node.is(Kinds::BUFFERED) && !node.is(Kinds::VALUES) && tree.is_probing;
         if is_own_probe || (node.is_empty() && !node.is(Kinds::NOT_EMPTY)) {
             // A type that reads any value may refuse a probe in words of its own.
             node.note(if is_own_probe { Kinds::ANY } else { Kinds::NOT_EMPTY });
-            return true;
+            return Ok(true);
         }
-        // An error inside a buffered value has the place of the outermost one.
-        let is_table = |&id: &Id| tree[id].is(Kinds::STRUCT) && !tree[id].is(Kinds::MAP);
-        let below = tree.subtree(at).into_iter().skip(1).filter(|&id| tree[id].is(Kinds::BUFFERED));
-        let tables: Vec<_> = below.filter(is_table).chain([at]).collect();
-        let causes = match failure.cause() {
-            Cause::Other(_) => swallowed,
-            cause => std::slice::from_ref(cause),
-        };
-        let mut is_repaired = false;
-        for cause in causes {
-            if let Cause::Missing(field) = cause
-                && !field.is_empty()
-            {
-                tables.iter().for_each(|&table| is_repaired |= self.tree.add_absent(table, field));
-            }
+        match failure.cause() {
+            Cause::Missing(field) if !field.is_empty() => self.supply(at, field, shared),
+            Cause::Other(_) => self.repair_untagged(at, swallowed, shared),
+            _ => Ok(false),
         }
-        is_repaired
     }
 
-    /// A flattened `Option` is `None` if its struct fails for any reason, which would lose the keys that were
-    /// sent for it. Such a key shows by this: with a probe in its place the attempt still succeeds, and that
-    /// failure is gone.
-    fn find_dropped(
+    /// An untagged enum says only that no variant fits, and swallows the reasons.
+    fn repair_untagged(
         &mut self,
-        last: &Attempt,
-        groups: &[Vec<Id>],
-    ) -> Result<Option<Failure>, Failure> {
-        let is_real = |cause: &Cause| !matches!(cause, Cause::Probed(..));
-        for group in groups.iter().filter(|_| last.count(is_real) > 0) {
-            let is_sent =
-                |&&id: &&Id| self.tree[id].origin != Origin::Absent && !self.tree[id].is_empty();
-            let Some(&id) = group.iter().find(is_sent) else { continue };
-            let (node, parent) = (&self.tree[id], self.tree[id].parent);
-            if !(node.is(Kinds::BUFFERED)
-                && node.is(Kinds::VALUES)
-                && self.tree[parent].is(Kinds::STRUCT))
+        at: Id,
+        swallowed: &[Cause],
+        shared: &Shared,
+    ) -> Result<bool, Failure> {
+        if self.retry_as_text(at, swallowed)? {
+            return Ok(true);
+        }
+        let mut tried = BTreeSet::new();
+        for cause in swallowed {
+            if let Cause::Missing(field) = cause
+                && tried.insert(field)
+                && self.supply_variant(at, field, shared)?
             {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// What may be a number or text is shown as a number first. Tells whether one is text from now on.
+    fn retry_as_text(&mut self, at: Id, swallowed: &[Cause]) -> Result<bool, Failure> {
+        let Some(last) = swallowed.iter().rposition(|cause| cause.in_place_of_text().is_some())
+        else {
+            return Ok(false);
+        };
+        let text = swallowed[last].in_place_of_text();
+        for id in self.tree.subtree(at) {
+            let node = &self.tree[id];
+            if node.text() != text || !node.is(Kinds::TEXT) || node.written_as == Kinds::TEXT {
                 continue;
             }
-            self.tree.probed_alone = Some(id);
-            let trial = self.run()?;
-            self.tree.probed_alone = None;
-            if trial.result.is_ok() && trial.count(is_real) < last.count(is_real) {
-                let mut pairs = last.causes.iter().zip(&trial.causes);
-                let lost = pairs.find(|(_, other)| !is_real(other)).map(|(cause, _)| cause.clone());
-                return Ok(lost.map(|cause| self.pinpoint(Failure::new(cause).inside(parent))));
+            // Another value may have the same text, and be right as a number. A probe shows which was refused.
+            let is_refused = id == at || {
+                let copy = self.tree.clone();
+                copy[id].note(Kinds::PROBED);
+                let trial = self.run_on(&copy)?;
+                let is_it =
+                    |cause: &Cause| matches!(cause, Cause::Probed(probed, _) if *probed == id);
+                trial.causes.get(last).is_some_and(is_it)
+            };
+            if is_refused {
+                self.tree.node_mut(id).written_as = Kinds::TEXT;
+                return Ok(true);
             }
         }
-        Ok(None)
-    }
-
-    /// Finds the buffered settings that nothing reads. A type that takes any value accepts a probe without a
-    /// word, but not bytes.
-    fn find_ignored(&mut self) -> Result<(), Failure> {
-        let tree = &*self.tree;
-        let unknown: Vec<_> = tree
-            .ids()
-            .filter(|&id| tree.dialect == Dialect::Settings && tree.is_unclaimed(id))
-            .collect();
-        for id in unknown.into_iter().take(MOST_FIELDS) {
-            let wanted = self.tree[id].wanted.get();
-            self.tree[id].note(Kinds::IGNORED);
-            if self.run()?.result.is_err() {
-                self.tree[id].wanted.set(wanted);
-            }
-        }
-        Ok(())
+        Ok(false)
     }
 
     /// Moves a failure from the outermost buffered value to the one that it is about.
-    fn pinpoint(&self, failure: Failure) -> Failure {
+    pub(super) fn pinpoint(&self, failure: Failure) -> Failure {
         let (tree, Some(at)) = (&*self.tree, failure.at()) else { return failure };
         let is_read = |&id: &Id| tree[id].is(Kinds::BUFFERED) && tree[id].is(Kinds::VALUES);
         let mut read = tree.subtree(at).into_iter().filter(is_read);

@@ -33,6 +33,14 @@ impl Kinds {
     pub(super) const OPTION: Self = Self(1 << 15);
     /// It is buffered, and no `Option`.
     pub(super) const NO_OPTION: Self = Self(1 << 16);
+    /// Its `TAG` is the whole value of an enum, which mostly says nothing about the keys beside it.
+    pub(super) const ENUM: Self = Self(1 << 17);
+    /// It is a table inside an untagged enum, so its keys decide its type.
+    pub(super) const UNTAGGED: Self = Self(1 << 18);
+    /// It is an entry of a flattened map.
+    pub(super) const ENTRY: Self = Self(1 << 19);
+    /// It is shown as a probe, whatever is known of it.
+    pub(super) const PROBED: Self = Self(1 << 20);
 
     /// Whether any of `kinds` is in the set.
     #[inline]

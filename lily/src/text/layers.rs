@@ -3,30 +3,85 @@
 use std::borrow::Cow;
 
 use super::tree::Origin;
-use super::{Id, Kinds, ROOT, Tree};
+use super::{Dialect, Id, Kinds, ROOT, Tree};
 
-/// Whether two keys name one setting. A variable's name has no small letters and no dashes to tell them by.
+/// Whether two keys name one setting. A variable's name has no small letters and no dashes to tell them by, so
+/// `_`, `-` and a change of case all divide words alike.
 pub(crate) fn is_same_key(one: &str, other: &str) -> bool {
-    let letters = |key| {
-        str::bytes(key).filter(|byte| !b"_-".contains(byte)).map(|byte| byte.to_ascii_lowercase())
+    let plain = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
+    let begins_word = |key: &[u8], at: usize| {
+        let is_small = |at: usize| key.get(at).is_some_and(|byte| !byte.is_ascii_uppercase());
+        at > 0 && key[at].is_ascii_uppercase() && (is_small(at - 1) || is_small(at + 1))
     };
-    letters(one).eq(letters(other))
+    let (one, other, mut left, mut right) = (one.as_bytes(), other.as_bytes(), 0, 0);
+    while left < one.len() && right < other.len() {
+        match (plain(one[left]), plain(other[right])) {
+            (this, that) if this == that => (left, right) = (left + 1, right + 1),
+            (b'_', _) if begins_word(other, right) => left += 1,
+            (_, b'_') if begins_word(one, left) => right += 1,
+            _ => return false,
+        }
+    }
+    left == one.len() && right == other.len()
 }
 
 impl Tree<'_> {
+    /// The settings of a file, over which variables can be laid.
+    pub(crate) fn of_file(values: &serde_json::Value) -> Self {
+        let mut tree = Self::new(Dialect::Settings);
+        tree.set_value(ROOT, values);
+        tree.end_of_file = tree.ids().end;
+        tree
+    }
+
     /// The setting of that name in a table.
     pub(crate) fn find(&self, table: Id, key: &str) -> Option<Id> {
         let is_it = |&child: &Id| self.key(child).is_some_and(|own| is_same_key(own, key));
         self.child(table, key).or_else(|| self.children(table).find(is_it))
     }
 
-    /// The same, but it is added if there is none, and replaces a value that stands in the table's place.
+    /// The same, but it is added if there is none.
     pub(crate) fn descend(&mut self, table: Id, key: &str) -> Id {
-        if self[table].text.is_some() {
-            self.set(table, None, Kinds::STRUCT);
-        }
         self.unblank(table);
+        if self[table].text.is_some() {
+            self.open(table, key.parse::<usize>().is_ok());
+        }
         self.find(table, key).unwrap_or_else(|| self.append(table, Some(key.to_owned().into())))
+    }
+
+    /// Makes room for keys in a leaf, and keeps the list or the table that its text holds.
+    fn open(&mut self, id: Id, is_list: bool) {
+        if self.unpack_as(id, is_list) {
+            for (index, item) in self.children(id).enumerate().collect::<Vec<_>>() {
+                self.node_mut(item).key.get_or_insert_with(|| index.to_string().into());
+            }
+        } else if self[id].written_as == Kinds::NONE {
+            // Neither variable outranks the other. The value stays beside the keys, and the type refuses both.
+            self.nest(id);
+        } else {
+            self.set(id, None, Kinds::STRUCT);
+        }
+    }
+
+    /// The place of the variant that counts, where an enum has several: variables outrank the file.
+    pub(super) fn chosen_variant(&self, id: Id) -> Option<usize> {
+        let is_from_variable = |id: Id| {
+            (id >= self.end_of_file || self[id].written_as == Kinds::NONE) && !self.is_unset(id)
+        };
+        let set = self.children(id).enumerate().filter(|&(_, variant)| !self.is_unset(variant));
+        let (variables, file): (Vec<_>, Vec<_>) =
+            set.partition(|&(_, variant)| self.subtree(variant).into_iter().any(is_from_variable));
+        match (self.dialect, &variables[..], &file[..]) {
+            (Dialect::Settings, [(place, _)], _) | (Dialect::Settings, [], [(place, _)]) => {
+                Some(*place)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether an empty variable has given the node its value.
+    pub(crate) fn is_blank(&self, id: Id) -> bool {
+        self[id].is_empty()
     }
 
     pub(crate) fn key(&self, id: Id) -> Option<&str> {
@@ -64,7 +119,7 @@ impl Tree<'_> {
     }
 
     /// Makes a node hold a value of JSON, or of TOML.
-    pub(crate) fn set_value(&mut self, id: Id, value: &serde_json::Value) {
+    fn set_value(&mut self, id: Id, value: &serde_json::Value) {
         use serde_json::Value;
         let (text, written_as) = match value {
             Value::Null => (Some(String::new()), Kinds::NONE),
@@ -88,8 +143,11 @@ impl Tree<'_> {
 
     /// Reads a leaf's text as the list or the table that its type wants. Tells whether it could.
     pub(super) fn unpack(&mut self, id: Id) -> bool {
+        self.unpack_as(id, self[id].is(Kinds::LIST | Kinds::TUPLE))
+    }
+
+    fn unpack_as(&mut self, id: Id, wants_list: bool) -> bool {
         let Some(text) = self[id].text().map(|text| text.trim().to_owned()) else { return false };
-        let wants_list = self[id].is(Kinds::LIST | Kinds::TUPLE);
         let json = serde_json::from_str::<serde_json::Value>(&text).ok();
         // `[::1]:80` is an item, where `["a",` is JSON with a mistake.
         let is_like_json = text.starts_with(['[', '{'])

@@ -4,6 +4,8 @@
 //! the type that is asked for. Some things serde tells only by failing, so `inference` tries again with what
 //! each failure has taught it.
 
+mod absent;
+mod dropped;
 mod failure;
 mod inference;
 mod kinds;
@@ -24,7 +26,8 @@ pub(crate) use self::kinds::Kinds;
 pub(crate) use self::layers::is_same_key;
 use self::reader::Reader;
 pub(crate) use self::scalar::parse_duration;
-pub(crate) use self::tree::{Dialect, Id, ROOT, Tree};
+use self::tree::Dialect;
+pub(crate) use self::tree::{Id, ROOT, Tree};
 use crate::validation::collector::{self, Fault};
 use crate::validation::{Violation, respell};
 
@@ -40,8 +43,10 @@ pub(crate) struct Mismatch {
     /// The value at fault, or for one that is missing its parent.
     pub(crate) at: Id,
     pub(crate) field: String,
-    /// `None` if it is missing. Only a type's own message can quote the value.
+    /// `None` if it is missing.
     pub(crate) detail: Option<String>,
+    /// Whether the detail is a type's own message, which alone can quote the value.
+    pub(crate) may_quote: bool,
 }
 
 /// Reads the value at `root`.
@@ -77,22 +82,22 @@ fn read_again<T: DeserializeOwned>(
         (result, faults) = attempt(tree, root);
         Attempt::end(tree, result.map(|read| value = Some(read)), collector::is_full(&faults))
     });
-    let is_full = collector::is_full(&faults);
     faults.retain(|fault| !fault.is_failure);
     match (settled, value) {
         (Ok(()), Some(value)) if faults.is_empty() => Ok(value),
-        (Err(failure), _) if !is_full => Err(Refusal::Mismatch(mismatch(tree, root, failure))),
+        (Err(failure), _) => Err(Refusal::Mismatch(mismatch(tree, root, failure))),
         _ => Err(Refusal::Violations(violations(tree, root, faults))),
     }
 }
 
 fn mismatch(tree: &Tree<'_>, root: Id, failure: failure::Failure) -> Mismatch {
     let at = failure.at().unwrap_or(root);
+    let may_quote = matches!(failure.cause(), Cause::Other(_));
     let (below, detail) = match failure.into_cause() {
         Cause::Missing(field) => (field, None),
         cause => ("", Some(cause.to_string())),
     };
-    Mismatch { at, field: tree.name(at, below), detail }
+    Mismatch { at, field: tree.name(at, below), detail, may_quote }
 }
 
 fn violations(tree: &Tree<'_>, root: Id, faults: Vec<Fault>) -> Vec<Violation> {

@@ -330,14 +330,17 @@ impl<'t> Deserializer<'t> for Reader<'t> {
         let has_content = children.next().is_some_and(|first| self.tree[first].key.is_some());
         if !has_content || self.part == Part::Key || self.node().text().is_some() {
             // It may also be the tag of an adjacently tagged enum.
-            let name = declared(self.text(Kinds::TAG)?, variants, self.tree.dialect);
+            let name = declared(self.text(Kinds::TAG | Kinds::ENUM)?, variants, self.tree.dialect);
             return visitor.visit_enum(name.into_deserializer());
         }
         self.node().note(Kinds::STRUCT);
-        match children.next() {
-            None => visitor.visit_enum(MapAccessDeserializer::new(self.entries(variants)?)),
-            Some(_) => Err(Failure::expected("only one of its variants")),
+        let mut entries = self.entries(variants)?;
+        if children.next().is_some() {
+            let chosen = self.tree.chosen_variant(self.id);
+            let skipped = chosen.ok_or_else(|| Failure::expected("only one of its variants"))?;
+            entries.children.by_ref().take(skipped).for_each(drop);
         }
+        visitor.visit_enum(MapAccessDeserializer::new(entries))
     }
 }
 

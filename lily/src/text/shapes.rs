@@ -40,6 +40,15 @@ impl Tree<'_> {
             }
     }
 
+    /// Whether it is a buffered value that was sent, and that the type has asked for.
+    pub(super) fn is_claimed(&self, id: Id) -> bool {
+        let node = &self[id];
+        node.is(Kinds::BUFFERED)
+            && node.is(Kinds::VALUES)
+            && node.origin != Origin::Absent
+            && !node.is_empty()
+    }
+
     /// Whether it is a buffered key of a struct that no field has asked for.
     pub(super) fn is_unclaimed(&self, id: Id) -> bool {
         let (node, table) = (&self[id], &self[self[id].parent]);
@@ -122,7 +131,7 @@ impl Tree<'_> {
             false => None,
         };
         match (known, probe(id)) {
-            (_, Some(probe)) if self.probed_alone == Some(id) => Shown::Probe(probe),
+            (_, Some(probe)) if node.is(Kinds::PROBED) => Shown::Probe(probe),
             _ if node.is(Kinds::IGNORED) => Shown::Bytes,
             (Some(shown), _) => shown,
             (None, Some(probe)) if self.is_probing => Shown::Probe(probe),

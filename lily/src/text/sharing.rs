@@ -12,6 +12,8 @@ pub(super) struct Shared {
     pub(super) has_changed: bool,
     /// The nodes that were read, in groups that have one type.
     pub(super) groups: Vec<Vec<Id>>,
+    /// The same, divided by the variant of an enum.
+    pub(super) variants: Vec<Vec<Id>>,
 }
 
 impl Tree<'_> {
@@ -28,6 +30,7 @@ impl Tree<'_> {
                 for variant in self.by_variant(&group) {
                     shared.has_changed |= self.share_absent(&variant);
                     waiting.extend(self.children_by_type(&variant, wanted));
+                    shared.variants.push(variant);
                 }
                 shared.groups.push(group);
             }
@@ -46,7 +49,9 @@ impl Tree<'_> {
         }
         match self.dialect {
             Dialect::Settings => {
-                (is_list || node.is(Kinds::MAP | Kinds::STRUCT)) && self.unpack(id)
+                let is_variant = node.is(Kinds::ENUM)
+                    && node.text().is_some_and(|text| text.trim_start().starts_with('{'));
+                (is_list || is_variant || node.is(Kinds::MAP | Kinds::STRUCT)) && self.unpack(id)
             }
             Dialect::Form { .. } if is_list => {
                 self.nest(id);
@@ -56,17 +61,36 @@ impl Tree<'_> {
         }
     }
 
-    /// The variants of a tagged enum are types of their own.
+    /// The variants of an enum are types of their own.
     fn by_variant(&self, group: &[Id]) -> Vec<Vec<Id>> {
-        let mut children = group.iter().flat_map(|&id| self.children(id));
-        let tag = children.find(|&child| self[child].is(Kinds::TAG)).and_then(|tag| self.key(tag));
-        let is_table = !self[group[0]].is(Kinds::LIST | Kinds::MAP);
+        let first = &self[group[0]];
+        if group.len() == 1 || first.is(Kinds::LIST | Kinds::MAP) {
+            return vec![group.to_vec()];
+        }
+        let tags = self.tags(group);
         let mut variants = BTreeMap::<_, Vec<_>>::new();
         for &id in group {
-            let name = tag.filter(|_| is_table).and_then(|tag| self.single(self.child(id, tag)?));
-            variants.entry(name).or_default().push(id);
+            let names: Vec<_> = tags.iter().map(|tag| self.single(self.child(id, tag)?)).collect();
+            let is_telling =
+                |&child: &Id| first.is(Kinds::UNTAGGED) && self[child].origin != Origin::Absent;
+            let keys: BTreeSet<_> =
+                self.children(id).filter(is_telling).map(|child| self.key(child)).collect();
+            variants.entry((names, keys)).or_default().push(id);
         }
         variants.into_values().collect()
+    }
+
+    /// The keys that name the tables' variants. An adjacent tag is read as a plain enum is, so one of those
+    /// serves where there is no other.
+    fn tags(&self, group: &[Id]) -> BTreeSet<&str> {
+        let children = group.iter().flat_map(|&id| self.children(id));
+        let mut all = children.filter(|&child| self[child].is(Kinds::TAG));
+        let sure = all.clone().filter(|&tag| !self[tag].is(Kinds::ENUM));
+        let mut tags: BTreeSet<_> = sure.filter_map(|tag| self.key(tag)).collect();
+        if tags.is_empty() {
+            tags.extend(all.next().and_then(|tag| self.key(tag)));
+        }
+        tags
     }
 
     fn share_absent(&mut self, group: &[Id]) -> bool {
@@ -76,48 +100,17 @@ impl Tree<'_> {
             absent.filter_map(|child| self.key(child).map(str::to_owned)).collect();
         let mut has_changed = false;
         for (&id, key) in group.iter().flat_map(|id| keys.iter().map(move |key| (id, key))) {
-            has_changed |= self.add_absent(id, key);
+            has_changed |= self.respell_as(id, key) || self.add_absent(id, key);
         }
         has_changed
-    }
-
-    /// Offers the table a field that it was not sent. Tells whether that is new.
-    pub(super) fn add_absent(&mut self, table: Id, key: &str) -> bool {
-        if self[table].text.is_some() {
-            return false;
-        }
-        // serde matches the keys of what it buffers only letter for letter.
-        if let Some(id) = self.spelled_otherwise(table, key) {
-            self.rename(id, key.to_owned().into());
-            return true;
-        }
-        if self.dialect == Dialect::Settings {
-            return false;
-        }
-        let is_it = |&child: &Id| self.key(child).is_some_and(|own| own.eq_ignore_ascii_case(key));
-        let found = self.children(table).find(is_it);
-        let id = match found {
-            None => self.append(table, Some(key.to_owned().into())),
-            Some(id) if self[id].origin != Origin::Absent && self.is_hidden(id) => id,
-            Some(_) => return false,
-        };
-        let node = self.node_mut(id);
-        (node.text, node.origin) = (None, Origin::Absent);
-        true
-    }
-
-    fn spelled_otherwise(&self, table: Id, key: &str) -> Option<Id> {
-        let is_it = |own: &str| own != key && self.dialect.is_same_key(own, key);
-        let found = self.children(table).find(|&child| self.key(child).is_some_and(is_it));
-        found.filter(|&id| !self[id].is(Kinds::VALUES) && self.child(table, key).is_none())
     }
 
     fn children_by_type(&self, group: &[Id], wanted: Kinds) -> Vec<Vec<Id>> {
         let mut types = BTreeMap::<_, Vec<_>>::new();
         for &id in group {
             for (position, child) in self.children(id).enumerate() {
-                let is_collection = wanted.has(Kinds::LIST | Kinds::MAP);
-                let field = (!is_collection).then(|| self.key(child).ok_or(position));
+                let is_item = wanted.has(Kinds::LIST | Kinds::MAP) || self[child].is(Kinds::ENTRY);
+                let field = (!is_item).then(|| self.key(child).ok_or(position));
                 types.entry(field).or_default().push(child);
             }
         }

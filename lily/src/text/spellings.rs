@@ -7,13 +7,32 @@ use super::{Dialect, Id, Kinds, Tree};
 
 type Respell = fn(&str) -> String;
 
-const OF_FORMS: [Respell; 2] = [|key| with_first(key, str::to_lowercase), str::to_lowercase];
+/// The last place in a form's key at which a second word is looked for.
+const LONGEST_WORD: usize = 12;
+
 const OF_SETTINGS: [Respell; 4] = [
     |key| with_first(&pascal_case(key), str::to_lowercase),
     |key| key.replace('_', "-"),
     pascal_case,
     str::to_uppercase,
 ];
+
+/// The key in the spelling of that number, or `None` past the last.
+fn spelling(dialect: Dialect, number: usize, key: &str) -> Option<String> {
+    match (dialect, number) {
+        (Dialect::Settings, _) => OF_SETTINGS.get(number).map(|respell| respell(key)),
+        (_, 0) => Some(with_first(key, str::to_lowercase)),
+        (_, 1) => Some(key.to_lowercase()),
+        _ if number > LONGEST_WORD + 1 || !key.bytes().all(|byte| byte.is_ascii_alphabetic()) => {
+            None
+        }
+        _ => {
+            let key = key.to_lowercase();
+            let (first, second) = key.split_at_checked(number - 1)?;
+            Some(first.to_owned() + &with_first(second, str::to_uppercase))
+        }
+    }
+}
 
 fn with_first(key: &str, change: Respell) -> String {
     let (first, rest) = key.split_at(key.ceil_char_boundary(1));
@@ -41,18 +60,18 @@ impl Spellings {
                 false => drop(tree.rename(id, own.into())),
             }
         }
-        let spellings =
-            if tree.dialect == Dialect::Settings { &OF_SETTINGS[..] } else { &OF_FORMS };
-        while let Some(respell) = spellings.get(self.tried).filter(|_| self.respelled.is_empty()) {
-            self.tried += 1;
-            for id in tree.ids() {
-                let Some(key) = tree.key(id).filter(|_| tree.is_unclaimed(id)).map(respell) else {
-                    continue;
-                };
-                if tree.child(tree[id].parent, &key).is_none() {
+        let unclaimed: Vec<_> = tree.ids().filter(|&id| tree.is_unclaimed(id)).collect();
+        let mut has_more = true;
+        while has_more && self.respelled.is_empty() {
+            has_more = false;
+            for &id in &unclaimed {
+                let key = tree.key(id).and_then(|key| spelling(tree.dialect, self.tried, key));
+                has_more |= key.is_some();
+                if let Some(key) = key.filter(|key| tree.child(tree[id].parent, key).is_none()) {
                     self.respelled.push((id, tree.rename(id, key.into()).into_owned()));
                 }
             }
+            self.tried += usize::from(has_more);
         }
         !self.respelled.is_empty()
     }

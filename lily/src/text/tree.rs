@@ -5,9 +5,10 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 use std::iter;
-use std::ops::Index;
+use std::ops::{Index, Range};
 
 use super::Kinds;
+use crate::syntax::shorten;
 
 /// A node's place in its tree. A parent's is lower than its children's.
 pub(crate) type Id = u32;
@@ -37,6 +38,7 @@ impl Dialect {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Tree<'a> {
     nodes: Vec<Node<'a>>,
     index: Option<BTreeMap<(Id, Cow<'a, str>), Id>>,
@@ -47,13 +49,14 @@ pub(crate) struct Tree<'a> {
     pub(super) uses_dots: bool,
     /// Whether a buffered node of unknown kind is shown as a probe.
     pub(super) is_probing: bool,
-    /// The one node that is shown as a probe, whatever is known of it.
-    pub(super) probed_alone: Option<Id>,
+    /// The nodes before this one were made by the file of settings.
+    pub(super) end_of_file: Id,
     /// What the running attempt has done.
     pub(super) has_buffered: Cell<bool>,
     pub(super) has_probed: Cell<bool>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Node<'a> {
     /// `None` for an item that was appended, by `a[]=` or by a repeated key.
     pub(super) key: Option<Cow<'a, str>>,
@@ -102,9 +105,12 @@ impl Node<'_> {
         }
     }
 
+    /// Whether it is an input or a variable that was left empty. Empty text in quotes is a value like any other.
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.text().is_some_and(str::is_empty)
+            && (self.written_as != Kinds::TEXT
+                || (self.origin == Origin::Blanked && !self.is(Kinds::NOT_EMPTY)))
     }
 
     pub(super) fn index(&self) -> Option<usize> {
@@ -133,7 +139,7 @@ impl<'a> Tree<'a> {
             dialect,
             uses_dots: dialect == Dialect::Settings,
             is_probing: true,
-            probed_alone: None,
+            end_of_file: ROOT,
             has_buffered: Cell::new(false),
             has_probed: Cell::new(false),
         };
@@ -171,7 +177,7 @@ impl<'a> Tree<'a> {
         &mut self.nodes[id as usize]
     }
 
-    pub(super) fn ids(&self) -> impl Iterator<Item = Id> + use<> {
+    pub(super) fn ids(&self) -> Range<Id> {
         0..self.nodes.len() as Id
     }
 
@@ -301,6 +307,8 @@ impl<'a> Tree<'a> {
         let path: Vec<_> = upwards.take_while(|&id| id != ROOT).collect();
         let mut name = String::new();
         let mut add = |key: &str, is_index: bool| {
+            // One long key may stand in the names of a thousand faults.
+            let key = shorten(key);
             let _ = match key {
                 _ if name.is_empty() && !is_index => write!(name, "{key}"),
                 _ if self.uses_dots && !is_index => write!(name, ".{key}"),

@@ -22,7 +22,7 @@ pub(crate) enum Rejection {
 /// How keys are read.
 #[derive(Clone, Copy)]
 enum Keys<'a> {
-    /// As paths, but for those that begin with one of these names, which are taken as they stand.
+    /// As paths, but for these, which are taken as they stand.
     Paths { except: Option<&'a BTreeSet<String>> },
     /// The type is a list of pairs.
     Pairs,
@@ -57,31 +57,48 @@ fn reconsider<T: DeserializeOwned>(
     if tree[ROOT].is(Kinds::LIST) {
         return read_with(Keys::Pairs)?.0.map_err(Rejection::Refused);
     }
-    let is_read = |tree: &Tree<'_>, id: Id| tree[id].is(Kinds::VALUES | Kinds::OPTION);
-    // All values of a map have one type, so what one of them cannot be, none can.
-    let is_at_fault = |id| match &first {
-        Err(Refusal::Mismatch(Mismatch { at, .. })) => {
-            *at == id || (tree[ROOT].is(Kinds::MAP) && tree[*at].parent == ROOT)
-        }
-        _ => false,
+    let fault = match &first {
+        Err(Refusal::Mismatch(Mismatch { at, .. })) => Some(*at),
+        _ => None,
     };
-    let paths = tree.children(ROOT).filter(|&id| tree.last_child(id).is_some());
-    let unused = paths.filter(|&id| !is_read(tree, id) || is_at_fault(id));
-    let unused: BTreeSet<_> = unused.filter_map(|id| tree.key(id).map(str::to_owned)).collect();
+    let mut rest = text;
+    let keys = std::iter::from_fn(|| next_field(&mut rest)?.ok()).map(|field| field.key);
+    let unused = keys.filter(|key| is_unused_path(tree, key, fault));
+    let unused: BTreeSet<_> = unused.map(Cow::into_owned).collect();
     if unused.is_empty() {
         return first.map_err(Rejection::Refused);
     }
     let (second, literal) = read_with(Keys::Paths { except: Some(&unused) })?;
-    let read_keys = literal.children(ROOT).filter(|&id| is_read(&literal, id));
-    let names = read_keys.filter_map(|id| Some(split_head(literal.key(id)?)?.0));
-    let used: BTreeSet<_> =
-        names.filter(|name| unused.contains(*name)).map(str::to_owned).collect();
+    let is_read = |key: &&String| {
+        // A key that is gone has been given the spelling of its field.
+        literal.child(ROOT, key).is_none_or(|id| literal[id].is(Kinds::VALUES | Kinds::OPTION))
+    };
+    let used: BTreeSet<_> = unused.iter().filter(is_read).cloned().collect();
     match used.len() {
         0 => first,
         count if count == unused.len() => second,
         _ => read_with(Keys::Paths { except: Some(&used) })?.0,
     }
     .map_err(Rejection::Refused)
+}
+
+/// Whether the key is a path that the type had no use for. `fault` is where reading failed.
+fn is_unused_path(tree: &Tree<'_>, key: &str, fault: Option<Id>) -> bool {
+    let Some((head, path)) = split_head(key) else { return false };
+    let Some(head) = tree.child(ROOT, head) else { return false };
+    let (node, is_map) = (&tree[head], tree[ROOT].is(Kinds::MAP));
+    // All values of a map have one type, so what one of them cannot be, none can.
+    let is_at_fault = fault.is_some_and(|at| at == head || (is_map && tree[at].parent == ROOT));
+    let nested =
+        Kinds::LIST | Kinds::TUPLE | Kinds::MAP | Kinds::STRUCT | Kinds::DURATION | Kinds::ANY;
+    // A single value is read from a list of one too, but a map would lose the brackets of its key by that.
+    let may_be_entry = (is_map || node.is(Kinds::BUFFERED)) && !node.is(nested);
+    let is_ignored = |id: Id| {
+        tree[id].is(Kinds::IGNORED)
+            || (tree.is_unclaimed(id) && tree[tree[id].parent].is(Kinds::BUFFERED))
+    };
+    let mut below = parts(path).scan(head, |id, key| tree.child(*id, key).inspect(|&to| *id = to));
+    !node.is(Kinds::VALUES | Kinds::OPTION) || is_at_fault || may_be_entry || below.any(is_ignored)
 }
 
 /// Calls `each` with every part of every key.
@@ -113,9 +130,15 @@ fn fill<'a>(
                 pair
             }
             (Keys::Paths { except }, Some((head, path)))
-                if except.is_none_or(|names| !names.contains(head)) =>
+                if except.is_none_or(|names| !names.contains(&*key)) =>
             {
                 has_paths = true;
+                // This is how qs writes an empty list.
+                if let Some(path) = path.strip_suffix("[]").filter(|_| origin == Origin::Flag) {
+                    let list = descend(tree, head, path)?;
+                    tree.node_mut(list).written_as = Kinds::LIST;
+                    continue;
+                }
                 descend(tree, head, path)?
             }
             (Keys::Paths { .. }, _) => match tree.child(ROOT, &key) {
@@ -163,6 +186,11 @@ fn descend(tree: &mut Tree<'_>, head: &str, path: &str) -> Result<Id, Rejection>
     for (index, part) in parts.iter().enumerate() {
         id = match *part {
             "" => open_item(tree, id, &parts[index + 1..]).unwrap_or_else(|| tree.append(id, None)),
+            // With an item beside a name it is neither a list nor a table, so every field refuses it.
+            unclosed if unclosed.starts_with('[') => {
+                tree.append(id, None);
+                entry(tree, id, unclosed)
+            }
             key => entry(tree, id, key),
         };
     }
