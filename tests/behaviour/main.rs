@@ -20,6 +20,7 @@ mod events;
 mod extractors;
 mod faults;
 mod files;
+mod form_types;
 mod forms;
 mod heads;
 mod helpers;

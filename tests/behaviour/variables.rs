@@ -28,6 +28,15 @@ async fn check(rows: &[Row<'_>]) {
     }
 }
 
+/// The same for `[depot]`, where the part may also be in the log.
+async fn check_depot(rows: &[Row<'_>]) {
+    for (file, variables, expected) in rows {
+        let (printed, log) = read("depot", &format!("[depot]\n{file}"), variables).await;
+        let all = printed + &log;
+        assert!(all.contains(expected), "{file} {variables:?}: {all}");
+    }
+}
+
 #[tokio::test]
 async fn a_list_is_read_from_commas_one_item_json_or_indexes() {
     let file = "[shop]\nadmins = ['eve', 'mal']";
@@ -39,6 +48,8 @@ async fn a_list_is_read_from_commas_one_item_json_or_indexes() {
         (file, &[("SHOP__ADMINS", "[]")], "admins: []"),
         (file, &[("SHOP__ADMINS", "[::1]:80")], r#"admins: ["[::1]:80"]"#),
         (file, &[("SHOP__ADMINS__1", "bob")], r#"admins: ["eve", "bob"]"#),
+        (file, &[("SHOP__ADMINS", "a,b"), ("SHOP__ADMINS__2", "c")], r#"["a", "b", "c"]"#),
+        (file, &[("SHOP__ADMINS", "a,b"), ("SHOP__ADMINS__0", "c")], r#"["c", "b"]"#),
     ])
     .await;
     let (_, log) = read("shop", "", &[("SHOP__ADMINS", r#"["ada", "bob"#)]).await;
@@ -130,4 +141,59 @@ async fn any_nested_value_comes_through_the_environment() {
         let (printed, log) = read("catalogue", "", &variables).await;
         assert_eq!(serde_json::from_str(&printed).ok(), Some(value), "{variables:?}: {log}");
     }
+}
+
+#[tokio::test]
+async fn an_empty_variable_leaves_the_files_value_in_a_flattened_option() {
+    let file = "url = 'redis://a'\npool = 5\nttl = '1s'";
+    let empty = &[("DEPOT__URL", ""), ("DEPOT__POOL", ""), ("DEPOT__TTL", "")];
+    check_depot(&[(file, empty, "fragment: None }), pool: Some(5), ttl: Some(1s)")]).await;
+}
+
+#[tokio::test]
+async fn empty_text_in_the_file_and_a_space_in_a_variable_are_values() {
+    check_depot(&[
+        ("password = ''", &[], r#"password: Some("")"#),
+        ("open = ''", &[], "`depot.open` (from lily.toml) is wrong"),
+        ("open = ''", &[("DEPOT__OPEN", "")], "`depot.open` (from lily.toml) is wrong"),
+        ("pool = ''", &[], "`depot.pool` (from lily.toml) is wrong"),
+        ("separator = ','", &[("DEPOT__SEPARATOR", " ")], r#"separator: " ""#),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn a_variable_changes_only_what_it_names() {
+    let pool = ("DEPOT__DB__POOL", "5");
+    check_depot(&[
+        ("", &[("DEPOT__DB", r#"{"ttl":"1s"}"#), pool], "pool: Some(5), ttl: Some(1s)"),
+        ("", &[("DEPOT__DB", "x"), pool], "`depot.db` (from LILY__DEPOT__DB) is wrong"),
+        ("rates = { ab = 1 }", &[("DEPOT__RATES__A_B", "2")], r#"{"a_b": 2, "ab": 1}"#),
+        ("rates = { aB = 1 }", &[("DEPOT__RATES__A_B", "2")], r#"{"aB": 2}"#),
+        ("rates = { a-b = 1 }", &[("DEPOT__RATES__A_B", "2")], r#"{"a-b": 2}"#),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn a_variable_chooses_the_variant_of_an_enum() {
+    let (file, size) = ("cache = { ttl = '5s' }", ("DEPOT__CACHE__LRU__SIZE", "3"));
+    check_depot(&[
+        ("", &[("DEPOT__CACHE", r#"{"ttl":"1m"}"#)], "Ttl(60s)"),
+        (file, &[size], "Lru { size: 3 }"),
+        (file, &[(size.0, "")], "Ttl(5s)"),
+        (file, &[size, ("DEPOT__CACHE__TTL", "1s")], "expected only one of its variants"),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn a_message_is_whole_and_names_the_right_source() {
+    check_depot(&[
+        ("", &[("DEPOT__CACHE", "no-ttl")], "expected one of `off`, `ttl`, `lru`"),
+        ("pool = 2", &[("DEPOT__NAME", "x")], "length is lower than 2"),
+        ("name = 'ab'", &[("DEPOT__NAME", "")], "`depot.name` (from LILY__DEPOT__NAME) is wrong"),
+        ("", &[("DEPOT__MAX__ITEMS", "5")], "reads `depot.max` (from LILY__DEPOT__MAX__ITEMS)"),
+    ])
+    .await;
 }

@@ -1,5 +1,6 @@
 //! Prints the table that its argument names, as its type has read it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use lily::prelude::*;
@@ -39,6 +40,40 @@ enum Backend {
     Remote { timeout: Duration, pin: String },
 }
 
+#[config("depot")]
+#[validated]
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct DepotConfig {
+    #[garde(length(min = 2))]
+    name: Option<String>,
+    separator: String,
+    password: Option<String>,
+    open: bool,
+    db: Database,
+    rates: BTreeMap<String, u32>,
+    cache: Option<Cache>,
+    #[serde(flatten)]
+    spare: Database,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Database {
+    url: Option<url::Url>,
+    pool: Option<u32>,
+    ttl: Option<Duration>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[expect(dead_code, reason = "it is only printed")]
+enum Cache {
+    Off,
+    Ttl(Duration),
+    Lru { size: u32 },
+}
+
 #[config("shopper")]
 #[derive(Deserialize)]
 struct ShopperConfig {}
@@ -49,6 +84,9 @@ struct Printed(Arc<CatalogueConfig>);
 #[service(group = "shop")]
 struct Shop(Arc<ShopConfig>, Arc<lily::Settings>);
 
+#[service(group = "depot")]
+struct Depot(Arc<DepotConfig>);
+
 #[lily::main]
 async fn main() -> Result<()> {
     let group = std::env::args().nth(1).unwrap_or_default();
@@ -58,6 +96,8 @@ async fn main() -> Result<()> {
     if group == "shop" {
         let Shop(shop, settings) = &*container.get::<Shop>()?;
         println!("{shop:?} {:?} {:?}", settings.request.timeout, settings.log.access);
+    } else if group == "depot" {
+        println!("{:?}", container.get::<Depot>()?.0);
     } else {
         println!("{}", serde_json::to_string(&*container.get::<Printed>()?.0)?);
     }
