@@ -69,10 +69,10 @@ enum Tagged {
 #[derive(Deserialize, Serialize)]
 #[serde(untagged)]
 enum Lookup {
-    ByIds { ids: Vec<u32> },
-    ByName { name: String, tags: Vec<String> },
-    ByNumber { id: u32, x: String },
-    BySlug { id: String, y: String },
+    Ids { ids: Vec<u32> },
+    Name { name: String, tags: Vec<String> },
+    Number { id: u32, x: String },
+    Slug { id: String, y: String },
 }
 
 #[derive(Deserialize, Serialize)]

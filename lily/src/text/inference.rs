@@ -22,7 +22,7 @@ use super::{Dialect, Id, Kinds, Tree};
 const MOST_ATTEMPTS: usize = 400;
 /// The nodes that all attempts together may visit: this many, and `PASSES` times those of the input. It also
 /// bounds the absent fields that are added.
-const LEAST_BUDGET: usize = 1_000_000;
+const LEAST_BUDGET: usize = 500_000;
 const PASSES: usize = 32;
 /// Copying this much text costs about as much as visiting a node.
 const BYTES_IN_A_NODE: usize = 256;

@@ -7,8 +7,8 @@ use super::{Dialect, Id, Kinds, Tree};
 
 type Respell = fn(&str) -> String;
 
-/// The last place in a form's key at which a second word is looked for.
-const LONGEST_WORD: usize = 12;
+/// The longest key of a form that is tried as two words in camel case, at one attempt for each letter.
+const LONGEST_PAIR: usize = 20;
 
 const OF_SETTINGS: [Respell; 4] = [
     |key| with_first(&pascal_case(key), str::to_lowercase),
@@ -23,7 +23,7 @@ fn spelling(dialect: Dialect, number: usize, key: &str) -> Option<String> {
         (Dialect::Settings, _) => OF_SETTINGS.get(number).map(|respell| respell(key)),
         (_, 0) => Some(with_first(key, str::to_lowercase)),
         (_, 1) => Some(key.to_lowercase()),
-        _ if number > LONGEST_WORD + 1 || !key.bytes().all(|byte| byte.is_ascii_alphabetic()) => {
+        _ if key.len() > LONGEST_PAIR || !key.bytes().all(|byte| byte.is_ascii_alphabetic()) => {
             None
         }
         _ => {
