@@ -1,5 +1,6 @@
 //! Clients that stall: the stall timeout, the budget, and floods on HTTP/2.
 
+use futures_util::future::join_all;
 use futures_util::{SinkExt, StreamExt, stream};
 use lily::Body;
 use lily::prelude::*;
@@ -54,6 +55,12 @@ impl Transfers {
             length += chunk.len();
         }
         Ok(format!("{length} bytes"))
+    }
+
+    #[post("/ignored")]
+    async fn ignored(&self) -> Sse {
+        self.0.gate("read").await;
+        Sse::new(stream::pending())
     }
 
     #[get("/events")]
@@ -198,6 +205,28 @@ async fn the_longest_stalled_body_makes_room_for_one_that_arrives() {
 }
 
 #[tokio::test]
+async fn of_more_uploads_than_fit_some_are_completed() {
+    for protocol in [Protocol::Http1, Protocol::Http2] {
+        let (served, _) = serve(protocol, |s| s.server.buffered_bodies = 16 * MIB).await;
+        let body = Bytes::from(vec![0; 4 * MIB]);
+        let upload = async |_| {
+            let mut client = served.client().await;
+            client
+                .start(request("POST /whole"), body.clone())
+                .await
+                .await
+                .is_ok_and(|it| it.status() == 200)
+        };
+        let completed = join_all((0..20).map(upload)).await;
+        assert!(
+            completed.iter().filter(|is_completed| **is_completed).count() >= 2,
+            "{completed:?}"
+        );
+        served.stop().await;
+    }
+}
+
+#[tokio::test]
 async fn unsent_responses_and_unread_data_stay_within_the_budget() {
     let (served, journal) = serve(Protocol::Http1, |s| s.server.buffered_bodies = 8 * MIB).await;
     let mut readers = http2(&served, 0).await;
@@ -226,6 +255,20 @@ async fn unsent_responses_and_unread_data_stay_within_the_budget() {
         assert!(reply.status() == 503 || reply.text().await == "1048576 bytes");
     }
     assert!(refused >= 8, "{refused}");
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn bodies_that_are_never_read_give_the_connection_its_window_back() {
+    let (served, journal) = serve(Protocol::Http2, |_| {}).await;
+    let (mut client, mut replies) = (served.client().await, Vec::new());
+    for _ in 0..4 {
+        replies.push(client.start(request("POST /ignored"), vec![0; MIB]).await);
+    }
+    holds(&served, 4 * MIB..).await;
+    journal.record("read");
+    assert_eq!(client.send(request("POST /whole"), vec![0; MIB]).await.status(), 200);
+    drop((replies, client));
     served.stop().await;
 }
 
@@ -278,7 +321,9 @@ async fn a_socket_that_stops_inside_a_message_is_cut() {
         tokio_tungstenite::client_async("ws://a/socket", served.raw().await.into_io())
             .await
             .unwrap();
-    socket.get_mut().write_all(&[0x82, 0x85, 0, 0, 0, 0, 1, 2]).await.unwrap();
+    socket.get_mut().write_all(&[0x02, 0x82, 0, 0, 0, 0, 1, 2]).await.unwrap();
+    let ping = async || socket.send(Frame::Ping(Bytes::new())).await.is_err();
+    until("the socket to close", ping).await;
     served.settled().await;
     served.stop().await;
 }

@@ -44,7 +44,7 @@ pub(super) async fn off_the_workers(
     answer: impl FnOnce(&Asked) -> Result<Response> + Send + 'static,
 ) -> Result<Response> {
     let load = Arc::clone(&request.endpoint().load);
-    let _reading = load.file_readers.acquire().await?;
+    let _place = load.file_openers.acquire().await?;
     let asked = Asked {
         descriptor: Arc::new(load.count_file().await?),
         load: Arc::clone(&load),

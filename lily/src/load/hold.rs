@@ -65,11 +65,39 @@ pub(crate) enum Cut {
 
 struct Waiting {
     since: Instant,
+    timed_from: Instant,
     kind: Wait,
     /// By [`Resource`].
     frees: [usize; 3],
     waker: Waker,
     cut: Option<Cut>,
+}
+
+/// The order of eviction. All but the first go only when memory is urgently short.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    Stalled,
+    /// Data that nothing has begun to use, so that dropping it wastes the least.
+    Unread,
+    Moving,
+    /// Most likely an ordinary request.
+    Small,
+}
+
+impl Waiting {
+    /// `None` if it is not to be evicted for `resource`.
+    fn standing(&self, resource: Resource, now: Instant, is_urgent: bool) -> Option<Standing> {
+        let (frees, waited) = (self.frees[resource as usize], now - self.since);
+        let is_small = resource == Resource::Memory && frees < LARGE;
+        match self.kind {
+            _ if frees == 0 || self.cut == Some(Cut::Evicted) => None,
+            _ if waited >= if is_small { LONG_GRACE } else { GRACE } => Some(Standing::Stalled),
+            _ if !is_urgent => None,
+            _ if is_small => (waited >= GRACE).then_some(Standing::Small),
+            Wait::Excused => Some(Standing::Unread),
+            Wait::Owed => Some(Standing::Moving),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -119,7 +147,7 @@ impl Hold {
         if bytes < before {
             self.load.memory.give_back(before - bytes);
         } else if bytes > before && !self.load.memory.take(bytes - before) {
-            self.load.make_room(Resource::Memory);
+            self.load.evict(Resource::Memory, true);
         }
     }
 
@@ -127,15 +155,16 @@ impl Hold {
     pub(crate) fn poll_wait(&self, cx: &Context<'_>, kind: Wait, stake: Stake) -> Poll<Cut> {
         let mut state = lock(&self.state);
         let frees = [state.kept + stake.memory, stake.descriptors, stake.requests];
-        let since = match &mut state.waiting {
+        let (since, timed_from) = match &mut state.waiting {
             Some(Waiting { cut: Some(Cut::Evicted), .. }) => return self.count(Cut::Evicted),
             Some(waiting) if waiting.kind == kind => match waiting.cut {
                 Some(cut) => return self.count(cut),
-                None => waiting.since,
+                None => (waiting.since, waiting.timed_from),
             },
-            _ => Instant::now(),
+            _ => [Instant::now(); 2].into(),
         };
-        state.waiting = Some(Waiting { since, kind, frees, waker: cx.waker().clone(), cut: None });
+        state.waiting =
+            Some(Waiting { since, timed_from, kind, frees, waker: cx.waker().clone(), cut: None });
         drop(state);
         let holds = &self.load.holds;
         if kind == Wait::Owed && !holds.is_timing.load(SeqCst) {
@@ -147,6 +176,14 @@ impl Hold {
     fn count(&self, cut: Cut) -> Poll<Cut> {
         self.load.cut[cut as usize].fetch_add(1, Relaxed);
         Poll::Ready(cut)
+    }
+
+    /// Starts the stall timeout again, for a client that cannot go on. It keeps its rank for eviction.
+    pub(crate) fn restart_timeout(&self) {
+        if let Some(waiting) = &mut lock(&self.state).waiting {
+            waiting.timed_from = Instant::now();
+            waiting.cut.take_if(|cut| *cut == Cut::Stalled);
+        }
     }
 
     /// Ends the wait, because the client has made progress. That also pardons it.
@@ -192,9 +229,14 @@ impl Load {
         used.saturating_sub(self.holds.promised[resource as usize].load(Relaxed))
     }
 
-    /// Evicts those who have waited longest, and tells whether that brings the use within its limit.
-    #[cold]
+    /// Evicts those who have stalled longest, and tells whether that brings the use within its limit.
     pub(super) fn make_room(&self, resource: Resource) -> bool {
+        self.evict(resource, false)
+    }
+
+    /// The same. Memory that `is_spent` cannot be refused any more, so it may cost others their grace.
+    #[cold]
+    fn evict(&self, resource: Resource, is_spent: bool) -> bool {
         let mut list = lock(&self.holds.list);
         let (limit, name) = match resource {
             Resource::Memory => (self.memory.limit, "server.buffered_bodies"),
@@ -205,37 +247,30 @@ impl Load {
         if used <= limit || list.next_search[index].is_some_and(|next| now < next) {
             return used <= limit;
         }
-        let is_urgent = resource == Resource::Memory && used > limit + limit / 8;
-        let is_small =
-            |waiting: &Waiting| resource == Resource::Memory && waiting.frees[index] < LARGE;
-        let may_go = |waiting: &Waiting| {
-            let grace = match (is_urgent, is_small(waiting)) {
-                (true, false) => Duration::ZERO,
-                (false, true) => LONG_GRACE,
-                _ => GRACE,
-            };
-            waiting.cut != Some(Cut::Evicted)
-                && waiting.frees[index] > 0
-                && now - waiting.since >= grace
+        let is_urgent = is_spent && used > limit + limit / 8;
+        let rank = |state: &State| {
+            let waiting = state.waiting.as_ref()?;
+            Some((waiting.standing(resource, now, is_urgent)?, waiting.since))
         };
-        // A small one that has only just begun to wait is most likely an ordinary request, and goes last.
-        let rank = |state: &Mutex<State>| {
-            let state = lock(state);
-            let waiting = state.waiting.as_ref().filter(|it| may_go(it))?;
-            Some((is_small(waiting) && now - waiting.since < LONG_GRACE, waiting.since))
-        };
-        let mut longest_first: Vec<_> =
-            list.states.values().filter_map(|state| Some((rank(state)?, state))).collect();
-        longest_first.sort_unstable_by_key(|(rank, _)| *rank);
+        let ranked = list.states.values().filter_map(|state| Some((rank(&lock(state))?, state)));
+        let mut ranked: Vec<_> = ranked.collect();
+        ranked.sort_unstable_by_key(|(rank, _)| *rank);
 
-        // More than is needed now, so that not every request searches. Those in their grace go only as needed.
+        // More than is needed now, so that not every request searches.
         let (goal, mut wakers) = (limit - limit / 16, Vec::new());
-        for ((goes_last, since), state) in longest_first {
-            if used <= if now - since >= GRACE && !goes_last { goal } else { limit } {
-                break;
-            }
+        for (ranked_as @ (standing, _), state) in ranked {
+            let enough = match standing {
+                Standing::Stalled => goal,
+                Standing::Unread => limit,
+                Standing::Moving | Standing::Small => limit + limit / 8,
+            };
             let mut state = lock(state);
-            let Some(waiting) = state.waiting.as_mut().filter(|it| may_go(it)) else { continue };
+            if used <= enough {
+                break;
+            } else if rank(&state) != Some(ranked_as) {
+                continue;
+            }
+            let Some(waiting) = &mut state.waiting else { continue };
             for (promised, amount) in self.holds.promised.iter().zip(waiting.frees) {
                 promised.fetch_add(amount, Relaxed);
             }
@@ -290,7 +325,7 @@ impl Load {
                 continue;
             };
             is_any_owed = true;
-            waiting.cut = (now - waiting.since >= self.stall_timeout).then_some(Cut::Stalled);
+            waiting.cut = (now - waiting.timed_from >= self.stall_timeout).then_some(Cut::Stalled);
             // Also before the timeout, since only another write shows that a slow reader has made room.
             waiting.waker.wake_by_ref();
         }

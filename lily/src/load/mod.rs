@@ -34,6 +34,9 @@ pub(crate) struct Load {
     /// Bounds the threads that read files, and what they have read before it is counted.
     #[cfg(feature = "files")]
     pub(crate) file_readers: tokio::sync::Semaphore,
+    /// Apart, so that those who wait for a descriptor do not hold up the downloads that have one.
+    #[cfg(feature = "files")]
+    pub(crate) file_openers: tokio::sync::Semaphore,
     /// By [`Shortage`].
     pub(crate) refused: [AtomicU64; 4],
     /// By [`Cut`].
@@ -61,6 +64,8 @@ impl Load {
             stall_timeout: settings.stall_timeout,
             #[cfg(feature = "files")]
             file_readers: tokio::sync::Semaphore::new(32),
+            #[cfg(feature = "files")]
+            file_openers: tokio::sync::Semaphore::new(32),
             refused: Default::default(),
             cut: Default::default(),
         })

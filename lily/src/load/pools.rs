@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::Load;
 use super::hold::{GRACE, Resource};
-use super::{Load, Shortage};
-use crate::error::Result;
 
 const LARGE_PORTION: usize = 256 * 1024;
 const SMALL_PORTION: usize = 16 * 1024;
@@ -81,22 +80,18 @@ impl Load {
         self.lease(|load| &load.memory, bytes).0
     }
 
-    /// For a body whose `length` so far has been counted: fails if no room can be made for that.
-    pub(crate) async fn room_for_body(&self, length: usize) -> Result<()> {
-        if self.memory.used() <= self.memory.limit {
-            return Ok(());
-        }
+    /// For a body whose `length` has been counted: whether it may stay. Only the stalled are cut for it.
+    pub(crate) fn makes_room_for_body(&self, length: usize) -> bool {
         let limit = self.memory.limit;
-        let is_let_off = length <= SMALL_BODY.min(limit / 64)
-            && self.staying(Resource::Memory) <= limit + limit / 4;
-        if self.make_room(Resource::Memory) || is_let_off {
-            return Ok(());
-        }
-        // Those who have only just begun to wait may yet prove to be stalled.
-        if length <= self.memory.limit {
-            sleep(GRACE + RETRY).await;
-        }
-        if self.make_room(Resource::Memory) { Ok(()) } else { Err(self.refuse(Shortage::Memory)) }
+        self.memory.used() <= limit
+            || self.make_room(Resource::Memory)
+            || length <= SMALL_BODY.min(limit / 64)
+                && self.staying(Resource::Memory) <= limit + limit / 4
+    }
+
+    /// Waits until those who have just begun to wait count as stalled.
+    pub(crate) async fn let_stalls_show(&self) {
+        sleep(GRACE + RETRY).await;
     }
 
     /// Counts a connection, and tells whether there is room to serve it.
@@ -126,7 +121,7 @@ impl Load {
 
     /// Counts a file that is about to be opened for a client.
     #[cfg(feature = "files")]
-    pub(crate) async fn count_file(self: &Arc<Self>) -> Result<Lease> {
+    pub(crate) async fn count_file(self: &Arc<Self>) -> crate::error::Result<Lease> {
         for _ in 0..RETRIES {
             let (lease, fits) = self.lease(|load| &load.descriptors, 1);
             if fits {
@@ -136,6 +131,6 @@ impl Load {
             drop(lease);
             sleep(RETRY).await;
         }
-        Err(self.refuse(Shortage::Descriptors))
+        Err(self.refuse(super::Shortage::Descriptors))
     }
 }

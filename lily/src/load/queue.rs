@@ -84,7 +84,7 @@ impl Queue {
     /// Watches the workers, and lets requests through while the gate is closed.
     pub(super) async fn pace(&self, workers: &Workers, in_flight: &Gauge) {
         *lock(&self.lanes) = Some(Default::default());
-        let mut pacer = Pacer { queue: self, workers, in_flight, overload: None };
+        let mut pacer = Pacer { queue: self, workers, in_flight, rounds: 0, overload: None };
         loop {
             let _ = timeout(LOOK_INTERVAL, self.closed.notified()).await;
             let mut turn = std::pin::pin!(workers.turn());
@@ -101,6 +101,7 @@ struct Pacer<'a> {
     queue: &'a Queue,
     workers: &'a Workers,
     in_flight: &'a Gauge,
+    rounds: usize,
     /// When it began, and how many requests it has refused.
     overload: Option<(Instant, usize)>,
 }
@@ -140,7 +141,8 @@ impl Pacer<'_> {
         let opens = may_open && lanes.iter().all(|line| line.parked.is_empty());
         self.queue.is_closed.store(!opens, Relaxed);
         // The second lane keeps a share, so that it is never starved.
-        let reserved = lanes[1].parked.len().min(quota / 4);
+        let reserved = lanes[1].parked.len().min((quota + self.rounds % 4) / 4);
+        self.rounds = self.rounds.wrapping_add(1);
         let mut released = lanes[0].take(quota - reserved);
         released.extend(lanes[1].take(quota - released.len()));
         let refused: Vec<_> = lanes.iter_mut().flat_map(|line| line.shed(now)).collect();

@@ -37,6 +37,7 @@ impl Pipeline {
             invocations: Invocations::default(),
             answer: None,
             wrong_host: None,
+            checked_host: Default::default(),
             is_surplus: peer.is_surplus,
             observation: None,
             request,
@@ -52,7 +53,7 @@ impl Pipeline {
         body: Incoming,
     ) {
         exchange.request.begin(head, body);
-        exchange.wrong_host = exchange.request.normalize_head().err();
+        exchange.wrong_host = exchange.request.normalize_head(&mut exchange.checked_host).err();
         let (method, headers, uri, parameters) = exchange.request.target_mut();
         let asked = cors::asked_method(method, headers)
             .and_then(|asked| self.route_asked_about(asked, uri, parameters));

@@ -3,7 +3,7 @@ use std::fmt;
 use super::TerminationState;
 use super::termination::Invocations;
 use crate::error::Result;
-use crate::request::Request;
+use crate::request::{CheckedHost, Request};
 use crate::response::Response;
 use crate::telemetry::Observation;
 
@@ -16,6 +16,7 @@ pub struct Exchange {
     pub(super) answer: Option<Box<Result<Response>>>,
     /// What is wrong with its `Host`, for which it is refused.
     pub(super) wrong_host: Option<&'static str>,
+    pub(super) checked_host: CheckedHost,
     /// Its connection is past the limit of descriptors, and serves only health probes.
     pub(super) is_surplus: bool,
     pub(super) observation: Option<Box<Observation>>,

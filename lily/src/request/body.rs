@@ -53,12 +53,20 @@ impl Request {
     async fn collect(&mut self, incoming: Incoming) -> Result<Bytes> {
         let mut reader = Reader::new(incoming, self.endpoint().body_limit as u64)?;
         let mut signal = pin!(self.cancellation.wait());
-        let mut whole = Vec::new();
+        let (mut whole, declared) = (Vec::new(), reader.declared as usize);
         while let Some(chunk) = poll_fn(|cx| reader.poll_chunk(cx, signal.as_mut(), self)).await? {
-            if !self.admission.buffer(chunk.len()) {
-                Box::pin(self.endpoint().load.room_for_body(reader.received as usize)).await?;
+            let is_all = whole.is_empty() && reader.incoming.has_ended();
+            let mut length = reader.received as usize;
+            // Bodies that grow side by side would all find the budget spent, and none would be complete.
+            if !is_all && self.endpoint().load.memory.is_tight() {
+                length = length.max(declared);
             }
-            if whole.is_empty() && reader.incoming.has_ended() {
+            let more = length.saturating_sub(reader.kept);
+            if more > 0 && !self.admission.buffer(more) {
+                Box::pin(self.admission.find_room(more, length)).await?;
+            }
+            reader.kept += more;
+            if is_all {
                 return Ok(chunk);
             }
             whole.extend_from_slice(&chunk);
@@ -142,10 +150,23 @@ impl Request {
 
     /// Drops what is left of the body. Tells whether the client may still be sending it, and gives a
     /// channel that closes when a stream that took it has ended.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn discard_body(&mut self) -> (bool, Option<oneshot::Receiver<()>>) {
+        match &self.body {
+            RequestBody::Whole(whole) if whole.is_empty() => (false, None),
+            _ => self.drop_body(),
+        }
+    }
+
+    fn drop_body(&mut self) -> (bool, Option<oneshot::Receiver<()>>) {
         match mem::replace(&mut self.body, RequestBody::Taken) {
-            RequestBody::Whole(_) => (false, None),
+            RequestBody::Whole(whole) => {
+                // A response may go on for long, with the body long gone.
+                if whole.is_unique() {
+                    self.admission.release_buffer();
+                }
+                (false, None)
+            }
             RequestBody::Streamed(ended) => (true, Some(ended)),
             RequestBody::Unread(_) | RequestBody::Taken => (true, None),
         }
@@ -191,8 +212,6 @@ struct Streaming {
 }
 
 impl Consumer for Streaming {
-    const COLLECTS: bool = false;
-
     fn load(&self) -> &Arc<Load> {
         &self.load
     }
@@ -203,8 +222,6 @@ impl Consumer for Streaming {
 }
 
 impl Consumer for Request {
-    const COLLECTS: bool = true;
-
     fn load(&self) -> &Arc<Load> {
         &self.endpoint().load
     }

@@ -23,7 +23,14 @@ impl Buffered {
         self.bytes += bytes;
         check_length(self.bytes as u64, self.limit as u64)?;
         self.hold.keep(self.bytes);
-        self.hold.load().room_for_body(self.bytes).await
+        let load = self.hold.load();
+        if !load.makes_room_for_body(self.bytes) {
+            load.let_stalls_show().await;
+            if !load.makes_room_for_body(self.bytes) {
+                return Err(load.refuse(Shortage::Memory));
+            }
+        }
+        Ok(())
     }
 
     /// Ends a wait for more of the body, if the memory is needed.

@@ -3,7 +3,8 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use crate::container::{Activity, Link, Store};
-use crate::load::Load;
+use crate::error::Result;
+use crate::load::{Load, Shortage};
 use crate::settings::Settings;
 
 /// What a request knows of its route, all resolved at `build()`.
@@ -66,6 +67,22 @@ impl Admission {
     pub(super) fn buffer(&mut self, bytes: usize) -> bool {
         self.buffered += bytes;
         self.endpoint.load.memory.take(bytes)
+    }
+
+    /// For `more` bytes that did not fit, of a body of `length`: fails unless room can be made.
+    pub(super) async fn find_room(&mut self, more: usize, length: usize) -> Result<()> {
+        let load = Arc::clone(&self.endpoint.load);
+        if load.makes_room_for_body(length) {
+            return Ok(());
+        }
+        self.buffered -= more;
+        load.memory.give_back(more);
+        load.let_stalls_show().await;
+        if self.buffer(more) || load.makes_room_for_body(length) {
+            Ok(())
+        } else {
+            Err(load.refuse(Shortage::Memory))
+        }
     }
 
     pub(super) fn release_buffer(&mut self) {

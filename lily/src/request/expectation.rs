@@ -24,7 +24,7 @@ pub(crate) enum Interest {
 
 impl Expectation {
     /// Whether the client waits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn applies(head: &http::request::Parts, body: &Incoming) -> bool {
         let is_continue =
             |what: &HeaderValue| what.as_bytes().eq_ignore_ascii_case(b"100-continue");

@@ -6,11 +6,14 @@ use http::{HeaderMap, HeaderValue, Uri, Version};
 use super::Request;
 use crate::address::{Origin, split_authority};
 
+/// The last valid host on a connection, which nearly every request repeats.
+pub(crate) type CheckedHost = smallvec::SmallVec<[u8; 32]>;
+
 impl Request {
     /// Leaves the host in one valid `Host` header, only the path and query in the target, and all cookies in one
     /// header. The error says what is wrong with the host.
     #[inline]
-    pub(crate) fn normalize_head(&mut self) -> Result<(), &'static str> {
+    pub(crate) fn normalize_head(&mut self, checked: &mut CheckedHost) -> Result<(), &'static str> {
         if self.uri.authority().is_some() {
             self.move_authority()?;
         }
@@ -18,7 +21,11 @@ impl Request {
             join_cookies(&mut self.headers);
         }
         match hosts(&self.headers) {
-            (Some(host), None) if split_authority(host.as_bytes()).is_some() => Ok(()),
+            (Some(host), None) if !host.is_empty() && host.as_bytes() == &checked[..] => Ok(()),
+            (Some(host), None) if split_authority(host.as_bytes()).is_some() => {
+                *checked = CheckedHost::from_slice(host.as_bytes());
+                Ok(())
+            }
             (Some(_), None) => Err("is malformed"),
             (Some(_), Some(_)) => Err("is given twice"),
             (None, _) if self.version == Version::HTTP_10 => Ok(()),

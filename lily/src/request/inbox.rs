@@ -80,9 +80,9 @@ impl Inbox {
         shared.unread == 0 && shared.stream.as_ref().is_ok_and(h2::RecvStream::is_end_stream)
     }
 
-    /// Whether other bodies may have used up the connection's window. `h2` renews it by halves.
+    /// Whether other bodies have used up the connection's window.
     pub(super) fn is_held_back(&self) -> bool {
-        lock(&self.shared).inflow.unread.load(Relaxed) >= CONNECTION_WINDOW as usize / 2
+        lock(&self.shared).inflow.unread.load(Relaxed) >= CONNECTION_WINDOW as usize - 64 * 1024
     }
 
     pub(super) fn poll_chunk(&mut self, cx: &Context<'_>) -> Poll<Result<Option<Bytes>>> {
@@ -176,9 +176,17 @@ impl Shared {
     }
 
     fn discard(&mut self, why: Error) {
-        self.forget(self.unread);
+        self.abandon();
         (self.chunks, self.joined, self.hold) = Default::default();
         self.stream = Err(Some(why));
+    }
+
+    /// Gives the connection back the window of what will never be read.
+    fn abandon(&mut self) {
+        if let (Ok(stream), 1..) = (&mut self.stream, self.unread) {
+            let _ = stream.flow_control().release_capacity(self.unread);
+        }
+        self.forget(self.unread);
     }
 
     fn forget(&mut self, bytes: usize) {
@@ -189,6 +197,6 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.forget(self.unread);
+        self.abandon();
     }
 }

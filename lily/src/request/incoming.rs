@@ -37,7 +37,13 @@ impl Incoming {
     }
 
     /// Whether it is known to be complete, without another poll.
+    #[inline(always)]
     pub(super) fn has_ended(&self) -> bool {
+        if let Self::Http1(body) = self { body.is_end_stream() } else { self.has_any_ended() }
+    }
+
+    #[inline(never)]
+    fn has_any_ended(&self) -> bool {
         match self {
             Self::Http1(body) => body.is_end_stream(),
             Self::Http2(inbox) => inbox.has_ended(),
@@ -48,14 +54,13 @@ impl Incoming {
         }
     }
 
-    /// Whether its next bytes are the client's to send. A replaced one's source keeps its own time.
-    pub(super) fn is_owed(&self) -> bool {
+    /// Whether its client could send no more if it wanted to.
+    pub(super) fn is_held_back(&self) -> bool {
         match self {
-            Self::Http1(_) | Self::Empty => true,
-            Self::Http2(inbox) => !inbox.is_held_back(),
-            Self::Replaced(_) => false,
-            Self::Peeked(peeked) => peeked.1.is_owed(),
-            Self::Expected(expected) => expected.1.is_owed(),
+            Self::Http1(_) | Self::Empty | Self::Replaced(_) => false,
+            Self::Http2(inbox) => inbox.is_held_back(),
+            Self::Peeked(peeked) => peeked.1.is_held_back(),
+            Self::Expected(expected) => expected.1.is_held_back(),
         }
     }
 

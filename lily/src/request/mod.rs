@@ -36,6 +36,7 @@ pub use cookies::{CookieKey, Cookies, SecuredCookies};
 use endpoint::Admission;
 pub(crate) use endpoint::Endpoint;
 pub(crate) use expectation::{Expectation, Interest};
+pub(crate) use head::CheckedHost;
 pub(crate) use inbox::{CONNECTION_WINDOW, Inbox, Inflow, Intake};
 pub(crate) use incoming::Incoming;
 pub(crate) use origin::Grant;
@@ -267,11 +268,11 @@ impl Request {
         self.endpoint().store.resolve(binding.node, &self.scope, context)
     }
 
-    /// Roughly what the request costs to keep while it waits, beside its body.
+    /// The size of an unusually large head. An ordinary one is part of what any request in flight costs.
     pub(crate) fn footprint(&self) -> usize {
-        let head = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
-        4096 + self.uri.path_and_query().map_or(0, |target| target.as_str().len())
-            + head.sum::<usize>()
+        let headers = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+        let target = self.uri.path_and_query().map_or(0, |target| target.as_str().len());
+        (target + headers.sum::<usize>()).saturating_sub(4096)
     }
 
     /// Lets go of the connection's read buffer, which the head points into, so that it is reused.

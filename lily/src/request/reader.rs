@@ -19,16 +19,16 @@ const DECODER_MEMORY: usize = 64 * 1024;
 pub(super) struct Reader {
     pub(super) incoming: Incoming,
     limit: u64,
+    pub(super) declared: u64,
     pub(super) received: u64,
+    /// What its consumer has counted for it in the budget.
+    pub(super) kept: usize,
     has_waited: bool,
     hold: Option<Hold>,
 }
 
 /// What a reader asks once it has to wait.
 pub(super) trait Consumer {
-    /// Whether what was received stays in memory.
-    const COLLECTS: bool;
-
     fn load(&self) -> &Arc<Load>;
 
     /// What its request costs to keep.
@@ -39,12 +39,21 @@ impl Reader {
     /// Refuses a body that announces too much before any of it is asked for.
     #[inline]
     pub(super) fn new(incoming: Incoming, limit: u64) -> Result<Self> {
-        check_length(incoming.declared_length().unwrap_or(0), limit)?;
-        Ok(Self { limit, ..Self::unlimited(incoming) })
+        let declared = incoming.declared_length().unwrap_or(0);
+        check_length(declared, limit)?;
+        Ok(Self { limit, declared, ..Self::unlimited(incoming) })
     }
 
     pub(super) fn unlimited(incoming: Incoming) -> Self {
-        Self { incoming, limit: u64::MAX, received: 0, has_waited: false, hold: None }
+        Self {
+            incoming,
+            limit: u64::MAX,
+            declared: 0,
+            received: 0,
+            kept: 0,
+            has_waited: false,
+            hold: None,
+        }
     }
 
     #[inline]
@@ -73,21 +82,23 @@ impl Reader {
         Poll::Ready(check_length(self.received, self.limit).map(|()| chunk))
     }
 
-    fn poll_wait<C: Consumer>(&mut self, cx: &Context<'_>, consumer: &C) -> Poll<Error> {
+    fn poll_wait(&mut self, cx: &Context<'_>, consumer: &impl Consumer) -> Poll<Error> {
         let hold = self.hold.get_or_insert_with(|| {
             let hold = Hold::new(consumer.load());
             let is_replaced = matches!(self.incoming, Incoming::Replaced(_));
             hold.keep(if is_replaced { DECODER_MEMORY } else { consumer.footprint() });
             hold
         });
-        let kind = if self.incoming.is_owed() { Wait::Owed } else { Wait::Excused };
-        let stake = match self.incoming {
-            Incoming::Http1(_) => Stake::BOTH,
-            Incoming::Replaced(_) => Stake::default(),
-            _ => Stake::REQUEST,
+        if self.incoming.is_held_back() {
+            hold.restart_timeout();
+        }
+        let (kind, stake) = match self.incoming {
+            Incoming::Http1(_) => (Wait::Owed, Stake::BOTH),
+            // Its source keeps its own time.
+            Incoming::Replaced(_) => (Wait::Excused, Stake::default()),
+            _ => (Wait::Owed, Stake::REQUEST),
         };
-        let memory = if C::COLLECTS { self.received as usize } else { 0 };
-        hold.poll_wait(cx, kind, Stake { memory, ..stake }).map(|cut| match cut {
+        hold.poll_wait(cx, kind, Stake { memory: self.kept, ..stake }).map(|cut| match cut {
             Cut::Stalled => {
                 Error::new(StatusCode::REQUEST_TIMEOUT, "The request's body stopped coming.")
             }

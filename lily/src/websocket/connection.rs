@@ -188,12 +188,11 @@ impl Connection {
             self.hold.moved();
         }
         self.hold.keep(if self.is_holding { kept } else { 0 });
-        let (kind, waker) = (
-            if is_owed { Wait::Owed } else { Wait::Excused },
-            Waker::from(Arc::clone(&self.wakers)),
-        );
+        let (kind, stake) =
+            if is_owed { (Wait::Owed, Stake::BOTH) } else { (Wait::Excused, Stake::default()) };
+        let waker = Waker::from(Arc::clone(&self.wakers));
         if self.is_holding
-            && self.hold.poll_wait(&Context::from_waker(&waker), kind, Stake::BOTH).is_ready()
+            && self.hold.poll_wait(&Context::from_waker(&waker), kind, stake).is_ready()
         {
             (self.stream, self.inbox, self.inbox_size) = Default::default();
             self.hold.keep(0);

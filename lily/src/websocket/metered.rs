@@ -19,6 +19,8 @@ pub(super) struct Metered {
     header: SmallVec<[u8; 10]>,
     /// The bytes that the current frame still lacks.
     due: u64,
+    /// The current frame is a ping or the like, which is no progress.
+    is_control: bool,
     has_more_fragments: bool,
     /// The length of the current message, as far as its frames have announced it.
     announced: u64,
@@ -39,6 +41,7 @@ impl Metered {
             early,
             header: SmallVec::new(),
             due: 0,
+            is_control: false,
             has_more_fragments: false,
             announced: 0,
             largest_read: 0,
@@ -79,6 +82,7 @@ impl Metered {
         loop {
             let skipped = self.due.min(bytes.len() as u64);
             self.due -= skipped;
+            self.has_read |= skipped > 0 && !self.is_control;
             let Some((&byte, rest)) = bytes[skipped as usize..].split_first() else { break };
             bytes = rest;
             self.header.push(byte);
@@ -93,12 +97,12 @@ impl Metered {
             self.header.clear();
             // The library refuses a frame that has no mask.
             self.due = length.saturating_add(4);
-            let (is_control, is_last) = (first & 0x08 != 0, first & 0x80 != 0);
-            if !is_control {
+            self.is_control = first & 0x08 != 0;
+            if !self.is_control {
                 let before = if self.has_more_fragments { self.announced } else { 0 };
                 self.note_received(self.announced);
                 (self.announced, self.has_more_fragments) =
-                    (before.saturating_add(length), !is_last);
+                    (before.saturating_add(length), first & 0x80 == 0);
             }
         }
         self.note_received(self.announced.saturating_sub(self.due));
@@ -132,7 +136,7 @@ impl AsyncRead for Metered {
             buffer.put_slice(&self.early[..length]);
             self.early.advance(length);
         }
-        (self.is_starved, self.has_read) = (false, true);
+        self.is_starved = false;
         self.follow(&buffer.filled()[before..]);
         Poll::Ready(Ok(()))
     }

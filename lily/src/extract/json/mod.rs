@@ -4,6 +4,7 @@ mod walk;
 
 use http::header::CONTENT_TYPE;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::de::{Read, SliceRead, StrRead};
 
 use self::adapter::Adapter;
 use self::fractions::without_zero_fractions;
@@ -64,18 +65,18 @@ fn check_content_type(request: &Request) -> Result<()> {
 /// Parses a body and runs its rules.
 #[inline]
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
-    match attempt::<T, false>(text) {
+    match attempt::<T, false>(StrRead::new(text)) {
         (Ok(value), faults) if faults.is_empty() => Ok(value),
         _ => parse_again(text),
     }
 }
 
 #[inline]
-fn attempt<T: DeserializeOwned, const MARKS: bool>(
-    text: &str,
+fn attempt<'de, T: DeserializeOwned, const MARKS: bool>(
+    text: impl Read<'de>,
 ) -> (serde_json::Result<T>, Vec<Fault>) {
     collector::collect_with::<true, _>(|| {
-        let mut json = serde_json::Deserializer::from_str(text);
+        let mut json = serde_json::Deserializer::new(text);
         let value = T::deserialize(Adapter::<_, MARKS>(&mut json))?;
         json.end().map(|()| value)
     })
@@ -83,11 +84,13 @@ fn attempt<T: DeserializeOwned, const MARKS: bool>(
 
 #[cold]
 fn parse_again<T: DeserializeOwned>(text: &str) -> Result<T> {
-    let (error, faults) = match attempt::<T, true>(text) {
+    // With another reader it shares no code with the first attempt, which is then inlined whole.
+    let attempt = |text: &str| attempt::<T, true>(SliceRead::new(text.as_bytes()));
+    let (error, faults) = match attempt(text) {
         (Ok(value), faults) if faults.iter().all(|fault| fault.is_failure) => return Ok(value),
         (parsed, faults) => (parsed.err(), faults),
     };
-    let parses = |text: &str| attempt::<T, true>(text).0.is_ok();
+    let parses = |text: &str| attempt(text).0.is_ok();
     let is_float = |error: &serde_json::Error| {
         let message = error.to_string();
         message.starts_with("invalid type: floating point")

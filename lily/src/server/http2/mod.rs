@@ -176,13 +176,17 @@ impl Http2<'_> {
         }
         let frames = self.inflow.most_frames.load(Ordering::Relaxed);
         let queue = if frames > MOST_STREAMS as usize { frames * FRAME_OVERHEAD } else { 0 };
-        if !is_blocked && !is_quiet && queue == 0 {
-            wire.end_wait();
-            return Poll::Pending;
-        }
         let unsent =
             self.streams.queued.load(Ordering::Relaxed) + self.unanswerable * 4 * FRAME_OVERHEAD;
-        wire.poll_wait(cx, queue + if is_blocked { unsent } else { 0 }, Stake::CONNECTION).map(drop)
+        let is_at_work = !is_blocked && !is_quiet;
+        if is_at_work && (queue + unsent == 0 || self.read.load(Ordering::Relaxed) > 0) {
+            wire.end_wait();
+        }
+        match queue + unsent {
+            0 if is_at_work => Poll::Pending,
+            kept if is_at_work => wire.poll_wait(cx, kept, Stake::default()).map(drop),
+            kept => wire.poll_wait(cx, kept, Stake::CONNECTION).map(drop),
+        }
     }
 
     /// Lets the streams that can answer now go first, so that their responses leave in one write.

@@ -9,7 +9,7 @@ use h2::SendStream;
 
 use super::frame::Frame;
 use super::stream::Streams;
-use crate::load::{Cut, Hold, Stake, Wait};
+use crate::load::{Hold, Stake, Wait};
 use crate::pipeline::{Delivery, Outgoing};
 
 /// About what a stream and its task cost to keep.
@@ -86,19 +86,24 @@ impl Sending {
                 Poll::Pending => break,
             }
         }
-        let hold = self.hold.get_or_insert_with(|| Hold::new(&streams.load));
-        hold.keep(FOOTPRINT + self.chunk_length);
         // A streamed body most likely reads a file or a socket.
         let stake = if body.length().is_none() { Stake::BOTH } else { Stake::REQUEST };
-        // Behind a full socket it is the connection that makes progress or stalls.
-        let is_blocked = streams.is_blocked.load(Ordering::Relaxed);
-        match ready!(hold.poll_wait(cx, Wait::Owed, stake)) {
-            Cut::Stalled if is_blocked => {
-                hold.moved();
-                cx.waker().wake_by_ref();
-                Poll::Pending
-            }
-            cut => Poll::Ready(Err(Delivery::Cut(cut))),
+        self.poll_wait(cx, stake, streams).map(Err)
+    }
+
+    /// Waits for the client. Ready if the response is to be cut.
+    pub(super) fn poll_wait(
+        &mut self,
+        cx: &Context<'_>,
+        stake: Stake,
+        streams: &Streams,
+    ) -> Poll<Delivery> {
+        let hold = self.hold.get_or_insert_with(|| Hold::new(&streams.load));
+        hold.keep(FOOTPRINT + self.chunk_length);
+        // Its frames may be behind a full socket, and then it is the connection that moves or stalls.
+        if self.sent > 0 && streams.is_blocked.load(Ordering::Relaxed) {
+            hold.restart_timeout();
         }
+        hold.poll_wait(cx, Wait::Owed, stake).map(Delivery::Cut)
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use super::frame::Frame;
 use super::sending::Sending;
 use super::{MOST_STREAMS, head};
-use crate::load::{Lane, Load};
+use crate::load::{Lane, Load, Stake};
 use crate::pipeline::{Delivery, Outgoing, Transport};
 use crate::request::{Expectation, Intake, Interest};
 
@@ -63,7 +63,6 @@ pub(super) struct Http2Stream {
     /// Set while the client waits to be asked for its body.
     pub(super) expectation: Option<Expectation>,
     pub(super) intake: Option<Intake>,
-    lane: Lane,
     respond: SendResponse<Frame>,
     /// Kept until the response is sent or cut, so that it sees the signal before it is dropped.
     body: Outgoing,
@@ -99,25 +98,24 @@ enum Progress {
     Executing,
     Sending(Sending),
     /// The last frame is queued, and the channel closes when `h2` has written it.
-    Flushing(oneshot::Receiver<()>, Delivery),
+    Flushing(Sending, oneshot::Receiver<()>, Delivery),
     Ended(Delivery),
 }
 
 impl Progress {
-    fn finish(sending: &mut Sending, mut frame: Frame, delivery: Delivery) -> Self {
+    fn finish(mut sending: Sending, mut frame: Frame, delivery: Delivery) -> Self {
         let is_complete = matches!(delivery, Delivery::Sent);
-        let progress = if is_complete && sending.sent <= SMALL_RESPONSE {
-            Self::Ended(delivery)
-        } else {
-            // A reset discards what is queued, so a failed body also waits: its status must get out.
+        // A reset discards what is queued, so a failed body also waits: its status must get out.
+        let written = (!is_complete || sending.sent > SMALL_RESPONSE).then(|| {
             let (released, written) = oneshot::channel();
             frame.released = Some(released);
-            Self::Flushing(written, delivery)
-        };
-        sending
-            .stream
-            .send_data(frame, is_complete)
-            .map_or(Self::Ended(Delivery::Broken), |()| progress)
+            written
+        });
+        match (sending.stream.send_data(frame, is_complete), written) {
+            (Ok(()), Some(written)) => Self::Flushing(sending, written, delivery),
+            (Ok(()), None) => Self::Ended(delivery),
+            (Err(_), _) => Self::Ended(Delivery::Broken),
+        }
     }
 }
 
@@ -129,14 +127,13 @@ impl Http2Stream {
             respond.send_reset(Reason::REFUSED_STREAM);
             return None;
         }
-        let is_single = streams.open.fetch_add(1, Ordering::AcqRel) == 0;
+        streams.open.fetch_add(1, Ordering::AcqRel);
         streams.running.fetch_add(1, Ordering::AcqRel);
         let place = Place { streams: Arc::clone(streams), is_open: true };
         Some(Self {
             is_reset: false,
             expectation: None,
             intake: None,
-            lane: if is_single { Lane::Single } else { Lane::Parallel },
             respond,
             body: Outgoing::EMPTY,
             progress: Progress::Executing,
@@ -185,7 +182,11 @@ impl Transport for Http2Stream {
     }
 
     fn lane(&self) -> Lane {
-        self.lane
+        if self.place.streams.open.load(Ordering::Acquire) > 1 {
+            Lane::Parallel
+        } else {
+            Lane::Single
+        }
     }
 
     fn commit(&mut self, response: http::Response<Outgoing>, _is_body_unread: bool) {
@@ -219,13 +220,19 @@ impl Transport for Http2Stream {
             if sending.sent > SMALL_RESPONSE {
                 self.place.streams.sent_large.store(true, Ordering::Relaxed);
             }
-            self.progress = Progress::finish(sending, frame, delivery);
+            if let Progress::Sending(sending) =
+                mem::replace(&mut self.progress, Progress::Executing)
+            {
+                self.progress = Progress::finish(sending, frame, delivery);
+            }
         }
-        if let Progress::Flushing(written, _) = &mut self.progress {
-            let _ = ready!(Pin::new(written).poll(cx));
+        if let Progress::Flushing(sending, written, _) = &mut self.progress
+            && Pin::new(written).poll(cx).is_pending()
+        {
+            return sending.poll_wait(cx, Stake::REQUEST, &self.place.streams);
         }
         match mem::replace(&mut self.progress, Progress::Executing) {
-            Progress::Flushing(_, delivery) | Progress::Ended(delivery) => {
+            Progress::Flushing(_, _, delivery) | Progress::Ended(delivery) => {
                 if let Delivery::Sent = delivery {
                     self.body = Outgoing::EMPTY;
                 }
