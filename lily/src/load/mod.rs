@@ -12,7 +12,7 @@ use std::time::Duration;
 pub(crate) use hold::{Cut, Hold, Stake, Wait};
 #[cfg(any(feature = "compression", feature = "files"))]
 pub(crate) use pools::Lease;
-pub(crate) use queue::Lane;
+pub(crate) use queue::{Lane, Turn};
 pub(crate) use system::raise_descriptor_limit;
 
 use self::hold::{Holds, Resource};

@@ -51,6 +51,16 @@ impl Pool {
         self.used() > self.limit / 2
     }
 
+    /// What to count for a body that is still coming. When memory is tight, that is all that it may come to. Bodies
+    /// that grew side by side would otherwise spend the budget with none of them complete.
+    pub(crate) fn to_set_aside(&self, received: usize, declared: u64, body_limit: usize) -> usize {
+        received.max(match declared {
+            _ if !self.is_tight() => 0,
+            0 if received > SMALL_BODY => body_limit.min(self.limit / 4),
+            declared => declared as usize,
+        })
+    }
+
     /// How much to read or to produce at a time.
     pub(crate) fn portion(&self) -> usize {
         if self.is_tight() { SMALL_PORTION } else { LARGE_PORTION }

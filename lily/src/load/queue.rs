@@ -25,6 +25,8 @@ const LONGEST_WAIT: Duration = Duration::from_millis(1500);
 const OVERLOADED_WAIT: Duration = Duration::from_millis(100);
 /// After this long, a queue's pace so far tells how long its last request would wait.
 const PACE_KNOWN: Duration = Duration::from_millis(500);
+/// The most refusals without a wait, for each worker. Past it, the wait holds back clients that retry at once.
+const QUICK_REFUSALS_A_SECOND: f32 = 12_000.0;
 /// Overload has ended when nothing was refused for this long.
 const CALM: Duration = Duration::from_secs(1);
 
@@ -35,6 +37,14 @@ pub(crate) enum Lane {
     Single,
     /// One of several. These go second.
     Parallel,
+}
+
+/// When a request may begin.
+pub(crate) enum Turn {
+    Now,
+    /// The channel fails if it is refused after all.
+    Later(oneshot::Receiver<()>),
+    Never,
 }
 
 #[derive(Default)]
@@ -53,6 +63,10 @@ struct Line {
     /// Since when it has not been empty, and how many have begun since then.
     standing: Option<(Instant, usize)>,
     last_refusal: Option<Instant>,
+    /// Under overload, so many parked requests keep the workers busy, and it is cheapest to refuse more at once.
+    enough: usize,
+    refused_at_once: usize,
+    most_at_once: usize,
 }
 
 impl Queue {
@@ -72,19 +86,30 @@ impl Queue {
         }
     }
 
-    /// Parks a request, unless the gate has opened. The channel fails if the request is refused.
-    pub(crate) fn join(&self, lane: Lane) -> Option<oneshot::Receiver<()>> {
+    pub(crate) fn join(&self, lane: Lane) -> Turn {
         let mut lanes = lock(&self.lanes);
-        let line = &mut lanes.as_mut().filter(|_| self.is_closed())?[lane as usize];
+        let Some(lanes) = lanes.as_mut().filter(|_| self.is_closed()) else { return Turn::Now };
+        let line = &mut lanes[lane as usize];
+        if line.parked.len() >= line.enough && line.refused_at_once < line.most_at_once {
+            line.refused_at_once += 1;
+            return Turn::Never;
+        }
         let (begin, turn) = oneshot::channel();
         line.parked.push_back((Instant::now(), begin));
-        Some(turn)
+        Turn::Later(turn)
     }
 
     /// Watches the workers, and lets requests through while the gate is closed.
     pub(super) async fn pace(&self, workers: &Workers, in_flight: &Gauge) {
         *lock(&self.lanes) = Some(Default::default());
-        let mut pacer = Pacer { queue: self, workers, in_flight, rounds: 0, overload: None };
+        let mut pacer = Pacer {
+            queue: self,
+            workers,
+            in_flight,
+            rounds: 0,
+            last_round: Instant::now(),
+            overload: None,
+        };
         loop {
             let _ = timeout(LOOK_INTERVAL, self.closed.notified()).await;
             let mut turn = std::pin::pin!(workers.turn());
@@ -102,6 +127,7 @@ struct Pacer<'a> {
     workers: &'a Workers,
     in_flight: &'a Gauge,
     rounds: usize,
+    last_round: Instant,
     /// When it began, and how many requests it has refused.
     overload: Option<(Instant, usize)>,
 }
@@ -145,11 +171,16 @@ impl Pacer<'_> {
         self.rounds = self.rounds.wrapping_add(1);
         let mut released = lanes[0].take(quota - reserved);
         released.extend(lanes[1].take(quota - released.len()));
+        let round = now - std::mem::replace(&mut self.last_round, now);
+        let most_at_once =
+            (QUICK_REFUSALS_A_SECOND * round.as_secs_f32()) as usize * self.workers.count();
+        let refused_at_once: usize =
+            lanes.iter_mut().map(|line| line.begin_round(now, quota, most_at_once)).sum();
         let refused: Vec<_> = lanes.iter_mut().flat_map(|line| line.shed(now)).collect();
         let is_overloaded = lanes.iter().any(|line| line.last_refusal.is_some());
         drop(guard);
 
-        self.report(is_overloaded, refused.len());
+        self.report(is_overloaded, refused.len() + refused_at_once);
         let count = released.len();
         drop(refused);
         released.into_iter().for_each(|begin| _ = begin.send(()));
@@ -180,6 +211,17 @@ impl Drop for Pacer<'_> {
 }
 
 impl Line {
+    /// Gives how many were refused at once in the last round.
+    fn begin_round(&mut self, now: Instant, quota: usize, most_at_once: usize) -> usize {
+        if self.refused_at_once > 0 {
+            self.last_refusal = Some(now);
+        }
+        let is_overloaded = self.last_refusal.is_some_and(|last| now - last < CALM);
+        (self.enough, self.most_at_once) =
+            (4 + 2 * quota, if is_overloaded { most_at_once } else { 0 });
+        std::mem::take(&mut self.refused_at_once)
+    }
+
     /// The next to begin. Under overload those are the newest, whose clients still wait.
     fn take(&mut self, most: usize) -> Vec<oneshot::Sender<()>> {
         let next =

@@ -19,7 +19,7 @@ use super::{Delivery, Exchange, Next, Outgoing, Pipeline, TerminationReason, Tra
 use crate::cancellation::{CancelReason, Cancelled, Countdown};
 use crate::error::Error;
 use crate::lifecycle::{Outcome, contain, poll_supervised};
-use crate::load::{Cut, Shortage};
+use crate::load::{Cut, Shortage, Turn};
 use crate::request::{Request, Takeover, Tasks};
 use crate::response::Response;
 use crate::time::{Alarm, Allowance, Stage};
@@ -142,7 +142,11 @@ impl<T: Transport> Owner<'_, T> {
     /// Waits in the queue, and gives the refusal of a request that is not to begin after all.
     async fn wait_to_begin(&mut self, exchange: &Exchange) -> Option<Error> {
         let load = &self.pipeline.load;
-        let mut turn = load.queue.join(self.transport.lane())?;
+        let mut turn = match load.queue.join(self.transport.lane()) {
+            Turn::Now => return None,
+            Turn::Later(turn) => turn,
+            Turn::Never => return Some(load.refuse(Shortage::Processor)),
+        };
         let may_begin = poll_fn(|cx| {
             self.transport.attend(cx);
             let is_unwanted = self.transport.is_reset()

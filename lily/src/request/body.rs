@@ -51,16 +51,18 @@ impl Request {
     }
 
     async fn collect(&mut self, incoming: Incoming) -> Result<Bytes> {
-        let mut reader = Reader::new(incoming, self.endpoint().body_limit as u64)?;
+        let limit = self.endpoint().body_limit;
+        let mut reader = Reader::new(incoming, limit as u64)?;
         let mut signal = pin!(self.cancellation.wait());
-        let (mut whole, declared) = (Vec::new(), reader.declared as usize);
+        let mut whole = Vec::new();
         while let Some(chunk) = poll_fn(|cx| reader.poll_chunk(cx, signal.as_mut(), self)).await? {
             let is_all = whole.is_empty() && reader.incoming.has_ended();
-            let mut length = reader.received as usize;
-            // Bodies that grow side by side would all find the budget spent, and none would be complete.
-            if !is_all && self.endpoint().load.memory.is_tight() {
-                length = length.max(declared);
-            }
+            let (received, memory) = (reader.received as usize, &self.endpoint().load.memory);
+            let length = if is_all {
+                received
+            } else {
+                memory.to_set_aside(received, reader.declared, limit)
+            };
             let more = length.saturating_sub(reader.kept);
             if more > 0 && !self.admission.buffer(more) {
                 Box::pin(self.admission.find_room(more, length)).await?;
@@ -71,6 +73,7 @@ impl Request {
             }
             whole.extend_from_slice(&chunk);
         }
+        self.admission.give_back(reader.kept - whole.len());
         Ok(whole.into())
     }
 

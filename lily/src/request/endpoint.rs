@@ -75,14 +75,18 @@ impl Admission {
         if load.makes_room_for_body(length) {
             return Ok(());
         }
-        self.buffered -= more;
-        load.memory.give_back(more);
+        self.give_back(more);
         load.let_stalls_show().await;
         if self.buffer(more) || load.makes_room_for_body(length) {
             Ok(())
         } else {
             Err(load.refuse(Shortage::Memory))
         }
+    }
+
+    pub(super) fn give_back(&mut self, bytes: usize) {
+        self.buffered -= bytes;
+        self.endpoint.load.memory.give_back(bytes);
     }
 
     pub(super) fn release_buffer(&mut self) {

@@ -19,6 +19,7 @@ const DECODER_MEMORY: usize = 64 * 1024;
 pub(super) struct Reader {
     pub(super) incoming: Incoming,
     limit: u64,
+    /// Zero if it has announced no length.
     pub(super) declared: u64,
     pub(super) received: u64,
     /// What its consumer has counted for it in the budget.

@@ -180,12 +180,14 @@ impl<'a> Session<'a> {
         if matches!(self.history.waiting, Waiting::Idle(_)) && wire.has_news() {
             self.history.waiting = Waiting::Head(Instant::now() + settings.head_timeout);
         }
+        let buffers =
+            if matches!(self.history.waiting, Waiting::Head(_)) { HEAD_BUFFER } else { 0 };
         match self.history.waiting {
             Waiting::Idle(since) if is_between_requests && settings.idle_timeout > REST_AFTER => {
                 let rest = || Break::Rest { until: since + settings.idle_timeout };
                 patience.poll_over(cx, alarm, since + REST_AFTER).map(|()| Err(rest()))
             }
-            _ if wire.poll_wait(cx, HEAD_BUFFER, Stake::CONNECTION).is_ready() => {
+            _ if wire.poll_wait(cx, buffers, Stake::CONNECTION).is_ready() => {
                 Poll::Ready(Err(Break::Close(Parting::Close)))
             }
             waiting => {
