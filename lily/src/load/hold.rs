@@ -120,7 +120,8 @@ pub(super) struct Holds {
 struct List {
     /// By their addresses.
     states: HashMap<usize, Arc<Mutex<State>>>,
-    next_search: [Option<Instant>; 3],
+    /// After a search that found too little: when the next is due, and the use that brings it forward.
+    next_search: [Option<(Instant, usize)>; 3],
     next_warning: Option<Instant>,
 }
 
@@ -146,8 +147,8 @@ impl Hold {
         let before = std::mem::replace(&mut lock(&self.state).kept, bytes);
         if bytes < before {
             self.load.memory.give_back(before - bytes);
-        } else if bytes > before && !self.load.memory.take(bytes - before) {
-            self.load.evict(Resource::Memory, true);
+        } else if bytes > before {
+            self.load.spend_memory(bytes - before);
         }
     }
 
@@ -219,6 +220,14 @@ impl Drop for Hold {
 }
 
 impl Load {
+    /// Counts memory that is already in use, and evicts if that overdraws the budget.
+    #[inline]
+    pub(crate) fn spend_memory(&self, bytes: usize) {
+        if !self.memory.take(bytes) {
+            self.evict(Resource::Memory, true);
+        }
+    }
+
     /// How much is in use, less what the evicted are about to give back.
     pub(super) fn staying(&self, resource: Resource) -> usize {
         let used = match resource {
@@ -236,7 +245,7 @@ impl Load {
 
     /// The same. Memory that `is_spent` cannot be refused any more, so it may cost others their grace.
     #[cold]
-    fn evict(&self, resource: Resource, is_spent: bool) -> bool {
+    pub(super) fn evict(&self, resource: Resource, is_spent: bool) -> bool {
         let mut list = lock(&self.holds.list);
         let (limit, name) = match resource {
             Resource::Memory => (self.memory.limit, "server.buffered_bodies"),
@@ -244,7 +253,9 @@ impl Load {
             Resource::Requests => (self.max_in_flight, "server.max_in_flight"),
         };
         let (index, now, mut used) = (resource as usize, Instant::now(), self.staying(resource));
-        if used <= limit || list.next_search[index].is_some_and(|next| now < next) {
+        if used <= limit
+            || list.next_search[index].is_some_and(|(at, past)| now < at && used < past)
+        {
             return used <= limit;
         }
         let is_urgent = is_spent && used > limit + limit / 8;
@@ -277,8 +288,8 @@ impl Load {
             (waiting.cut, used) = (Some(Cut::Evicted), used.saturating_sub(waiting.frees[index]));
             wakers.push(waiting.waker.clone());
         }
-        list.next_search[index] =
-            (used > goal && list.states.len() > MANY).then(|| now + SEARCH_PAUSE);
+        list.next_search[index] = (used > goal && list.states.len() > MANY)
+            .then(|| (now + SEARCH_PAUSE, used + limit / 32));
         let warns = !wakers.is_empty() && list.next_warning.is_none_or(|next| now >= next);
         if warns {
             list.next_warning = Some(now + WARNING_PAUSE);

@@ -90,13 +90,16 @@ impl Load {
         self.lease(|load| &load.memory, bytes).0
     }
 
-    /// For a body whose `length` has been counted: whether it may stay. Only the stalled are cut for it.
+    /// For a body whose `length` has been counted: whether it may stay. Only the stalled are cut for a large one.
     pub(crate) fn makes_room_for_body(&self, length: usize) -> bool {
         let limit = self.memory.limit;
         self.memory.used() <= limit
             || self.make_room(Resource::Memory)
-            || length <= SMALL_BODY.min(limit / 64)
-                && self.staying(Resource::Memory) <= limit + limit / 4
+            || length <= SMALL_BODY.min(limit / 64) && {
+                // Large responses that arrive together must not shut it out either.
+                self.evict(Resource::Memory, true);
+                self.staying(Resource::Memory) <= limit + limit / 4
+            }
     }
 
     /// Waits until those who have just begun to wait count as stalled.

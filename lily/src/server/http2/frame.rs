@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 
 use super::stream::Streams;
 
-/// Response bytes that `h2` has queued. They count for their connection until it lets go of them.
+/// Response bytes that `h2` has queued. They count against the budget until it lets go of them.
 pub(super) struct Frame {
     bytes: Bytes,
     length: usize,
@@ -17,6 +17,11 @@ pub(super) struct Frame {
 impl Frame {
     pub(super) fn new(bytes: Bytes, streams: &Arc<Streams>) -> Self {
         streams.queued.fetch_add(bytes.len(), Ordering::Relaxed);
+        streams.load.spend_memory(bytes.len());
+        // Behind a full socket `h2` does not wake the connection, which must learn what cutting it would free.
+        if streams.is_blocked.load(Ordering::Relaxed) {
+            streams.connection.wake();
+        }
         Self { length: bytes.len(), bytes, streams: Arc::clone(streams), released: None }
     }
 }
@@ -38,5 +43,6 @@ impl Buf for Frame {
 impl Drop for Frame {
     fn drop(&mut self) {
         self.streams.queued.fetch_sub(self.length, Ordering::Relaxed);
+        self.streams.load.memory.give_back(self.length);
     }
 }

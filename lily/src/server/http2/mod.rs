@@ -176,17 +176,19 @@ impl Http2<'_> {
         }
         let frames = self.inflow.most_frames.load(Ordering::Relaxed);
         let queue = if frames > MOST_STREAMS as usize { frames * FRAME_OVERHEAD } else { 0 };
-        let unsent =
-            self.streams.queued.load(Ordering::Relaxed) + self.unanswerable * 4 * FRAME_OVERHEAD;
+        let kept = queue + self.unanswerable * 4 * FRAME_OVERHEAD;
+        // These have counted themselves.
+        let memory = self.streams.queued.load(Ordering::Relaxed);
         let is_at_work = !is_blocked && !is_quiet;
-        if is_at_work && (queue + unsent == 0 || self.read.load(Ordering::Relaxed) > 0) {
+        if is_at_work && (kept + memory == 0 || self.read.load(Ordering::Relaxed) > 0) {
             wire.end_wait();
         }
-        match queue + unsent {
-            0 if is_at_work => Poll::Pending,
-            kept if is_at_work => wire.poll_wait(cx, kept, Stake::default()).map(drop),
-            kept => wire.poll_wait(cx, kept, Stake::CONNECTION).map(drop),
-        }
+        let stake = match is_at_work {
+            true if kept + memory == 0 => return Poll::Pending,
+            true => Stake::default(),
+            false => Stake::CONNECTION,
+        };
+        wire.poll_wait(cx, kept, Stake { memory, ..stake }).map(drop)
     }
 
     /// Lets the streams that can answer now go first, so that their responses leave in one write.

@@ -31,7 +31,7 @@ pub(super) struct Streams {
     open: AtomicU32,
     /// A response was larger than a client reads at once, so its end may sit in the kernel for long.
     pub(super) sent_large: AtomicBool,
-    connection: AtomicWaker,
+    pub(super) connection: AtomicWaker,
 }
 
 impl Streams {

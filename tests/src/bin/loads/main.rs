@@ -69,6 +69,15 @@ async fn passes(load: &clients::Load, folder: &str) -> bool {
     let connections = (load.run)(address).await;
     sleep(LINGER).await;
     let held = resident();
+    let is_open = |stream: &tokio::net::TcpStream| loop {
+        match stream.try_read(&mut [0; 1024]) {
+            Ok(1..) => {}
+            read => break read.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock),
+        }
+    };
+    // These clients do nothing wrong.
+    let is_innocent = matches!(load.name, "quiet-events" | "idle-sockets");
+    let is_undisturbed = !is_innocent || connections.iter().all(is_open);
     is_over.store(true, Ordering::Relaxed);
     let (requests, failed, slowest) = ordinary.await.unwrap();
     drop(connections);
@@ -84,7 +93,7 @@ async fn passes(load: &clients::Load, folder: &str) -> bool {
         resident(),
         slowest.as_millis()
     );
-    peak < MOST_MIB && failed == 0 && is_back()
+    peak < MOST_MIB && failed == 0 && is_undisturbed && is_back()
 }
 
 /// Gives how many requests it made, how many failed, and the longest time.
