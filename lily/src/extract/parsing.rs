@@ -15,7 +15,7 @@ pub(super) fn unsupported(what: &str, expected: &str) -> Error {
 /// The body as text, without the byte-order mark that Windows tools put first.
 #[inline]
 pub(super) fn as_text<'a>(body: &'a [u8], request: &Request) -> Result<&'a str> {
-    match str::from_utf8(body) {
+    match simdutf8::compat::from_utf8(body) {
         Ok(text) => Ok(text.strip_prefix('\u{feff}').unwrap_or(text)),
         Err(_) if request.headers().contains_key(CONTENT_ENCODING) => {
             let refusal = Error::new(

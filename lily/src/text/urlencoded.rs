@@ -264,22 +264,38 @@ fn take<'a>(rest: &mut &'a str, ends: u8) -> (Option<Cow<'a, str>>, u8) {
     )
 }
 
-/// A `%` that starts no escape stands for itself.
-fn decode(text: &str) -> Option<String> {
-    let digit = |byte: &u8| char::from(*byte).to_digit(16);
-    let mut decoded = text.as_bytes().to_vec();
-    let (mut rest, mut length) = (text.as_bytes(), 0);
-    for slot in &mut decoded {
-        (*slot, rest) = match rest {
-            [] => break,
-            [b'+', rest @ ..] => (b' ', rest),
-            [b'%', high, low, rest @ ..] if let Some((high, low)) = digit(high).zip(digit(low)) => {
-                ((high * 16 + low) as u8, rest)
-            }
-            [byte, rest @ ..] => (*byte, rest),
+/// A `%` that starts no escape stands for itself. Only escapes can break UTF-8, so only they are checked.
+fn decode(mut text: &str) -> Option<String> {
+    let mut decoded = String::with_capacity(text.len());
+    while let Some(at) = text.bytes().position(|byte| matches!(byte, b'%' | b'+')) {
+        decoded.push_str(&text[..at]);
+        let rest = &text.as_bytes()[at..];
+        let (character, length) = match escape(rest) {
+            None if rest[0] == b'+' => (' ', 1),
+            None => ('%', 1),
+            Some(ascii @ ..0x80) => (ascii.into(), 3),
+            Some(first) => escaped_character(rest, first.leading_ones() as usize)?,
         };
-        length += 1;
+        decoded.push(character);
+        text = &text[at + length..];
     }
-    decoded.truncate(length);
-    String::from_utf8(decoded).ok()
+    decoded.push_str(text);
+    Some(decoded)
+}
+
+/// The byte of the escape that `text` begins with.
+#[inline(always)]
+fn escape(text: &[u8]) -> Option<u8> {
+    let [b'%', high, low, ..] = *text else { return None };
+    Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
+}
+
+/// The character that `count` escapes spell, and their length.
+fn escaped_character(text: &[u8], count: usize) -> Option<(char, usize)> {
+    let mut buffer = [0; 4];
+    let bytes = buffer.get_mut(..count)?;
+    for (index, byte) in bytes.iter_mut().enumerate() {
+        *byte = escape(text.get(3 * index..)?)?;
+    }
+    Some((str::from_utf8(bytes).ok()?.chars().next()?, 3 * count))
 }
