@@ -263,10 +263,9 @@ fn from_boxed(error: BoxError) -> Error {
 /// The message and the whole chain of causes: for logs, not for clients.
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let causes = self.cause().into_iter().flat_map(|cause| chain(cause));
+        let causes: Vec<_> = self.cause().into_iter().flat_map(|cause| chain(cause)).collect();
         let message = self.message().map(str::to_owned);
-        let mut parts: Vec<_> =
-            message.into_iter().chain(causes.map(drivers::without_data)).collect();
+        let mut parts: Vec<_> = message.into_iter().chain(drivers::without_data(&causes)).collect();
         parts.dedup();
         if parts.is_empty() { self.status().fmt(f) } else { f.write_str(&parts.join(": ")) }
     }
