@@ -8,3 +8,5 @@ pub(crate) mod limits;
 pub(crate) mod pem;
 #[cfg(any(feature = "mongodb", feature = "postgres", feature = "redis"))]
 pub(crate) mod store;
+#[cfg(any(feature = "postgres", feature = "redis"))]
+pub(crate) mod verifier;

@@ -1,5 +1,8 @@
 use std::path::Path;
 
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
 use crate::error::{Error, Result};
 
 /// The text of a PEM file, without the byte-order mark that some editors add.
@@ -10,13 +13,12 @@ pub(crate) fn read(path: &Path) -> Result<String> {
 }
 
 /// The certificates in `ca_file`, or else those that the system trusts.
-#[cfg(any(feature = "jwt", feature = "otlp", feature = "postgres"))]
-pub(crate) fn authorities(
-    ca_file: Option<&Path>,
-) -> Result<Vec<rustls::pki_types::CertificateDer<'static>>> {
-    let Some(path) = ca_file else { return Ok(rustls_native_certs::load_native_certs().certs) };
-    let found: Result<Vec<_>, _> =
-        rustls::pki_types::pem::PemObject::pem_slice_iter(read(path)?.as_bytes()).collect();
+pub(crate) fn authorities(ca_file: Option<&Path>) -> Result<Vec<CertificateDer<'static>>> {
+    ca_file.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)
+}
+
+pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let found: Result<Vec<_>, _> = PemObject::pem_slice_iter(read(path)?.as_bytes()).collect();
     found.ok().filter(|found| !found.is_empty()).ok_or_else(|| {
         Error::internal(format!("{} holds no certificate in PEM form", path.display()))
     })

@@ -1,14 +1,14 @@
 //! The end of a transaction, which is the one thing that a signal does not interrupt.
 
 use std::sync::Arc;
-use std::time::Duration;
 use std::{error, fmt};
 
 use http::StatusCode;
 use tokio_postgres::error::Severity;
 use tracing::Instrument;
 
-use super::lease::{Answer, COMMANDS_TO_COMMIT, COMMIT, Lease};
+use super::connection::error_type;
+use super::lease::Lease;
 use super::pool::Pool;
 use crate::sync::BoxFuture;
 use crate::{Error, ExecutionCancellation, Result};
@@ -51,17 +51,15 @@ impl error::Error for CommitUnknown {
     }
 }
 
-/// Commits, and waits for the answer until `grace` after the signal.
-pub(super) async fn commit(
-    lease: Lease,
-    cancellation: &ExecutionCancellation,
-    grace: Duration,
-) -> Result<()> {
-    let pool = Arc::clone(&lease.pool);
+/// Commits, and waits for the answer until the pool's grace after the signal.
+pub(super) async fn commit(lease: Lease, cancellation: &ExecutionCancellation) -> Result<()> {
+    let (pool, grace) = (Arc::clone(&lease.pool), lease.pool.commit_grace);
     let commit: BoxFuture<'static, _> = Box::pin(async move {
-        let answer = lease.send(COMMIT).await;
-        lease.settle(&answer);
-        outcome(answer)
+        let operation = lease.observe("COMMIT");
+        let (is_committed, error) = lease.commit().await;
+        let error = error.filter(|_| !is_committed);
+        operation.end(|| error.as_ref().map(error_type));
+        error.map_or(Ok(()), |error| Err(failure(error)))
     });
     let mut awaited = Awaited { commit: Some(commit), pool };
     let out_of_time = async {
@@ -78,19 +76,15 @@ pub(super) async fn commit(
     }
 }
 
-fn outcome(answer: Answer) -> Result<()> {
-    let Some(error) = answer.error.filter(|_| answer.commands_completed < COMMANDS_TO_COMMIT)
-    else {
-        return Ok(());
-    };
+fn failure(error: tokio_postgres::Error) -> Error {
     // A fatal error, such as that of a shutdown, can come after the commit was written.
     match error.as_db_error().and_then(|error| error.parsed_severity()) {
-        Some(Severity::Error) => Err(error.into()),
-        _ => Err(CommitUnknown(Some(error)).into_error()),
+        Some(Severity::Error) => error.into(),
+        _ => CommitUnknown(Some(error)).into_error(),
     }
 }
 
-/// Hands a commit that its caller has left to a task, which logs how it ends.
+/// Hands a commit that its caller has left to a task, which waits a little longer and logs how it ends.
 struct Awaited {
     commit: Option<BoxFuture<'static, Result<()>>>,
     pool: Arc<Pool>,
@@ -100,8 +94,12 @@ impl Drop for Awaited {
     fn drop(&mut self) {
         let Some(commit) = self.commit.take() else { return };
         tracing::warn!("a PostgreSQL commit is still running, and its outcome is unknown");
+        let limit = self.pool.server.timeout;
         let report = async move {
-            match commit.await {
+            let Ok(outcome) = tokio::time::timeout(limit, commit).await else {
+                return tracing::warn!("a PostgreSQL commit got no answer, and is given up");
+            };
+            match outcome {
                 Ok(()) => tracing::warn!("a PostgreSQL commit succeeded after its caller had left"),
                 Err(error) => tracing::warn!(
                     error = error.to_string(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::Secret;
-use crate::outbound::{limits, store};
+use crate::outbound::limits;
 
 /// The `[postgres]` table.
 #[crate::config("postgres", crate = crate)]
@@ -13,18 +13,24 @@ use crate::outbound::{limits, store};
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PostgresConfig {
-    /// `postgres://user:password@host/database`. Add `?sslmode=require` to insist on TLS.
+    /// `postgres://user:password@host/database`, or `key=value` pairs, as psql takes them.
     pub url: Secret,
     /// The most connections that queries use. The default is 16.
     #[serde(default = "pool_size")]
     pub pool_size: NonZeroUsize,
-    /// For opening a connection, and for the server to stop a cancelled query. The default is 5 s.
+    /// For opening a connection to one address, and for the server to stop a cancelled query. The default is 5 s.
     #[serde(default = "limits::connect_timeout", deserialize_with = "limits::timeout")]
     pub connect_timeout: Duration,
+    /// The age at which a connection is replaced, once it is free. The default is 30 min.
+    #[serde(default = "max_age", deserialize_with = "limits::timeout")]
+    pub max_age: Duration,
+    /// How long a connection that no one uses is kept. The default is 10 min.
+    #[serde(default = "max_idle", deserialize_with = "limits::timeout")]
+    pub max_idle: Duration,
     /// The authorities to trust in place of the system's, as PEM.
     pub ca_file: Option<PathBuf>,
-    /// Whether the app is ready only while the server answers. The default is true.
-    #[serde(default = "store::readiness")]
+    /// Whether the app is ready only while its queries would work. The default is false.
+    #[serde(default)]
     pub readiness: bool,
 }
 
@@ -36,12 +42,22 @@ impl PostgresConfig {
             url: url.into(),
             pool_size: pool_size(),
             connect_timeout,
+            max_age: max_age(),
+            max_idle: max_idle(),
             ca_file: None,
-            readiness: store::readiness(),
+            readiness: false,
         }
     }
 }
 
 const fn pool_size() -> NonZeroUsize {
     NonZeroUsize::new(16).unwrap()
+}
+
+const fn max_age() -> Duration {
+    Duration::from_mins(30)
+}
+
+const fn max_idle() -> Duration {
+    Duration::from_mins(10)
 }

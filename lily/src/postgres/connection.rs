@@ -1,46 +1,114 @@
+use std::error::Error as _;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::join;
 use hashlink::LruCache;
 use tokio_postgres::error::SqlState;
+use tokio_postgres::types::WrongType;
 use tokio_postgres::{Client, Error, Row, Statement};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Parameters;
+use super::link::{Backend, Link, select_backend};
+use super::protocol::{UNDO_CHECK, is_call};
+use super::scripts::Scripts;
+use super::{Parameters, sql};
 use crate::sync::lock;
+use crate::telemetry::database::{Monitor, OTHER, Operation};
 
 /// The most prepared statements on one connection.
 const MOST_STATEMENTS: usize = 256;
+/// How often a statement is prepared for one call, if migrations keep changing it.
+const MOST_ATTEMPTS: u8 = 3;
+
+const TRANSACTION_CONTROL: [&str; 6] = ["abort", "begin", "commit", "end", "rollback", "start"];
+
+/// The query has a transaction of its own, since `SET TRANSACTION` must come before any query. Both count as
+/// begun when the script arrived.
+macro_rules! begin_identified {
+    ($first:literal) => {
+        concat!($first, "BEGIN;", select_backend!(), ";ROLLBACK;BEGIN")
+    };
+}
 
 /// A borrowed connection. It dereferences to the driver's [`Client`].
 ///
-/// Its own four methods differ from the client's only in that each statement is prepared once.
+/// Its own four methods differ from the client's in that each statement is prepared once, and again after a
+/// migration has changed its types.
 pub struct Connection {
     pub(super) client: Client,
+    pub(super) link: Arc<Link>,
     driver: AbortOnDropHandle<()>,
+    monitor: Arc<Monitor>,
+    pub(super) scripts: Scripts,
     statements: Mutex<LruCache<Box<str>, Statement>>,
     /// Statements that began and were not seen to end.
     unfinished: AtomicUsize,
     /// The client was reached, whose statements cannot be counted.
     was_bypassed: AtomicBool,
+    /// A commit is running, or something else that must not be cancelled.
+    pub(super) is_ending: AtomicBool,
+    /// It serves `run` behind a pooler, inside a transaction that each statement commits and begins again.
+    pub(super) commits_each: AtomicBool,
+    /// In that mode statements take turns, or one's failure would undo another.
+    turn: tokio::sync::Mutex<()>,
+    /// In that mode something was tried that cannot work.
+    pub(super) was_refused: AtomicBool,
     /// How long connecting took, which is several round trips.
     pub(super) latency: Duration,
+    /// The watchdog's round from which it is no longer lent.
+    pub(super) retires_in: AtomicU32,
+    /// The round in which it was last put back.
+    pub(super) idle_since: u32,
 }
+
+/// Evaluates `$run` with `$sql` prepared as `$statement`, and again if it failed only for a migration.
+macro_rules! with_statement {
+    ($connection:expr, $sql:expr, |$statement:ident| $run:expr) => {{
+        let mut attempt = 0;
+        loop {
+            let stale = $connection.link.stale_statements.load(std::sync::atomic::Ordering::SeqCst);
+            let $statement = match $connection.prepare_cached($sql).await {
+                Ok(statement) => statement,
+                Err(error) => break Err(error),
+            };
+            let error = match $run {
+                Ok(output) => break Ok(output),
+                Err(error) => error,
+            };
+            attempt += 1;
+            if !Box::pin($connection.recover($sql, &error, stale, attempt)).await {
+                break Err(error);
+            }
+        }
+    }};
+}
+pub(super) use with_statement;
 
 macro_rules! cached {
     ($($(#[$doc:meta])* $name:ident -> $output:ty;)*) => {$(
         $(#[$doc])*
         pub async fn $name(&self, sql: &str, parameters: Parameters<'_>) -> Result<$output, Error> {
-            self.unfinished.fetch_add(1, Ordering::Relaxed);
-            let result = match self.prepare_cached(sql).await {
-                Ok(statement) => self.client.$name(&statement, parameters).await,
-                Err(error) => Err(error),
+            let operation = self.observe(sql);
+            self.unfinished.fetch_add(1, Relaxed);
+            let turn = match self.commits_each.load(Relaxed) {
+                true => Some(Box::pin(self.take_turn(sql)).await),
+                false => None,
             };
-            self.unfinished.fetch_sub(1, Ordering::Relaxed);
-            result.inspect_err(|error| self.forget_if_stale(error))
+            let mut result = with_statement!(self, sql, |statement| {
+                self.client.$name(&statement, parameters).await
+            });
+            if turn.is_some() {
+                let commit = Box::pin(self.commit_and_begin()).await;
+                result = result.and_then(|output| commit.map(|()| output));
+            }
+            self.unfinished.fetch_sub(1, Relaxed);
+            operation.end(|| result.as_ref().err().map(error_type));
+            result
         }
     )*};
 }
@@ -57,50 +125,134 @@ impl Connection {
         execute -> u64;
     }
 
-    /// The prepared form of `sql`, for the client's other methods.
+    /// The prepared form of `sql`, for the client's other methods. If a migration has changed its types, it fails
+    /// there without running, and is prepared again at the next call.
     pub async fn prepare_cached(&self, sql: &str) -> Result<Statement, Error> {
-        if let Some(statement) = lock(&self.statements).get(sql) {
-            return Ok(statement.clone());
+        if let Some(statement) = self.cached(sql) {
+            return Ok(statement);
         }
         let statement = Box::pin(self.client.prepare(sql)).await?;
-        lock(&self.statements).insert(sql.into(), statement.clone());
+        if !self.link.is_pooled() && !is_call(sql) {
+            lock(&self.statements).insert(sql.into(), statement.clone());
+        }
         Ok(statement)
     }
 
-    pub(super) fn new(client: Client, driver: AbortOnDropHandle<()>, latency: Duration) -> Self {
-        let statements = Mutex::new(LruCache::new(MOST_STATEMENTS));
+    fn cached(&self, sql: &str) -> Option<Statement> {
+        let mut statements = lock(&self.statements);
+        // A migration seldom changes only one.
+        if self.link.has_stale_cache.load(Relaxed) && self.link.has_stale_cache.swap(false, SeqCst)
+        {
+            statements.clear();
+            self.client.clear_type_cache();
+        }
+        statements.get(sql).cloned()
+    }
+
+    pub(super) fn new(
+        (client, link): (Client, Arc<Link>),
+        driver: AbortOnDropHandle<()>,
+        monitor: Arc<Monitor>,
+        scripts: Scripts,
+        latency: Duration,
+    ) -> Self {
         Self {
             client,
+            link,
             driver,
-            statements,
+            monitor,
+            scripts,
+            statements: Mutex::new(LruCache::new(MOST_STATEMENTS)),
             unfinished: AtomicUsize::new(0),
             was_bypassed: AtomicBool::new(false),
+            is_ending: AtomicBool::new(false),
+            commits_each: AtomicBool::new(false),
+            turn: tokio::sync::Mutex::new(()),
+            was_refused: AtomicBool::new(false),
             latency,
+            retires_in: AtomicU32::new(u32::MAX),
+            idle_since: 0,
         }
     }
 
-    /// A migration that changes a statement's columns, or a `DEALLOCATE`, would fail it for good.
-    pub(super) fn forget_if_stale(&self, error: &Error) {
-        let stale = [SqlState::FEATURE_NOT_SUPPORTED, SqlState::INVALID_SQL_STATEMENT_NAME];
-        if error.code().is_some_and(|code| stale.contains(code)) {
-            lock(&self.statements).clear();
+    /// Whether to prepare and run the statement again. `stale` is the link's count from before the attempt.
+    pub(super) async fn recover(&self, sql: &str, error: &Error, stale: u32, attempt: u8) -> bool {
+        if error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) {
+            // The server may have been demoted, and a new connection may find the primary.
+            self.retires_in.store(0, Relaxed);
+        }
+        // The driver refused the values and sent nothing. They may be meant for the types after a migration.
+        if error.source().is_some_and(|cause| cause.is::<WrongType>()) {
+            lock(&self.statements).remove(sql);
+            self.client.clear_type_cache();
+            return attempt == 1;
+        }
+        // The status is known once all that was sent is answered.
+        if self.link.stale_statements.load(SeqCst) == stale
+            || attempt == MOST_ATTEMPTS
+            || self.client.check_connection().await.is_err()
+        {
+            return false;
+        }
+        !self.link.is_in_transaction()
+            || self.link.has_savepoint.load(SeqCst)
+                && self.client.batch_execute(UNDO_CHECK).await.is_ok()
+    }
+
+    pub(super) async fn begin(&self) -> Result<(), Error> {
+        match self.link.is_pooled() {
+            true => Box::pin(self.identify(begin_identified!(""))).await,
+            false => self.client.batch_execute("BEGIN").await,
         }
     }
 
-    /// The same, for a borrower's result, since the client's own methods report to no one.
-    pub(super) fn note<T>(&self, result: &crate::Result<T>) {
-        let cause = result.as_ref().err().and_then(|error| error.downcast_ref());
-        cause.inspect(|error| self.forget_if_stale(error));
+    async fn identify(&self, script: &str) -> Result<(), Error> {
+        let answer = self.client.simple_query(script).await?;
+        *lock(&self.link.backend) = Backend::read(&answer);
+        Ok(())
+    }
+
+    async fn take_turn(&self, sql: &str) -> tokio::sync::MutexGuard<'_, ()> {
+        let word = sql::first_word(sql);
+        if TRANSACTION_CONTROL.iter().any(|control| control.eq_ignore_ascii_case(word)) {
+            self.refuse();
+        }
+        self.turn.lock().await
+    }
+
+    /// The second script keeps the session if the commit fails, since both are sent before any answer.
+    async fn commit_and_begin(&self) -> Result<(), Error> {
+        self.is_ending.store(true, SeqCst);
+        let commits = self.link.commits.load(SeqCst);
+        let commit = self.client.batch_execute("COMMIT;BEGIN");
+        let begin = self.identify(begin_identified!("ROLLBACK;"));
+        let (commit, begin) = join(commit, begin).await;
+        self.is_ending.store(false, SeqCst);
+        if begin.is_err() {
+            self.link.cut();
+        }
+        if self.link.commits.load(SeqCst) == commits { commit } else { Ok(()) }
+    }
+
+    fn refuse(&self) {
+        self.was_refused.store(true, SeqCst);
+        self.link.cut();
+    }
+
+    pub(super) fn observe(&self, sql: &str) -> Operation {
+        self.monitor.operation(|| {
+            (sql::first_word(sql).to_ascii_uppercase(), None, Some(sql::without_values(sql)))
+        })
     }
 
     /// Whether the future of a statement was dropped, so that the server may still be running it.
     pub(super) fn has_unfinished(&self) -> bool {
-        self.unfinished.load(Ordering::Relaxed) > 0
+        self.unfinished.load(Relaxed) > 0
     }
 
     /// Waits for what was sent through the client, in case its future was dropped.
     pub(super) async fn catch_up(&self) -> Result<(), Error> {
-        match self.was_bypassed.swap(false, Ordering::Relaxed) {
+        match self.was_bypassed.swap(false, Relaxed) {
             true => self.client.check_connection().await,
             false => Ok(()),
         }
@@ -111,11 +263,19 @@ impl Connection {
     }
 }
 
+/// For a span's `error.type`.
+pub(super) fn error_type(error: &Error) -> String {
+    error.code().map_or(OTHER, SqlState::code).to_owned()
+}
+
 impl Deref for Connection {
     type Target = Client;
 
     fn deref(&self) -> &Client {
-        self.was_bypassed.store(true, Ordering::Relaxed);
+        self.was_bypassed.store(true, Relaxed);
+        if self.commits_each.load(Relaxed) {
+            self.refuse();
+        }
         &self.client
     }
 }

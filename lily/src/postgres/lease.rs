@@ -1,41 +1,29 @@
 //! A connection that is out of the pool. It goes back only after it was seen to be reset.
+//!
+//! A pooler in transaction mode gives a session to someone else as soon as it is outside a transaction. So there
+//! a lease keeps one open from its first statement to its reset, and a commit is followed at once by `BEGIN`.
+//! If the lease is dropped, its connection closes inside that transaction, and the pooler discards the session.
 
 use std::ops::Deref;
-use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::FutureExt;
+use futures_util::future::join;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio_postgres::SimpleQueryMessage;
+use tokio::time::timeout;
+use tokio_postgres::Error;
 
 use super::Connection;
 use super::pool::Pool;
+use super::server::Server;
 
 /// A reset that takes longer than this, and than connecting did, is queued behind a dropped query.
 const RESET_PATIENCE: Duration = Duration::from_millis(250);
-
-/// The last step of a reset, which is planned once for each connection. Its second value is true unless it
-/// runs inside a transaction that began earlier.
-pub(super) const PREPARE_RESET: &str = "PREPARE lily_reset AS SELECT pg_catalog.pg_advisory_unlock_all(), \
-                                        pg_catalog.now() = pg_catalog.statement_timestamp()";
-
-/// `DISCARD ALL`, but for the prepared statements and their plans.
-macro_rules! reset_after {
-    ($first:literal) => {
-        concat!(
-            $first,
-            "SET SESSION AUTHORIZATION DEFAULT;RESET ALL;UNLISTEN *;DISCARD TEMP;DISCARD SEQUENCES;",
-            "EXECUTE lily_reset"
-        )
-    };
-}
-
-pub(super) const RESET: &str = reset_after!("CLOSE ALL;");
-pub(super) const ROLLBACK: &str = reset_after!("ROLLBACK;CLOSE ALL;");
-/// `COMMIT` turns into a silent rollback in a transaction that has failed, where `CLOSE` is an error.
-pub(super) const COMMIT: &str = reset_after!("CLOSE ALL;COMMIT;");
-pub(super) const COMMANDS_TO_COMMIT: usize = 2;
+/// Time for a connection that runs nothing to close, which spares the cancel.
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Dropping it while it is not clean cancels what its connection is running, and closes that.
 pub(super) struct Lease {
@@ -45,56 +33,68 @@ pub(super) struct Lease {
     pub(super) is_clean: bool,
 }
 
-/// What came of one of the scripts above.
-#[derive(Default)]
-pub(super) struct Answer {
-    pub(super) commands_completed: usize,
-    pub(super) error: Option<tokio_postgres::Error>,
-    is_outside_transaction: bool,
-}
-
 impl Lease {
     pub(super) fn new(
         pool: Arc<Pool>,
         connection: Box<Connection>,
         place: OwnedSemaphorePermit,
     ) -> Self {
+        pool.server.monitor.used.enter();
         Self { held: Some((connection, place)), pool, is_clean: true }
     }
 
-    pub(super) async fn send(&self, script: &str) -> Answer {
-        let mut answer = Answer::default();
-        let read = async {
-            let mut messages = pin!(self.client.simple_query_raw(script).await?);
-            while let Some(message) = messages.next().await {
-                match message? {
-                    SimpleQueryMessage::CommandComplete(_) => answer.commands_completed += 1,
-                    SimpleQueryMessage::Row(row) => {
-                        answer.is_outside_transaction = row.try_get(1)? == Some("t");
-                    }
-                    _ => {}
-                }
-            }
-            Ok(())
+    /// Commits and resets. It tells whether the server confirmed the commit, and gives the first error.
+    pub(super) async fn commit(self) -> (bool, Option<Error>) {
+        let commits = self.link.commits.load(SeqCst);
+        self.is_ending.store(true, SeqCst);
+        let (error, is_reset) = if self.link.is_pooled() {
+            let commit = self.client.batch_execute("CLOSE ALL;COMMIT;BEGIN");
+            let (commit, reset) = Box::pin(join(commit, self.roll_back())).await;
+            (commit.err(), reset.is_ok())
+        } else {
+            let error = self.client.batch_execute(&self.scripts.commit).await.err();
+            let is_reset = error.is_none();
+            (error, is_reset)
         };
-        answer.error = read.await.err();
-        answer
+        let is_committed = self.link.commits.load(SeqCst) != commits;
+        self.settle(is_reset);
+        (is_committed, error)
     }
 
-    /// Puts the connection back if `answer` shows it clean.
-    pub(super) fn settle(mut self, answer: &Answer) {
-        self.is_clean = answer.error.is_none() && answer.is_outside_transaction;
+    async fn roll_back(&self) -> Result<(), Error> {
+        if self.link.is_pooled() && self.link.has_sql_statements.swap(false, SeqCst) {
+            let script = format!("{};DEALLOCATE ALL", self.scripts.rollback);
+            return self.client.batch_execute(&script).await;
+        }
+        self.client.batch_execute(&self.scripts.rollback).await
     }
 
-    /// Sends `script` and settles, in a task of its own, so that the borrower need not wait.
-    pub(super) fn give_back(self, script: &'static str) {
+    /// Puts the connection back if it is fit for another borrower.
+    pub(super) fn settle(mut self, is_reset: bool) {
+        self.is_ending.store(false, SeqCst);
+        self.is_clean = is_reset
+            && !self.link.is_in_transaction()
+            && !self.link.has_sql_statements.load(SeqCst);
+    }
+
+    /// Rolls back and resets, in a task of its own, so that the borrower need not wait.
+    pub(super) fn give_back(self) {
         if self.has_unfinished() {
             return;
         }
         Arc::clone(&self.pool).spawn(async move {
             let patience = RESET_PATIENCE.max(self.latency);
-            if let Ok(answer) = tokio::time::timeout(patience, self.send(script)).await {
-                self.settle(&answer);
+            let reset = async {
+                self.catch_up().await?;
+                // Behind a pooler, a reset that was cancelled half-way would be passed on.
+                self.is_ending.store(self.link.is_pooled(), SeqCst);
+                match self.link.is_in_transaction() {
+                    true => self.roll_back().await,
+                    false => self.client.batch_execute(&self.scripts.reset).await,
+                }
+            };
+            if let Ok(reset) = timeout(patience, reset).await {
+                self.settle(reset.is_ok());
             }
         });
     }
@@ -111,14 +111,40 @@ impl Deref for Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let Some((connection, place)) = self.held.take() else { return };
+        self.pool.server.monitor.used.leave();
         if self.is_clean {
             return self.pool.put_back(connection);
         }
         let pool = Arc::clone(&self.pool);
         self.pool.spawn(async move {
-            pool.server.end(*connection).await;
+            end(&pool.server, *connection).await;
             // Only now, or the server could have more connections than the pool allows.
             drop(place);
         });
+    }
+}
+
+/// Cancels whatever the connection is running, and closes it, which rolls its transaction back.
+async fn end(server: &Server, connection: Connection) {
+    let (link, is_ending) = (Arc::clone(&connection.link), connection.is_ending.load(SeqCst));
+    if link.is_in_transaction() {
+        // With an answer due, the watchdog notices if the goodbye would not reach the server.
+        connection.client.check_connection().now_or_never();
+    }
+    // Without its client, the driver ends once the server has answered all that was asked.
+    let mut driver = connection.into_driver();
+    let stop = async {
+        let mut pause = FIRST_PAUSE;
+        // A cancel that overtakes its query is ignored, so one is not enough.
+        while timeout(pause, &mut driver).await.is_err() {
+            if !is_ending {
+                // Not raced against the driver: PgBouncer 1.18 crashes if a cancel's socket closes early.
+                let _ = server.cancel(&link).await;
+            }
+            pause = CANCEL_INTERVAL;
+        }
+    };
+    if timeout(server.timeout, stop).await.is_err() && !driver.is_finished() {
+        tracing::warn!("{} was not seen to stop a cancelled query", server.name);
     }
 }

@@ -1,11 +1,18 @@
 use std::collections::VecDeque;
 use std::fmt;
-use std::future::poll_fn;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use tokio_postgres::{AsyncMessage, Client, Notification};
+use futures_util::FutureExt;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_postgres::Notification;
 
-use super::server::{Driver, Server};
+use super::server::Server;
+use super::session::{Session, next_notification};
 use crate::{Error, ExecutionCancellation, Result};
+
+const NO_SESSION: &str = "`listen` needs a session of its own, which a pooler in transaction mode does not \
+    give. Use a second `Postgres`, whose URL names the server itself";
 
 /// A connection that receives what `NOTIFY` sends. See [`Postgres::listen`](super::Postgres::listen).
 ///
@@ -21,12 +28,13 @@ use crate::{Error, ExecutionCancellation, Result};
 /// }
 /// ```
 pub struct Listener {
-    /// The driver ends when this is dropped.
-    _client: Client,
-    driver: Driver,
+    session: Session,
     cancellation: ExecutionCancellation,
     /// What arrived together with the answer to `LISTEN`.
     early: VecDeque<Notification>,
+    /// How often the server is pinged, and how long it has to answer.
+    interval: Duration,
+    next_ping: Instant,
 }
 
 impl Listener {
@@ -35,37 +43,42 @@ impl Listener {
         channel: &str,
         cancellation: ExecutionCancellation,
     ) -> Result<Self> {
-        let (client, mut driver) = server.connect().await?;
+        let (mut session, interval) = (Box::pin(server.connect()).await?, server.timeout);
+        if session.link.is_pooled() {
+            return Err(Error::internal(NO_SESSION));
+        }
         let listen = format!("LISTEN \"{}\"", channel.replace('"', "\"\""));
         let mut early = VecDeque::new();
         let receive = async {
             loop {
-                early.push_back(next_notification(&mut driver).await?);
+                early.push_back(next_notification(&mut session.driver).await?);
             }
         };
         tokio::select! {
-            listening = client.batch_execute(&listen) => listening?,
+            listening = timeout(interval, session.client.batch_execute(&listen)) => listening??,
             lost = receive => return lost,
         }
-        Ok(Self { _client: client, driver, cancellation, early })
+        Ok(Self { session, cancellation, early, interval, next_ping: Instant::now() + interval })
     }
 
-    /// The next notification. It fails at the signal, and when the connection is lost: listen again
-    /// then, and look at the data, since what was sent meanwhile is gone. Cancel safe.
+    /// The next notification. It fails at the signal, and when the connection is lost or silent: listen
+    /// again then, and look at the data, since what was sent meanwhile is gone. Cancel safe.
     pub async fn recv(&mut self) -> Result<Notification> {
-        match self.early.pop_front() {
-            Some(notification) => Ok(notification),
-            None => self.cancellation.run(next_notification(&mut self.driver)).await?,
+        if let Some(notification) = self.early.pop_front() {
+            return Ok(notification);
         }
-    }
-}
-
-async fn next_notification(driver: &mut Driver) -> Result<Notification> {
-    loop {
-        match poll_fn(|cx| driver.poll_message(cx)).await.transpose()? {
-            Some(AsyncMessage::Notification(notification)) => return Ok(notification),
-            Some(_) => {}
-            None => return Err(Error::internal("the connection is closed")),
+        loop {
+            let next = timeout_at(self.next_ping, self.session.notification());
+            if let Ok(notification) = self.cancellation.run(next).await? {
+                return notification;
+            }
+            if self.session.link.is_waiting.load(SeqCst) {
+                self.session.link.cut();
+                return Err(Error::internal("the listener's connection has gone silent"));
+            }
+            // Its first poll sends it, and the link tells whether it was answered.
+            self.session.client.check_connection().now_or_never();
+            self.next_ping = Instant::now() + self.interval;
         }
     }
 }

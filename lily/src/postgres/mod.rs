@@ -3,28 +3,50 @@
 mod commit;
 mod config;
 mod connection;
+mod conninfo;
+mod endpoint;
 mod lease;
+mod link;
 mod listener;
 mod pool;
+mod pooler;
+mod protocol;
 mod rows;
+mod scripts;
 mod server;
+mod session;
+mod sql;
+mod tls;
+mod watchdog;
+mod wire;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::join;
+use tokio::time::timeout;
 use tokio_postgres::error::{DbError, SqlState};
 pub use tokio_postgres::{self, Row};
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::commit::CommitUnknown;
 pub use self::config::PostgresConfig;
 pub use self::connection::Connection;
-use self::lease::{RESET, ROLLBACK};
+use self::connection::{error_type, with_statement};
+use self::lease::Lease;
 pub use self::listener::Listener;
 use self::pool::Pool;
+use self::rows::Reading;
 pub use self::rows::Rows;
 use crate::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTrait, Settings};
+
+/// How long readiness waits for a connection before it looks at those that are lent.
+const CHECK_PATIENCE: Duration = Duration::from_millis(500);
+
+const RUN_REFUSED: &str = "behind a pooler in transaction mode, `run` has only `query`, `query_one`, \
+    `query_opt` and `execute`, and no `BEGIN` or `COMMIT`. Use `transaction`";
 
 /// The values of a statement's `$1`, `$2` and so on.
 pub type Parameters<'a> = &'a [&'a (dyn tokio_postgres::types::ToSql + Sync)];
@@ -47,15 +69,39 @@ macro_rules! one_statement {
             parameters: Parameters<'_>,
         ) -> Result<$output> {
             let lease = self.pool.lend(cancellation).await?;
+            if lease.link.is_pooled() {
+                return Box::pin(async move {
+                    cancellation.run(lease.begin()).await??;
+                    let result = cancellation.run(lease.$name(sql, parameters)).await?;
+                    if !result.as_ref().is_err_and(refuses_transactions) {
+                        return conclude(lease, result.map_err(Error::from), cancellation).await;
+                    }
+                    lease.give_back();
+                    let lease = self.pool.lend(cancellation).await?;
+                    lease.link.is_anonymous.store(true, SeqCst);
+                    let result = cancellation.run(lease.$name(sql, parameters)).await?;
+                    lease.link.is_anonymous.store(false, SeqCst);
+                    lease.give_back();
+                    Ok(result?)
+                })
+                .await;
+            }
             let statement = async {
-                if let Err(error) = lease.prepare_cached(sql).await {
-                    lease.give_back(RESET);
-                    return Err(error.into());
+                let (operation, mut is_reset) = (lease.observe(sql), None);
+                let result = with_statement!(lease, sql, |statement| {
+                    // Its first poll sends it, and the reset follows in the same packet.
+                    let output = lease.client.$name(&statement, parameters);
+                    let reset = lease.client.batch_execute(&lease.scripts.reset);
+                    let (output, reset) = join(output, reset).await;
+                    is_reset = Some(reset.is_ok());
+                    output
+                });
+                operation.end(|| result.as_ref().err().map(error_type));
+                match is_reset {
+                    Some(is_reset) => lease.settle(is_reset),
+                    None => lease.give_back(),
                 }
-                // It is prepared, so its first poll sends it, and the reset follows in the same packet.
-                let (output, reset) = join(lease.$name(sql, parameters), lease.send(RESET)).await;
-                lease.settle(&reset);
-                Ok(output?)
+                Ok(result?)
             };
             cancellation.run(statement).await?
         }
@@ -93,21 +139,17 @@ macro_rules! one_statement {
 pub struct Postgres {
     pool: Arc<Pool>,
     is_checked: bool,
-    /// How long a commit is awaited after the signal: most of the window, with the rest to say so.
-    commit_grace: Duration,
+    watchdog: AbortOnDropHandle<()>,
 }
 
 #[crate::service(on_demand, crate = crate)]
 impl Postgres {
     /// Connects. Lily calls this; call it yourself only for a second server, and then `dispose` too.
     pub async fn new(config: Arc<PostgresConfig>, settings: Arc<Settings>) -> Result<Self> {
-        let pool = Pool::new(&config)?;
+        let pool = Pool::new(&config, &settings)?;
         pool.lend(&ExecutionCancellation::never()).await?.is_clean = true;
-        Ok(Self {
-            pool,
-            is_checked: config.readiness,
-            commit_grace: settings.request.cooperation * 4 / 5,
-        })
+        let watchdog = AbortOnDropHandle::new(tokio::spawn(watchdog::watch(Arc::downgrade(&pool))));
+        Ok(Self { pool, is_checked: config.readiness, watchdog })
     }
 
     one_statement! {
@@ -123,15 +165,23 @@ impl Postgres {
 
     /// Lends `work` a connection, on which each statement commits by itself. At the signal, `work` is
     /// dropped.
+    ///
+    /// Behind a pooler in transaction mode, it fails if `work` uses more than [`Connection`]'s own four methods.
     pub async fn run<T>(
         &self,
         cancellation: &ExecutionCancellation,
         work: impl AsyncFnOnce(&Connection) -> Result<T>,
     ) -> Result<T> {
         let lease = self.pool.lend(cancellation).await?;
-        let result = cancellation.run(work(&lease)).await?;
-        lease.note(&result);
-        lease.give_back(RESET);
+        if lease.link.is_pooled() {
+            cancellation.run(lease.begin()).await??;
+            lease.commits_each.store(true, SeqCst);
+        }
+        let result = cancellation.run(self.pool.holding(work(&lease))).await?;
+        if lease.was_refused.load(SeqCst) {
+            return Err(Error::internal(RUN_REFUSED));
+        }
+        lease.give_back();
         result
     }
 
@@ -147,54 +197,44 @@ impl Postgres {
     ) -> Result<T> {
         let lease = self.pool.lend(cancellation).await?;
         // Awaited: were `BEGIN` cancelled with a statement queued behind it, that would commit alone.
-        cancellation.run(lease.client.batch_execute("BEGIN")).await??;
-        let result = cancellation.run(work(&lease)).await?;
-        lease.note(&result);
-        let committable = async {
-            let value = result?;
-            if lease.has_unfinished() {
-                return Err(Error::internal(
-                    "rolled back, because a statement was dropped half-way",
-                ));
-            }
-            cancellation.run(lease.catch_up()).await??;
-            Ok(value)
-        };
-        match committable.await {
-            Ok(value) => {
-                commit::commit(lease, cancellation, self.commit_grace).await.map(|()| value)
-            }
-            Err(error) => {
-                lease.give_back(ROLLBACK);
-                Err(error)
-            }
-        }
+        cancellation.run(lease.begin()).await??;
+        let result = cancellation.run(self.pool.holding(work(&lease))).await?;
+        conclude(lease, result, cancellation).await
     }
 
     /// Runs one statement whose rows are read as they are needed, by a
-    /// [`Streaming`](crate::Streaming) response for instance.
+    /// [`Streaming`](crate::Streaming) response for instance. Streams together get three quarters of the pool.
     pub async fn stream(
         &self,
         cancellation: &ExecutionCancellation,
         sql: &str,
         parameters: Parameters<'_>,
     ) -> Result<Rows> {
+        let _place = self.pool.admit_stream(cancellation).await?;
         let lease = self.pool.lend(cancellation).await?;
+        let operation = lease.observe(sql);
         let begin = async {
-            let statement = lease.prepare_cached(sql).await?;
-            lease.client.query_raw(&statement, parameters.iter().copied()).await
+            if lease.link.is_pooled() {
+                lease.begin().await?;
+            }
+            with_statement!(lease, sql, |statement| {
+                lease.client.query_raw(&statement, parameters.iter().copied()).await
+            })
         };
         match cancellation.run(begin).await? {
-            Ok(rows) => Ok(Rows::new(rows, lease, cancellation.clone())),
+            Ok(rows) => {
+                let (rows, cancellation) = (Box::pin(rows), cancellation.clone());
+                Ok(Rows::new(Reading { rows, lease, cancellation, operation, _place }))
+            }
             Err(error) => {
-                lease.forget_if_stale(&error);
-                lease.give_back(RESET);
+                operation.end(|| Some(error_type(&error)));
+                lease.give_back();
                 Err(error.into())
             }
         }
     }
 
-    /// Listens on `channel`, on a connection outside the pool.
+    /// Listens on `channel`, on a connection outside the pool. It fails behind a pooler in transaction mode.
     pub async fn listen(
         &self,
         cancellation: &ExecutionCancellation,
@@ -205,19 +245,56 @@ impl Postgres {
     }
 }
 
+/// Commits the lease's transaction if its work has succeeded, and otherwise rolls it back.
+async fn conclude<T>(
+    lease: Lease,
+    result: Result<T>,
+    cancellation: &ExecutionCancellation,
+) -> Result<T> {
+    let committable = async {
+        let value = result?;
+        if lease.has_unfinished() {
+            return Err(Error::internal("rolled back, because a statement was dropped half-way"));
+        }
+        cancellation.run(lease.catch_up()).await??;
+        Ok(value)
+    };
+    match committable.await {
+        Ok(value) => commit::commit(lease, cancellation).await.map(|()| value),
+        Err(error) => {
+            lease.give_back();
+            Err(error)
+        }
+    }
+}
+
+/// `VACUUM` and `CREATE INDEX CONCURRENTLY` do, for instance. They leave nothing in a session.
+fn refuses_transactions(error: &tokio_postgres::Error) -> bool {
+    error.code() == Some(&SqlState::ACTIVE_SQL_TRANSACTION)
+}
+
 impl ServiceTrait for Postgres {
     async fn check(&self, cancellation: ExecutionCancellation) -> Result<()> {
         if !self.is_checked {
             return Ok(());
         }
-        // On a connection of its own, so that a busy pool does not pass for a dead server.
-        let (client, driver) = cancellation.run(self.pool.server.connect()).await??;
-        drop(client);
-        Ok(cancellation.run(driver).await??)
+        let mut lend = std::pin::pin!(self.pool.lend(&cancellation));
+        let lease = match timeout(CHECK_PATIENCE, &mut lend).await {
+            Ok(lease) => lease?,
+            // A busy pool must not pass for a dead server.
+            Err(_) if self.pool.is_served() => return Ok(()),
+            Err(_) => lend.await?,
+        };
+        // A pooler answers an empty query by itself.
+        cancellation.run(lease.client.batch_execute("SELECT 1")).await??;
+        lease.settle(true);
+        Ok(())
     }
 
     async fn dispose(&self, cleanup: CleanupCancellation) -> Result<()> {
-        Ok(cleanup.run(self.pool.close()).await?)
+        let closed = cleanup.run(self.pool.close()).await;
+        self.watchdog.abort();
+        Ok(closed?)
     }
 }
 

@@ -4,10 +4,14 @@ use std::task::{Context, Poll};
 
 use futures_core::Stream;
 use futures_util::{StreamExt, stream};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_postgres::{Row, RowStream};
 
-use super::lease::{Lease, RESET};
+use super::commit::commit;
+use super::connection::error_type;
+use super::lease::Lease;
 use crate::sync::BoxStream;
+use crate::telemetry::database::Operation;
 use crate::{ExecutionCancellation, Result};
 
 /// The rows of [`Postgres::stream`](super::Postgres::stream), as the server sends them.
@@ -28,19 +32,37 @@ use crate::{ExecutionCancellation, Result};
 #[must_use = "dropping the rows cancels their query"]
 pub struct Rows(BoxStream<Result<Row>>);
 
+/// What a stream holds until its last row.
+pub(super) struct Reading {
+    pub(super) rows: Pin<Box<RowStream>>,
+    pub(super) lease: Lease,
+    pub(super) cancellation: ExecutionCancellation,
+    pub(super) operation: Operation,
+    pub(super) _place: OwnedSemaphorePermit,
+}
+
+impl Reading {
+    async fn end(self, error: Option<tokio_postgres::Error>) -> Result<()> {
+        let Self { lease, cancellation, operation, .. } = self;
+        operation.end(|| error.as_ref().map(error_type));
+        if error.is_none() && lease.link.is_pooled() {
+            return commit(lease, &cancellation).await;
+        }
+        lease.give_back();
+        error.map_or(Ok(()), |error| Err(error.into()))
+    }
+}
+
 impl Rows {
-    pub(super) fn new(rows: RowStream, lease: Lease, cancellation: ExecutionCancellation) -> Self {
-        let reading = Some((Box::pin(rows), lease, cancellation));
-        let rows = stream::unfold(reading, async |reading| {
-            let (mut rows, lease, cancellation) = reading?;
-            match cancellation.run(rows.next()).await {
-                Ok(Some(Ok(row))) => Some((Ok(row), Some((rows, lease, cancellation)))),
-                Ok(last) => {
-                    lease.give_back(RESET);
-                    Some((last?.map_err(Into::into), None))
-                }
-                Err(cancelled) => Some((Err(cancelled.into()), None)),
-            }
+    pub(super) fn new(reading: Reading) -> Self {
+        let rows = stream::unfold(Some(reading), async |reading| {
+            let mut reading = reading?;
+            let error = match reading.cancellation.run(reading.rows.next()).await {
+                Ok(Some(Ok(row))) => return Some((Ok(row), Some(reading))),
+                Ok(last) => reading.end(last.and_then(Result::err)).await.err()?,
+                Err(cancelled) => cancelled.into(),
+            };
+            Some((Err(error), None))
         });
         Self(Box::pin(rows.fuse()))
     }

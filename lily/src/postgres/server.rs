@@ -1,97 +1,245 @@
-//! Opens connections, and ends them.
+//! Opens connections to whichever of the hosts will do, and cancels their statements.
 
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rustls::crypto::aws_lc_rs;
-use rustls::{ClientConfig, RootCertStore};
-use tokio::time::timeout;
-use tokio_postgres::config::Host;
-use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::{Client, Socket};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::{Instant, timeout};
+use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
+use tokio_postgres::error::{DbError, SqlState};
 
-use super::{Connection, PostgresConfig};
-use crate::outbound::{pem, store};
+use super::conninfo::ConnInfo;
+use super::endpoint::{Dialer, Endpoint};
+use super::link::{Backend, Link, column, select_backend};
+use super::session::{Session, closed};
+use super::wire::{Negotiated, Wire};
+use super::{PostgresConfig, pooler};
+use crate::outbound::store;
+use crate::sync::lock;
+use crate::telemetry::database::Monitor;
 use crate::{Error, Result};
 
-/// How long a server that has vanished without a word can keep a connection waiting.
-const SILENCE_LIMIT: Duration = Duration::from_secs(30);
-const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
+/// For how long a host that gave no answer is tried last.
+const PENALTY: Duration = Duration::from_secs(30);
+const PROBE_LIFE: Duration = Duration::from_secs(600);
+const CANCEL_REQUEST: [u8; 4] = [4, 210, 22, 46];
 
-/// The half of a connection that reads and writes its socket.
-pub(super) type Driver =
-    tokio_postgres::Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>;
+const INTRODUCTION: &str = concat!(
+    select_backend!(),
+    ", pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('transaction_read_only')"
+);
+
+/// `target_session_attrs`.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Any,
+    ReadWrite,
+    ReadOnly,
+    Primary,
+    Standby,
+}
+
+const ROLES: [(&str, &[Role]); 6] = [
+    ("any", &[Role::Any]),
+    ("read-write", &[Role::ReadWrite]),
+    ("read-only", &[Role::ReadOnly]),
+    ("primary", &[Role::Primary]),
+    ("standby", &[Role::Standby]),
+    ("prefer-standby", &[Role::Standby, Role::Any]),
+];
 
 pub(super) struct Server {
     pub(super) name: String,
-    config: tokio_postgres::Config,
-    tls: MakeRustlsConnect,
     pub(super) timeout: Duration,
+    pub(super) monitor: Arc<Monitor>,
+    login: tokio_postgres::Config,
+    dialer: Dialer,
+    hosts: Vec<Endpoint>,
+    is_shuffled: bool,
+    /// What the server must be. Each is tried with every host before the next.
+    roles: &'static [Role],
+    /// The hosts and addresses that gave no answer, and when.
+    silent: Mutex<Vec<(Endpoint, Instant)>>,
+    /// The poolers, each with whether it keeps a session for each client, and when that was probed.
+    poolers: tokio::sync::Mutex<Vec<(Endpoint, bool, Instant)>>,
 }
 
 impl Server {
-    pub(super) fn new(settings: &PostgresConfig) -> Result<Self> {
-        // The driver has no word for it, because with rustls `require` verifies in full.
-        let url = store::unambiguous("postgres.url", &settings.url)?
-            .replace("sslmode=verify-full", "sslmode=require");
-        let mut config: tokio_postgres::Config = url.parse().map_err(|error| {
-            Error::internal(format!("`postgres.url` is wrong: {}", Error::internal(error)))
-        })?;
-        if config.get_tcp_user_timeout().is_none() {
-            config.tcp_user_timeout(SILENCE_LIMIT);
+    pub(super) fn new(config: &PostgresConfig) -> Result<Self> {
+        let mut info = ConnInfo::parse(&config.url)?;
+        let (hosts, login) = (Endpoint::list(&mut info)?, login(&mut info)?);
+        let names: Vec<_> = hosts.iter().map(Endpoint::to_string).collect();
+        let database = login.get_dbname().or(login.get_user()).unwrap_or_default();
+        let timeout = info.number("connect_timeout")?;
+        let order = info.choice("load_balance_hosts", &[("disable", false), ("random", true)])?;
+        let size = Some(config.pool_size.get());
+        let server = Self {
+            name: format!("PostgreSQL at {}", names.join(", ")),
+            timeout: timeout.map_or(config.connect_timeout, |it| Duration::from_secs(it.into())),
+            monitor: Monitor::new("postgresql", &hosts[0].host, hosts[0].port, database, size),
+            dialer: Dialer::new(&mut info, config)?,
+            is_shuffled: order.unwrap_or(false),
+            roles: info.choice("target_session_attrs", &ROLES)?.unwrap_or(&[Role::Any]),
+            login,
+            hosts,
+            silent: Mutex::default(),
+            poolers: Default::default(),
+        };
+        info.finish().map(|()| server)
+    }
+
+    /// Gives each address of each host `connect_timeout`, in turn.
+    pub(super) async fn connect(&self) -> Result<Session> {
+        let mut failure = closed();
+        for role in self.roles {
+            for host in self.in_order(self.hosts.clone()) {
+                let resolve = async { Ok(host.resolve().await?) };
+                let addresses = self.in_time(&host, resolve).await.unwrap_or_else(|error| {
+                    failure = error;
+                    Vec::new()
+                });
+                for (index, address) in self.in_order(addresses).iter().enumerate() {
+                    match self.connect_to(address, *role).await {
+                        Ok(session) => return Ok(session),
+                        // A name's second address is often one on which nothing listens.
+                        Err(error) if index > 0 && is_refused(&error) => {}
+                        Err(error) => failure = error,
+                    }
+                }
+            }
         }
-        config.keepalives_idle(config.get_keepalives_idle().min(SILENCE_LIMIT));
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(pem::authorities(settings.ca_file.as_deref())?);
-        let tls = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
-        Ok(Self {
-            name: name(&config),
-            config,
-            tls: MakeRustlsConnect::new(tls.with_no_client_auth()),
-            timeout: settings.connect_timeout,
+        let error = store::unreachable(&self.name, failure.to_string());
+        let full = is_full(&failure).then(|| Full(error.to_string()));
+        Err(full.into_iter().fold(error, Error::with_cause))
+    }
+
+    async fn connect_to(&self, endpoint: &Endpoint, role: Role) -> Result<Session> {
+        let introduce = async {
+            let mut session = self.sign_in(endpoint).await?;
+            Ok((session.ask(INTRODUCTION).await?, session))
+        };
+        let (answer, mut session) = self.in_time(endpoint, introduce).await?;
+        let is_standby = column(&answer, 3) == Some("t");
+        let is_read_only = is_standby || column(&answer, 4) == Some("on");
+        let fits = match role {
+            Role::Any => true,
+            Role::ReadWrite | Role::ReadOnly => is_read_only == (role == Role::ReadOnly),
+            Role::Primary | Role::Standby => is_standby == (role == Role::Standby),
+        };
+        if !fits {
+            let _ = timeout(self.timeout, session.close()).await;
+            return Err(Error::internal("it is not what `target_session_attrs` asks for"));
+        }
+        let backend = Backend::read(&answer);
+        // A pooler hands out cancel keys of its own.
+        session.is_direct = (backend.zip(session.link.cancel_key.get()))
+            .is_some_and(|(backend, key)| key.starts_with(&backend.pid.to_be_bytes()));
+        if session.is_direct || self.pools_by_session(&mut session).await {
+            *lock(&session.link.backend) = backend;
+        } else {
+            session.link.is_pooled.store(true, SeqCst);
+        }
+        Ok(session)
+    }
+
+    async fn pools_by_session(&self, session: &mut Session) -> bool {
+        let endpoint = session.link.endpoint.clone();
+        let mut poolers = self.poolers.lock().await;
+        let known = poolers.iter().position(|(known, ..)| *known == endpoint);
+        let (earlier, probed) = known.map(|at| (poolers[at].1, poolers[at].2)).unzip();
+        if probed.is_some_and(|probed| probed.elapsed() < PROBE_LIFE) {
+            return earlier == Some(true);
+        }
+        let found = timeout(self.timeout, pooler::keeps_sessions(self, session)).await;
+        // What works behind a pooler in transaction mode works anywhere.
+        let by_session = found.ok().and_then(Result::ok).or(earlier).unwrap_or(false);
+        poolers
+            .retain(|(known, _, probed)| *known != endpoint && probed.elapsed() < 6 * PROBE_LIFE);
+        poolers.push((endpoint, by_session, Instant::now()));
+        by_session
+    }
+
+    /// Connects to an endpoint that was resolved. The caller sets the time limit.
+    pub(super) async fn sign_in(&self, endpoint: &Endpoint) -> Result<Session> {
+        let (socket, binding) = self.dialer.dial(endpoint).await?;
+        let link = Arc::new(Link::new(endpoint.clone()));
+        let wire = Wire::new(socket, binding, Arc::clone(&link));
+        let (client, driver) = self.login.connect_raw(wire, Negotiated).await?;
+        Ok(Session { client, driver, link, is_direct: false })
+    }
+
+    /// Asks the server to cancel what the link is running, and waits until it has read that.
+    pub(super) async fn cancel(&self, link: &Link) -> std::io::Result<()> {
+        let key = link.cancel_key.get().map_or(&[][..], Vec::as_slice);
+        let length = (8 + key.len() as u32).to_be_bytes();
+        let (mut socket, _) = self.dialer.dial(&link.endpoint).await?;
+        socket.write_all(&[&length, &CANCEL_REQUEST, key].concat()).await?;
+        socket.flush().await?;
+        // A pooler forgets the request if its sender leaves first.
+        socket.read(&mut [0]).await.map(drop)
+    }
+
+    async fn in_time<T>(
+        &self,
+        endpoint: &Endpoint,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        timeout(self.timeout, work).await.unwrap_or_else(|_| {
+            lock(&self.silent).push((endpoint.clone(), Instant::now()));
+            Err(Error::internal(format!("no answer in {:?}", self.timeout)))
         })
     }
 
-    pub(super) async fn connect(&self) -> Result<(Client, Driver)> {
-        // Boxed, since it is large and would be part of every query's future.
-        match Box::pin(timeout(self.timeout, self.config.connect(self.tls.clone()))).await {
-            Ok(connected) => connected.map_err(|error| store::unreachable(&self.name, error)),
-            Err(_) => {
-                Err(store::unreachable(&self.name, format!("no answer in {:?}", self.timeout)))
-            }
+    fn in_order(&self, mut endpoints: Vec<Endpoint>) -> Vec<Endpoint> {
+        if self.is_shuffled {
+            fastrand::shuffle(&mut endpoints);
         }
-    }
-
-    /// Cancels whatever the connection is running, and closes it, which rolls its transaction back.
-    pub(super) async fn end(&self, connection: Connection) {
-        let canceller = connection.client.cancel_token();
-        // Without its client, the driver ends once the server has answered all that was asked.
-        let mut driver = connection.into_driver();
-        // A cancel that overtakes its query is ignored, so one is not enough.
-        let cancel_for_ever = async {
-            loop {
-                let _ = canceller.cancel_query(self.tls.clone()).await;
-                tokio::time::sleep(CANCEL_INTERVAL).await;
-            }
-        };
-        tokio::select! {
-            biased;
-            _ = &mut driver => {}
-            _ = timeout(self.timeout, cancel_for_ever) => {
-                tracing::warn!("{} was not seen to stop a cancelled query", self.name);
-            }
-        }
+        let mut silent = lock(&self.silent);
+        silent.retain(|(_, since)| since.elapsed() < PENALTY);
+        endpoints.sort_by_key(|it| silent.iter().any(|(silent, _)| it.covers(silent)));
+        endpoints
     }
 }
 
-fn name(config: &tokio_postgres::Config) -> String {
-    let ports = config.get_ports().iter().chain(&[5432]).cycle();
-    let hosts = config.get_hosts().iter().zip(ports).map(|(host, port)| match host {
-        Host::Tcp(name) => format!("{name}:{port}"),
-        #[cfg(unix)]
-        Host::Unix(folder) => folder.display().to_string(),
-    });
-    format!("PostgreSQL at {}", hosts.collect::<Vec<_>>().join(", "))
+fn login(info: &mut ConnInfo) -> Result<tokio_postgres::Config> {
+    let mut login = tokio_postgres::Config::new();
+    // These make the driver go straight to `Negotiated`.
+    login.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
+    info.take("user").map(|user| login.user(user));
+    info.take("password").map(|password| login.password(password));
+    info.take("dbname").map(|database| login.dbname(database));
+    info.take("options").map(|options| login.options(options));
+    let fallback = info.take("fallback_application_name");
+    info.take("application_name").or(fallback).map(|name| login.application_name(name));
+    let bindings = [
+        ("disable", ChannelBinding::Disable),
+        ("prefer", ChannelBinding::Prefer),
+        ("require", ChannelBinding::Require),
+    ];
+    info.choice("channel_binding", &bindings)?.map(|binding| login.channel_binding(binding));
+    // Rust's text is UTF-8, which is what the driver asks for.
+    info.choice("client_encoding", &[("UTF8", ()), ("UTF-8", ()), ("auto", ())])?;
+    Ok(login)
+}
+
+/// Whether the server is there, and has no connection to spare.
+pub(super) fn is_full(error: &Error) -> bool {
+    let code = error.downcast_ref::<DbError>().map(DbError::code);
+    code == Some(&SqlState::TOO_MANY_CONNECTIONS) || error.downcast_ref::<Full>().is_some()
+}
+
+#[derive(Debug)]
+struct Full(String);
+
+impl std::fmt::Display for Full {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Full {}
+
+fn is_refused(error: &Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.raw_os_error().is_some())
 }

@@ -1,6 +1,8 @@
 //! What the app tells of itself: its log, and with the `otlp` feature its traces and metrics.
 
 mod console;
+#[cfg(any(feature = "mongodb", feature = "postgres", feature = "redis"))]
+pub(crate) mod database;
 mod observer;
 #[cfg(feature = "otlp")]
 mod otlp;

@@ -1,5 +1,7 @@
 //! Traces and metrics, sent as OTLP over HTTP from threads of the SDK's own.
 
+#[cfg(any(feature = "mongodb", feature = "postgres", feature = "redis"))]
+pub(super) mod databases;
 mod losses;
 mod meters;
 mod sampler;
@@ -72,6 +74,8 @@ pub(super) struct Exporter {
     metrics: SdkMeterProvider,
     /// Without one, `metrics` records nothing.
     metrics_sender: Option<Sender>,
+    #[cfg(any(feature = "mongodb", feature = "postgres", feature = "redis"))]
+    databases: databases::Export,
 }
 
 struct Traces {
@@ -138,7 +142,14 @@ impl Exporter {
             metrics = metrics.with_reader(reader.build());
         }
         let traces = traces_sender.map(|sender| Traces::new(sender, resource, settings, variables));
-        Ok(Some(Self { traces: traces.transpose()?, metrics: metrics.build(), metrics_sender }))
+        let (traces, metrics) = (traces.transpose()?, metrics.build());
+        Ok(Some(Self {
+            traces,
+            #[cfg(any(feature = "mongodb", feature = "postgres", feature = "redis"))]
+            databases: databases::Export::new(&metrics.meter("lily")),
+            metrics,
+            metrics_sender,
+        }))
     }
 
     /// Offers to export the process's spans. It comes after the subscriber's installation.
@@ -189,6 +200,8 @@ impl Exporter {
                 tracing::warn!("the last {} did not reach the collector", sender.signal);
             }
         }
+        #[cfg(any(feature = "mongodb", feature = "postgres", feature = "redis"))]
+        self.databases.close();
     }
 }
 

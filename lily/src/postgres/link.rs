@@ -1,0 +1,118 @@
+//! What a connection's socket reports to the rest of the pool.
+
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::SeqCst};
+use std::sync::{Mutex, OnceLock};
+
+use tokio::task::AbortHandle;
+use tokio_postgres::SimpleQueryMessage;
+
+use super::endpoint::Endpoint;
+
+/// Shared by a connection's [`Wire`](super::wire::Wire), its borrower and the watchdog.
+pub(super) struct Link {
+    pub(super) endpoint: Endpoint,
+    /// The process id and the secret that a cancel request must carry.
+    pub(super) cancel_key: OnceLock<Vec<u8>>,
+    /// Whether each transaction may get another session of the server.
+    pub(super) is_pooled: AtomicBool,
+    /// The session that runs this connection's statements, if that is known.
+    pub(super) backend: Mutex<Option<Backend>>,
+    /// A statement runs behind a pooler outside any transaction, so its session cannot be known.
+    pub(super) is_anonymous: AtomicBool,
+    pub(super) driver: OnceLock<AbortHandle>,
+    pub(super) is_cut: AtomicBool,
+
+    /// The transaction status of the last `ReadyForQuery`.
+    pub(super) status: AtomicU8,
+    /// Counts the commits that the server has confirmed.
+    pub(super) commits: AtomicU32,
+    /// Counts the statements that did not run because the schema changed after they were prepared.
+    pub(super) stale_statements: AtomicU32,
+    /// There was one since the connection last emptied its cache of statements.
+    pub(super) has_stale_cache: AtomicBool,
+    /// The last of those can be undone by rolling back to the check's savepoint.
+    pub(super) has_savepoint: AtomicBool,
+    /// SQL's own `PREPARE` has run, which no reset undoes.
+    pub(super) has_sql_statements: AtomicBool,
+
+    /// An answer is due, and all that has arrived was read.
+    pub(super) is_waiting: AtomicBool,
+    /// Set whenever bytes move, and cleared by the watchdog.
+    pub(super) has_moved: AtomicBool,
+    /// The watchdog's round in which it last had a sign that all is well.
+    pub(super) heard_in: AtomicU32,
+}
+
+impl Link {
+    pub(super) fn new(endpoint: Endpoint) -> Self {
+        Self {
+            endpoint,
+            cancel_key: OnceLock::new(),
+            is_pooled: AtomicBool::new(false),
+            backend: Mutex::new(None),
+            is_anonymous: AtomicBool::new(false),
+            driver: OnceLock::new(),
+            is_cut: AtomicBool::new(false),
+            status: AtomicU8::new(b'I'),
+            commits: AtomicU32::new(0),
+            stale_statements: AtomicU32::new(0),
+            has_stale_cache: AtomicBool::new(false),
+            has_savepoint: AtomicBool::new(false),
+            has_sql_statements: AtomicBool::new(false),
+            is_waiting: AtomicBool::new(false),
+            has_moved: AtomicBool::new(false),
+            heard_in: AtomicU32::new(0),
+        }
+    }
+
+    pub(super) fn is_pooled(&self) -> bool {
+        self.is_pooled.load(SeqCst)
+    }
+
+    pub(super) fn is_in_transaction(&self) -> bool {
+        self.status.load(SeqCst) != b'I'
+    }
+
+    /// Closes the socket. Nothing more is sent, and whoever waits for an answer gets an error.
+    pub(super) fn cut(&self) {
+        self.is_cut.store(true, SeqCst);
+        self.driver.get().inspect(|driver| driver.abort());
+    }
+}
+
+/// The first three columns of a query whose row [`Backend::read`] takes.
+macro_rules! select_backend {
+    () => {
+        "SELECT pg_catalog.pg_backend_pid(), pg_catalog.date_part('epoch', pg_catalog.now()), \
+         pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time())"
+    };
+}
+pub(super) use select_backend;
+
+/// One session of one server. The times are the server's, in seconds since 1970.
+#[derive(Clone, Copy)]
+pub(super) struct Backend {
+    pub(super) pid: i32,
+    /// When it was seen to be ours. A process id is used again, and a pooler passes sessions on.
+    pub(super) ours_at: f64,
+    /// Tells apart the servers behind one address.
+    pub(super) server_start: f64,
+}
+
+impl Backend {
+    pub(super) fn read(answer: &[SimpleQueryMessage]) -> Option<Self> {
+        Some(Self {
+            pid: column(answer, 0)?.parse().ok()?,
+            ours_at: column(answer, 1)?.parse().ok()?,
+            server_start: column(answer, 2)?.parse().ok()?,
+        })
+    }
+}
+
+/// A value of the first row.
+pub(super) fn column(answer: &[SimpleQueryMessage], index: usize) -> Option<&str> {
+    answer.iter().find_map(|message| match message {
+        SimpleQueryMessage::Row(row) => row.try_get(index).ok()?,
+        _ => None,
+    })
+}

@@ -1,0 +1,276 @@
+//! Follows the messages between the driver and the server, and adds to them in two cases.
+//!
+//! After a migration the server plans a prepared statement again, but keeps the types of its parameters. So a
+//! value can be stored as what its column no longer is. Ahead of such a statement goes a check, which has the
+//! server infer the types afresh and fail if they differ. It travels in the same packet, before the same `Sync`,
+//! so the statement runs only if the check passed, and under the locks that the check took.
+//!
+//! Behind a pooler, a named statement would stay in a session that goes to someone else. So there each one is
+//! sent as the unnamed statement, which is parsed again whenever it is bound.
+//!
+//! The messages are those of <https://www.postgresql.org/docs/current/protocol-message-formats.html>.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use tokio_postgres::types::Type;
+
+use super::link::Link;
+use super::sql::first_word;
+use crate::sync::lock;
+
+/// A message's tag and length.
+pub(super) const HEADER: usize = 5;
+
+/// Fails, by a cast that cannot succeed, unless the statement `lily_check` has these parameter types.
+pub(super) const PREPARE_COMPARISON: &str = "PREPARE lily_compare(pg_catalog.oid[]) AS \
+    SELECT FROM pg_catalog.pg_prepared_statements WHERE CASE \
+    WHEN name <> 'lily_check' OR parameter_types::pg_catalog.oid[] = $1 THEN false \
+    ELSE ('a migration has changed the parameters of ' || name)::boolean END";
+
+/// Undoes a check that failed inside a transaction.
+pub(super) const UNDO_CHECK: &str = "ROLLBACK TO lily_check;RELEASE lily_check";
+
+/// Parameters that need no check. A value of these means the same in any column that takes it, and their Rust
+/// types fit no other SQL type, so a statement that was prepared again would either be the same or be refused.
+const UNAMBIGUOUS: [Type; 7] =
+    [Type::BOOL, Type::BYTEA, Type::INT2, Type::INT4, Type::INT8, Type::OID, Type::UUID];
+
+pub(super) struct Protocol {
+    link: Arc<Link>,
+    /// The driver's named statements, by their names.
+    statements: BTreeMap<Box<[u8]>, Statement>,
+    /// The request that is being written.
+    next: Request,
+    /// Those that were written, and have not had their `ReadyForQuery`.
+    sent: VecDeque<Request>,
+}
+
+#[derive(Default)]
+struct Statement {
+    /// The body of its `Parse`, after the name.
+    definition: Box<[u8]>,
+    /// Messages that go ahead of its `Bind`.
+    prelude: Vec<u8>,
+    /// How many answers those get.
+    answers: u8,
+    has_columns: bool,
+}
+
+/// The messages up to a `Sync`, or one simple query.
+#[derive(Default)]
+struct Request {
+    /// It runs SQL, and so may begin or end a transaction.
+    executes: bool,
+    /// The statement that it prepares.
+    prepares: Option<Box<[u8]>>,
+    /// How many of its next answers are to Lily's own messages.
+    hidden: u8,
+    has_savepoint: bool,
+    /// It binds a named statement, and the server has not yet confirmed that.
+    is_binding: bool,
+}
+
+impl Protocol {
+    pub(super) fn new(link: Arc<Link>) -> Self {
+        Self { link, statements: BTreeMap::new(), next: Request::default(), sent: VecDeque::new() }
+    }
+
+    pub(super) fn expects_answer(&self) -> bool {
+        !self.sent.is_empty()
+    }
+
+    /// Appends the driver's `messages` to `out`, as the server is to get them.
+    pub(super) fn send(&mut self, mut messages: &[u8], out: &mut Vec<u8>) {
+        let is_pooled = self.link.is_pooled();
+        // The startup message has no tag. It begins with its length, whose first byte is zero.
+        while let Some((tag @ 1.., length)) = header(messages) {
+            let message;
+            (message, messages) = messages.split_at(length);
+            match self.named(tag, &message[HEADER..], out) {
+                Some((before, after)) if is_pooled => put(out, tag, &[before, b"\0", after]),
+                _ => out.extend_from_slice(message),
+            }
+        }
+        out.extend_from_slice(messages);
+    }
+
+    /// Notes one of the driver's messages, and writes what goes ahead of it. If it names a statement, this
+    /// gives what stands before and after the name.
+    fn named<'a>(
+        &mut self,
+        tag: u8,
+        body: &'a [u8],
+        out: &mut Vec<u8>,
+    ) -> Option<(&'a [u8], &'a [u8])> {
+        let name_at = match tag {
+            b'P' => 0,
+            b'B' => text(body).0.len() + 1,
+            b'C' | b'D' if body.first() == Some(&b'S') => 1,
+            _ => {
+                self.next.executes |= matches!(tag, b'E' | b'Q' | b'c' | b'f');
+                if matches!(tag, b'Q' | b'S') {
+                    if self.next.executes && self.link.has_savepoint.load(SeqCst) {
+                        self.link.has_savepoint.store(false, SeqCst);
+                    }
+                    self.sent.push_back(std::mem::take(&mut self.next));
+                }
+                return None;
+            }
+        };
+        let (before, rest) = body.split_at(name_at);
+        let (name, after) = Some(text(rest)).filter(|(name, _)| !name.is_empty())?;
+        match tag {
+            b'P' => {
+                let statement = Statement { definition: after.into(), ..Statement::default() };
+                self.statements.insert(name.into(), statement);
+                self.next.prepares = Some(name.into());
+            }
+            b'B' => self.precede_bind(name, out),
+            b'C' => drop(self.statements.remove(name)),
+            _ => {}
+        }
+        Some((before, after))
+    }
+
+    fn precede_bind(&mut self, name: &[u8], out: &mut Vec<u8>) {
+        let Some(statement) = self.statements.get(name) else { return };
+        (self.next.is_binding, self.next.hidden) = (true, statement.answers);
+        // A failure would abort the transaction. With a savepoint the statement can be prepared again.
+        self.next.has_savepoint = self.link.status.load(SeqCst) == b'T'
+            && (statement.answers > 0 || statement.has_columns)
+            && !self.link.is_pooled()
+            && !self.sent.iter().any(|request| request.executes);
+        if !self.next.has_savepoint {
+            return out.extend_from_slice(&statement.prelude);
+        }
+        out.extend_from_slice(SAVEPOINT);
+        out.extend_from_slice(&statement.prelude);
+        // This is where the server notices that the columns have changed.
+        put(out, b'D', &[b"S", name, b"\0"]);
+        out.extend_from_slice(RELEASE);
+        self.next.hidden += 2 * ANSWERS_TO_COMMAND + 2;
+    }
+
+    /// Notes a message from the server, and tells whether the driver is to get it.
+    pub(super) fn receive(&mut self, tag: u8, body: &[u8]) -> bool {
+        let Some(request) = self.sent.front_mut() else {
+            if tag == b'K' {
+                self.link.cancel_key.get_or_init(|| body.to_vec());
+            }
+            return true;
+        };
+        match tag {
+            b'1' | b'2' | b'3' | b'C' | b'n' | b't' | b'T' if request.hidden > 0 => {
+                request.hidden -= 1;
+                return false;
+            }
+            b'2' => request.is_binding = false,
+            b'C' => match body {
+                b"COMMIT\0" => drop(self.link.commits.fetch_add(1, SeqCst)),
+                b"PREPARE\0" => self.link.has_sql_statements.store(true, SeqCst),
+                _ => {}
+            },
+            b't' | b'T' => {
+                let name = request.prepares.as_ref();
+                match name.and_then(|name| self.statements.get_mut(name)) {
+                    Some(statement) if tag == b'T' => statement.has_columns = true,
+                    Some(statement) => statement.learn_types(body, self.link.is_pooled()),
+                    None => {}
+                }
+            }
+            b'E' => self.fail(body),
+            // During `COPY FROM` the server ignores a `Sync`. The driver sends another with the data's end.
+            b'G' => drop(self.sent.pop_front()),
+            b'Z' => {
+                self.sent.pop_front();
+                self.link.status.store(body.first().copied().unwrap_or_default(), SeqCst);
+                if self.link.is_pooled() && !self.link.is_in_transaction() {
+                    *lock(&self.link.backend) = None;
+                }
+            }
+            _ => {}
+        }
+        true
+    }
+
+    /// After an error the server skips to the request's `Sync`.
+    #[cold]
+    fn fail(&mut self, fields: &[u8]) {
+        let is_last = !self.sent.iter().skip(1).any(|request| request.executes);
+        let Some(request) = self.sent.front_mut() else { return };
+        let in_check = std::mem::take(&mut request.hidden) > 0;
+        if let Some(name) = request.prepares.take() {
+            self.statements.remove(&name);
+        }
+        let is_stale = match fields.split(|byte| *byte == 0).find(|field| field.starts_with(b"C")) {
+            // `lily_compare` has found other types.
+            Some(b"C22P02") => in_check,
+            // Other columns, a statement or a type that is gone, or SQL that no longer fits its types.
+            Some(b"C0A000" | b"C26000" | b"CXX000" | [b'C', b'4', b'2', ..]) => request.is_binding,
+            _ => false,
+        };
+        if is_stale && !self.link.is_pooled() {
+            self.link.has_savepoint.store(in_check && request.has_savepoint && is_last, SeqCst);
+            self.link.has_stale_cache.store(true, SeqCst);
+            self.link.stale_statements.fetch_add(1, SeqCst);
+        }
+    }
+}
+
+impl Statement {
+    /// `types` is a `ParameterDescription`: a count and that many type ids, as at the end of a `Parse`.
+    fn learn_types(&mut self, types: &[u8], is_pooled: bool) {
+        let (sql, out) = (text(&self.definition).0, &mut self.prelude);
+        if is_pooled {
+            put(out, b'P', &[b"\0", sql, b"\0", types]);
+            self.answers = 1;
+            return;
+        }
+        let ids = types.get(2..).unwrap_or_default().as_chunks().0.iter();
+        let ids = ids.map(|id| u32::from_be_bytes(*id));
+        let is_unambiguous = |id| UNAMBIGUOUS.iter().any(|known| known.oid() == id);
+        if ids.clone().all(is_unambiguous) || is_call(&String::from_utf8_lossy(sql)) {
+            return;
+        }
+        let ids = format!("{{{}}}", ids.map(|id| id.to_string()).collect::<Vec<_>>().join(","));
+        let length = (ids.len() as u32).to_be_bytes();
+        put(out, b'C', &[b"Slily_check\0"]);
+        put(out, b'P', &[b"lily_check\0", &self.definition]);
+        put(out, b'B', &[b"\0lily_compare\0", b"\0\0\0\x01", &length, ids.as_bytes(), b"\0\0"]);
+        put(out, b'E', &[b"\0\0\0\0\0"]);
+        self.answers = 4;
+    }
+}
+
+/// A procedure may commit, which it cannot do behind a check. So a `CALL` is prepared each time instead.
+pub(super) fn is_call(sql: &str) -> bool {
+    first_word(sql).eq_ignore_ascii_case("call")
+}
+
+/// `Parse`, `Bind` and `Execute` of the unnamed statement.
+const SAVEPOINT: &[u8] =
+    b"P\0\0\0\x1c\0SAVEPOINT lily_check\0\0\0B\0\0\0\x0c\0\0\0\0\0\0\0\0E\0\0\0\x09\0\0\0\0\0";
+const RELEASE: &[u8] =
+    b"P\0\0\0\x1a\0RELEASE lily_check\0\0\0B\0\0\0\x0c\0\0\0\0\0\0\0\0E\0\0\0\x09\0\0\0\0\0";
+const ANSWERS_TO_COMMAND: u8 = 3;
+
+/// The tag of the message that `bytes` begin with, and its whole length.
+pub(super) fn header(bytes: &[u8]) -> Option<(u8, usize)> {
+    let [tag, length @ ..] = *bytes.first_chunk::<HEADER>()?;
+    Some((tag, (u32::from_be_bytes(length) as usize + 1).max(HEADER)))
+}
+
+/// Splits at the zero that ends a string.
+fn text(bytes: &[u8]) -> (&[u8], &[u8]) {
+    let end = bytes.iter().position(|byte| *byte == 0);
+    end.map_or((bytes, &[]), |end| (&bytes[..end], &bytes[end + 1..]))
+}
+
+fn put(out: &mut Vec<u8>, tag: u8, body: &[&[u8]]) {
+    let length = 4 + body.iter().map(|part| part.len()).sum::<usize>();
+    out.push(tag);
+    out.extend_from_slice(&(length as u32).to_be_bytes());
+    body.iter().for_each(|part| out.extend_from_slice(part));
+}

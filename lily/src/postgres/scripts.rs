@@ -1,0 +1,47 @@
+//! The statements that end a borrower's use of a connection.
+
+use super::link::column;
+use super::protocol::PREPARE_COMPARISON;
+use super::session::Session;
+use crate::Result;
+
+const UNLOCK: &str = "SELECT pg_catalog.pg_advisory_unlock_all()";
+
+/// A pooler passes a client's startup parameters on with `SET`, so `RESET ALL` would undo them.
+const STARTUP_PARAMETERS: &str = "SELECT pg_catalog.string_agg(pg_catalog.format('SET %I=%L;', name, setting), '') \
+    FROM pg_catalog.pg_settings WHERE source = 'session' AND name IN \
+    ('application_name', 'client_encoding', 'DateStyle', 'standard_conforming_strings', 'TimeZone')";
+
+/// Each ends with a reset, which is `DISCARD ALL` but for the prepared statements and their plans.
+pub(super) struct Scripts {
+    pub(super) reset: String,
+    pub(super) rollback: String,
+    /// `COMMIT` turns into a silent rollback in a transaction that has failed, where `CLOSE` is an error.
+    pub(super) commit: String,
+}
+
+impl Scripts {
+    pub(super) async fn prepare(session: &mut Session) -> Result<Self> {
+        let startup = match session.is_direct {
+            true => Vec::new(),
+            false => session.ask(STARTUP_PARAMETERS).await?,
+        };
+        let startup = column(&startup, 0).unwrap_or_default();
+        let unlock = if session.link.is_pooled() {
+            UNLOCK
+        } else {
+            session.ask(&format!("PREPARE lily_unlock AS {UNLOCK};{PREPARE_COMPARISON}")).await?;
+            session.link.has_sql_statements.store(false, std::sync::atomic::Ordering::SeqCst);
+            "EXECUTE lily_unlock"
+        };
+        let reset = format!(
+            "SET SESSION AUTHORIZATION DEFAULT;RESET ALL;{startup}UNLISTEN *;DISCARD TEMP;\
+             DISCARD SEQUENCES;{unlock}"
+        );
+        Ok(Self {
+            rollback: format!("ROLLBACK;CLOSE ALL;{reset}"),
+            commit: format!("CLOSE ALL;COMMIT;{reset}"),
+            reset: format!("CLOSE ALL;{reset}"),
+        })
+    }
+}

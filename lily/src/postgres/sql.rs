@@ -1,0 +1,88 @@
+//! The little that Lily reads of a statement's text.
+
+#[derive(PartialEq)]
+enum Token {
+    Word,
+    Literal,
+    /// White space, or a comment.
+    Space,
+    Other,
+}
+
+/// The keyword that the statement begins with, as it is written.
+pub(super) fn first_word(sql: &str) -> &str {
+    tokens(sql).find(|(token, _)| *token == Token::Word).map_or("", |(_, word)| word)
+}
+
+/// The statement with a `?` for each literal, and without comments, since either may hold someone's data.
+pub(super) fn without_values(sql: &str) -> String {
+    let safe = |(token, text)| match token {
+        Token::Literal => "?",
+        Token::Space => " ",
+        Token::Word | Token::Other => text,
+    };
+    tokens(sql).map(safe).collect::<String>().trim().to_owned()
+}
+
+fn tokens(mut sql: &str) -> impl Iterator<Item = (Token, &str)> {
+    std::iter::from_fn(move || {
+        let (token, length) = next_token(sql)?;
+        let text;
+        (text, sql) = sql.split_at(length.unwrap_or(sql.len()));
+        Some((token, text))
+    })
+}
+
+/// A token without a length goes on to the end.
+fn next_token(sql: &str) -> Option<(Token, Option<usize>)> {
+    let is_in_word = |c: char| c.is_alphanumeric() || c == '_' || !c.is_ascii();
+    let past = |from: usize, end: &str| Some(from + sql[from..].find(end)? + end.len());
+    Some(match sql.as_bytes() {
+        [] => return None,
+        [b'-', b'-', ..] => (Token::Space, past(2, "\n")),
+        [b'/', b'*', ..] => (Token::Space, comment_length(sql.as_bytes())),
+        [b'"', ..] => (Token::Other, past(1, "\"")),
+        [b'\'', ..] => (Token::Literal, past(1, "'")),
+        [b'E' | b'e', b'\'', ..] => (Token::Literal, escaped_length(sql.as_bytes())),
+        [b'0'..=b'9', ..] => (Token::Literal, sql.find(|c| !is_in_word(c) && c != '.')),
+        [b'$', next, ..] => {
+            let end = sql[1..].find(|c| !is_in_word(c)).map(|length| length + 1);
+            match end {
+                Some(end) if !next.is_ascii_digit() && sql[end..].starts_with('$') => {
+                    (Token::Literal, past(end + 1, &sql[..=end]))
+                }
+                end => (Token::Other, end),
+            }
+        }
+        [first, ..] if first.is_ascii_whitespace() => {
+            (Token::Space, sql.find(|c: char| !c.is_ascii_whitespace()))
+        }
+        _ if sql.starts_with(is_in_word) => (Token::Word, sql.find(|c| !is_in_word(c) && c != '$')),
+        _ => (Token::Other, Some(1)),
+    })
+}
+
+/// Comments nest.
+fn comment_length(sql: &[u8]) -> Option<usize> {
+    let (mut at, mut depth) = (2, 1);
+    while depth > 0 {
+        (at, depth) = match sql.get(at..at + 2)? {
+            b"/*" => (at + 2, depth + 1),
+            b"*/" => (at + 2, depth - 1),
+            _ => (at + 1, depth),
+        };
+    }
+    Some(at)
+}
+
+/// In `E'…'`, a backslash escapes a quote too.
+fn escaped_length(sql: &[u8]) -> Option<usize> {
+    let mut at = 2;
+    loop {
+        match sql.get(at..)? {
+            [b'\\', ..] | [b'\'', b'\'', ..] => at += 2,
+            [b'\'', ..] => return Some(at + 1),
+            _ => at += 1,
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The socket as the driver sees it, with each message passing through [`Protocol`].
+
+use std::io;
+use std::pin::Pin;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
+use tokio_util::io::poll_read_buf;
+
+use super::endpoint::Socket;
+use super::link::Link;
+use super::protocol::{HEADER, Protocol, header};
+use crate::sync::lock;
+
+const READ_SIZE: usize = 8 * 1024;
+/// A buffer that a large value made larger than this is given back.
+const KEPT_CAPACITY: usize = 64 * 1024;
+
+pub(super) struct Wire {
+    socket: Socket,
+    binding: Mutex<Option<ChannelBinding>>,
+    link: Arc<Link>,
+    protocol: Protocol,
+    outgoing: Vec<u8>,
+    /// How much of `outgoing` was written.
+    written: usize,
+    incoming: BytesMut,
+    /// How many bytes, from the front of `incoming`, go to the driver. They may not all have arrived.
+    passing: usize,
+    is_drained: bool,
+}
+
+impl Wire {
+    pub(super) fn new(socket: Socket, binding: ChannelBinding, link: Arc<Link>) -> Self {
+        Self {
+            socket,
+            binding: Mutex::new(Some(binding)),
+            protocol: Protocol::new(Arc::clone(&link)),
+            link,
+            outgoing: Vec::new(),
+            written: 0,
+            incoming: BytesMut::new(),
+            passing: 0,
+            is_drained: false,
+        }
+    }
+
+    /// Moves what has arrived to `buffer`, without the answers to Lily's own messages.
+    fn deliver(&mut self, buffer: &mut ReadBuf<'_>) {
+        let mut read = 0;
+        while buffer.remaining() > 0 {
+            let rest = &self.incoming[read..];
+            if self.passing == 0 {
+                let Some((tag, length)) = header(rest) else { break };
+                // Rows can be of any size, and are passed on as they come.
+                if !matches!(tag, b'D' | b'd') {
+                    let Some(body) = rest.get(HEADER..length) else { break };
+                    if !self.protocol.receive(tag, body) {
+                        read += length;
+                        continue;
+                    }
+                }
+                self.passing = length;
+            }
+            let length = self.passing.min(rest.len()).min(buffer.remaining());
+            if length == 0 {
+                break;
+            }
+            buffer.put_slice(&rest[..length]);
+            (read, self.passing) = (read + length, self.passing - length);
+        }
+        self.incoming.advance(read);
+    }
+
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while self.written < self.outgoing.len() {
+            let rest = &self.outgoing[self.written..];
+            match ready!(Pin::new(&mut self.socket).poll_write(cx, rest))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                length => self.written += length,
+            }
+            self.link.has_moved.store(true, Relaxed);
+        }
+        self.written = 0;
+        self.outgoing.clear();
+        self.outgoing.shrink_to(KEPT_CAPACITY);
+        Poll::Ready(Ok(()))
+    }
+
+    fn report(&self) {
+        self.link.is_waiting.store(self.is_drained && self.protocol.expects_answer(), Relaxed);
+    }
+}
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let (this, filled) = (&mut *self, buffer.filled().len());
+        loop {
+            if !this.incoming.is_empty() {
+                this.deliver(buffer);
+                if buffer.filled().len() > filled {
+                    return Poll::Ready(Ok(()));
+                }
+            }
+            this.incoming.reserve(READ_SIZE);
+            let read = poll_read_buf(Pin::new(&mut this.socket), cx, &mut this.incoming);
+            this.is_drained = read.is_pending();
+            this.report();
+            if ready!(read)? == 0 {
+                return Poll::Ready(Ok(()));
+            }
+            this.link.has_moved.store(true, Relaxed);
+        }
+    }
+}
+
+impl AsyncWrite for Wire {
+    /// The driver writes whole messages, and this takes all or nothing, so none is ever split.
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        messages: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let this = &mut *self;
+        if this.link.is_cut.load(SeqCst) {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+        }
+        ready!(this.poll_send(cx))?;
+        this.protocol.send(messages, &mut this.outgoing);
+        this.report();
+        Poll::Ready(Ok(messages.len()))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_send(cx))?;
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_send(cx))?;
+        Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}
+
+impl TlsStream for Wire {
+    /// The driver asks once, as it signs in.
+    fn channel_binding(&self) -> ChannelBinding {
+        lock(&self.binding).take().unwrap_or_else(ChannelBinding::none)
+    }
+}
+
+/// Stands where the driver would start TLS, which is below the [`Wire`] and already settled.
+pub(super) struct Negotiated;
+
+impl TlsConnect<Wire> for Negotiated {
+    type Stream = Wire;
+    type Error = io::Error;
+    type Future = std::future::Ready<io::Result<Wire>>;
+
+    fn connect(self, wire: Wire) -> Self::Future {
+        std::future::ready(Ok(wire))
+    }
+}
