@@ -51,8 +51,7 @@ impl Guard for SharedRateLimit {
         request: &mut Request,
         cancellation: ExecutionCancellation,
     ) -> Result<()> {
-        let mut redis =
-            Service::<Redis>::from_request(request).await?.connection(&cancellation.bridge());
+        let redis = Service::<Redis>::from_request(request).await?;
         let (name, limit, caller) = (&self.name, &self.limit, self.limit.caller(request));
         let mut count = COUNT.key(match caller {
             Caller::Address(address) => format!("lily:rate:{name}:address:{address}"),
@@ -60,6 +59,10 @@ impl Guard for SharedRateLimit {
         });
         count.arg([limit.cost, limit.period].map(|time| time.as_micros().max(1) as u64).as_slice());
         let wait = async {
+            if !redis.is_answering() {
+                return Err(Error::internal("Redis does not answer its pings"));
+            }
+            let mut redis = redis.connection(&cancellation.bridge());
             Ok::<_, Error>(
                 tokio::time::timeout(REDIS_PATIENCE, count.invoke_async(&mut redis)).await??,
             )

@@ -1,123 +1,188 @@
 use std::sync::Arc;
 use std::{fmt, io, mem};
 
-use ::redis::aio::{ConnectionLike, MultiplexedConnection};
-use ::redis::{Arg, Cmd, Pipeline, RedisFuture, RedisResult, Value};
+use ::redis::aio::ConnectionLike;
+use ::redis::cluster_async::ClusterConnection;
+use ::redis::{Cmd, ErrorKind, Pipeline, RedisFuture, RedisResult, Value};
+use tokio::time::timeout;
 
-use super::server::Server;
+use super::cluster::Node;
+use super::commands::{is_shareable, is_wait, with_name};
+use super::server::{Server, Topology};
+use super::socket::{Request, Socket, error_codes, is_broken, not_connected};
+use crate::telemetry::database::{Monitor, OTHER};
 use crate::{CancellationToken, Cancelled};
-
-/// The commands that make a connection wait, or leave something on it.
-const UNSHAREABLE: [&str; 23] = [
-    "AUTH",
-    "BLMOVE",
-    "BLMPOP",
-    "BLPOP",
-    "BRPOP",
-    "BRPOPLPUSH",
-    "BZMPOP",
-    "BZPOPMAX",
-    "BZPOPMIN",
-    "CLIENT",
-    "HELLO",
-    "MONITOR",
-    "MULTI",
-    "PSUBSCRIBE",
-    "QUIT",
-    "READONLY",
-    "RESET",
-    "SELECT",
-    "SSUBSCRIBE",
-    "SUBSCRIBE",
-    "WAIT",
-    "WAITAOF",
-    "WATCH",
-];
 
 /// A connection for one piece of work, on which all of the driver's commands, pipelines and scripts run.
 ///
-/// It begins on the connection that the whole app shares. From its first command that blocks (`BLPOP`)
-/// or leaves state behind (`WATCH`), it has a socket of its own, which is closed if a command is
-/// cancelled or dropped. So it holds up no one else.
+/// It begins on the connection that the whole app shares. From its first command that is not known to be safe
+/// there, such as `BLPOP` or `WATCH`, it has a socket of its own, which is closed if a command is cancelled or
+/// dropped. So it holds up no one else.
 ///
-/// A command that was cancelled may still have run.
+/// A command that was cancelled, or whose socket was lost, may still have run. It is never sent twice.
 pub struct Connection {
     server: Arc<Server>,
-    socket: Socket,
+    state: State,
+    /// The shared socket that took its first command, and so any writes that a later `WAIT` asks about.
+    written_on: Option<Socket>,
+    has_shared: bool,
     token: CancellationToken,
 }
 
-enum Socket {
+enum State {
     Shared,
-    Own(MultiplexedConnection),
+    Own(Box<Own>),
     /// Another socket would not do, since it would lack a `WATCH`.
     Closed,
 }
 
+struct Own {
+    socket: OwnSocket,
+    monitor: Arc<Monitor>,
+}
+
+enum OwnSocket {
+    Single(Socket),
+    Cluster(ClusterConnection<Node<false>>),
+}
+
 impl Connection {
     pub(super) fn new(server: Arc<Server>, token: CancellationToken) -> Self {
-        Self { server, socket: Socket::Shared, token }
+        Self { server, state: State::Shared, written_on: None, has_shared: false, token }
     }
 
-    fn send<'a, T: Send>(
-        &'a mut self,
-        is_shareable: bool,
-        request: impl Request<Reply = T> + 'a,
-    ) -> RedisFuture<'a, T> {
-        let Self { server, socket, token } = self;
-        let send = async move {
-            if is_shareable && matches!(socket, Socket::Shared) {
-                return request.send_on(&mut server.shared()).await;
-            }
-            // Taken out, so that dropping this future closes it.
-            let mut own = match mem::replace(socket, Socket::Closed) {
-                Socket::Own(own) => own,
-                Socket::Shared => server.open_own().await?,
-                Socket::Closed => {
-                    let cause = "an earlier command on this connection did not finish";
-                    return Err(io::Error::new(io::ErrorKind::NotConnected, cause).into());
-                }
+    async fn send<R: Request>(&mut self, request: R) -> RedisResult<R::Reply> {
+        let operation = self.server.monitor.operation(|| {
+            let mut commands = request.commands();
+            let name = match (commands.next(), commands.next()) {
+                (Some(command), None) => with_name(command, str::to_owned),
+                _ => "PIPELINE".to_owned(),
             };
-            let reply = request.send_on(&mut own).await;
-            *socket = Socket::Own(own);
-            reply
+            (name, None, None)
+        });
+        let token = self.token.clone();
+        let Some(reply) = token.run_until_cancelled(self.route(request)).await else {
+            return Err(io::Error::other(Cancelled::BY_TOKEN).into());
         };
-        Box::pin(async move {
-            let cancelled = || Err(io::Error::other(Cancelled::BY_TOKEN).into());
-            token.run_until_cancelled(send).await.unwrap_or_else(cancelled)
-        })
+        let code = match &reply {
+            Ok(reply) => error_codes(R::values(reply)).next(),
+            Err(error) => error.code().or(Some(OTHER)),
+        };
+        if let (Some("READONLY"), Topology::Single(single)) = (code, &self.server.topology) {
+            single.note_replica();
+        }
+        operation.end(|| code.map(str::to_owned));
+        reply
+    }
+
+    async fn route<R: Request>(&mut self, request: R) -> RedisResult<R::Reply> {
+        if !matches!(self.state, State::Shared) || !request.commands().all(is_shareable) {
+            return Box::pin(self.send_alone(request)).await;
+        }
+        self.has_shared = true;
+        match &self.server.topology {
+            Topology::Cluster(cluster) => request.send_on(&mut cluster.shared.clone()).await,
+            Topology::Single(single) => {
+                let mut shared = single.shared();
+                let reply = shared.send(request).await;
+                self.written_on.get_or_insert(shared);
+                reply
+            }
+        }
+    }
+
+    async fn send_alone<R: Request>(&mut self, request: R) -> RedisResult<R::Reply> {
+        // As a socket's first command, `WAIT` can only be about writes that went another way.
+        let is_first = matches!(self.state, State::Shared);
+        let asks_about_shared = self.has_shared && request.commands().any(is_wait)
+            || is_first && request.commands().next().is_some_and(is_wait);
+        if matches!(self.server.topology, Topology::Cluster(_)) {
+            refuse_in_cluster(request, asks_about_shared)?;
+        }
+        // Taken out, so that dropping this future closes it.
+        let mut own = match mem::replace(&mut self.state, State::Closed) {
+            State::Own(own) => own,
+            State::Shared => Own::open(&self.server).await?,
+            State::Closed => {
+                return Err(not_connected("an earlier command on this connection did not finish"));
+            }
+        };
+        let reply = match &mut own.socket {
+            OwnSocket::Cluster(cluster) => request.send_on(cluster).await,
+            OwnSocket::Single(socket) => {
+                if asks_about_shared {
+                    self.catch_up(socket).await?;
+                }
+                socket.send(request).await
+            }
+        };
+        if !reply.as_ref().is_err_and(|error| is_broken(error) || error.kind() == ErrorKind::Client)
+        {
+            self.state = State::Own(own);
+        }
+        reply
+    }
+
+    /// `WAIT` counts only its own socket's writes. So a key is set behind the shared socket's, and deleted on
+    /// `own`. That is a later write than all of those, and shows that both sockets have one server.
+    async fn catch_up(&mut self, own: &mut Socket) -> RedisResult<()> {
+        let Topology::Single(single) = &self.server.topology else { return Ok(()) };
+        let mut shared = self.written_on.take().unwrap_or_else(|| single.shared());
+        let key = format!("lily:wait:{}", fastrand::u64(..));
+        shared.send(&Cmd::set_ex(&key, "", 60)).await?.extract_error()?;
+        if own.send(&Cmd::del(&key)).await?.extract_error()? == Value::Int(0) {
+            return Err(not_connected("the writes to wait for went to another server"));
+        }
+        self.has_shared = false;
+        Ok(())
     }
 }
 
-/// A command or a pipeline.
-trait Request: Send {
-    type Reply;
-
-    fn send_on(
-        self,
-        socket: &mut (impl ConnectionLike + Send),
-    ) -> impl Future<Output = RedisResult<Self::Reply>> + Send;
+/// A command without a key has no node, so the driver would send it where it means nothing.
+fn refuse_in_cluster(request: impl Request, asks_about_shared: bool) -> RedisResult<()> {
+    let mistake = if asks_about_shared {
+        "in a cluster, send WAIT in one pipeline with its writes, on a new connection"
+    } else if request.commands().any(|command| with_name(command, |name| name == "MULTI")) {
+        "in a cluster, use an atomic pipeline in place of MULTI"
+    } else {
+        return Ok(());
+    };
+    Err((ErrorKind::Client, mistake).into())
 }
 
-impl Request for &Cmd {
-    type Reply = Value;
-
-    async fn send_on(self, socket: &mut (impl ConnectionLike + Send)) -> RedisResult<Value> {
-        socket.req_packed_command(self).await
+impl Own {
+    async fn open(Server { dialer, monitor, topology, .. }: &Server) -> RedisResult<Box<Self>> {
+        let wait = monitor.wait();
+        let socket = match topology {
+            Topology::Cluster(cluster) => {
+                let open = timeout(dialer.patience, cluster.open_own());
+                OwnSocket::Cluster(open.await.map_err(io::Error::from)??)
+            }
+            Topology::Single(single) => {
+                // It cannot be pinged while it blocks, so it shares the fate of the socket that can.
+                let lost = single.shared().lost.child_token();
+                let mut socket = dialer.open(&single.client()).await?;
+                socket.lost = lost;
+                OwnSocket::Single(socket)
+            }
+        };
+        wait.end();
+        monitor.open.enter();
+        monitor.used.enter();
+        Ok(Box::new(Self { socket, monitor: Arc::clone(monitor) }))
     }
 }
 
-impl Request for (&Pipeline, usize, usize) {
-    type Reply = Vec<Value>;
-
-    async fn send_on(self, socket: &mut (impl ConnectionLike + Send)) -> RedisResult<Vec<Value>> {
-        socket.req_packed_commands(self.0, self.1, self.2).await
+impl Drop for Own {
+    fn drop(&mut self) {
+        self.monitor.used.leave();
+        self.monitor.open.leave();
     }
 }
 
 impl ConnectionLike for Connection {
     fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
-        self.send(is_shareable(command), command)
+        Box::pin(self.send(command))
     }
 
     fn req_packed_commands<'a>(
@@ -126,25 +191,12 @@ impl ConnectionLike for Connection {
         offset: usize,
         count: usize,
     ) -> RedisFuture<'a, Vec<Value>> {
-        self.send(pipeline.cmd_iter().all(is_shareable), (pipeline, offset, count))
+        Box::pin(self.send((pipeline, offset, count)))
     }
 
     fn get_db(&self) -> i64 {
-        self.server.client.get_connection_info().redis_settings().db()
+        self.server.dialer.nodes[0].redis_settings().db()
     }
-}
-
-fn is_shareable(command: &Cmd) -> bool {
-    let mut words = command.args_iter().filter_map(|argument| match argument {
-        Arg::Simple(word) => Some(word),
-        _ => None,
-    });
-    let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
-    let Some(name) = words.next() else { return true };
-    if is(name, "XREAD") || is(name, "XREADGROUP") {
-        return !words.any(|word| is(word, "BLOCK"));
-    }
-    !UNSHAREABLE.iter().any(|unshareable| is(name, unshareable))
 }
 
 impl fmt::Debug for Connection {

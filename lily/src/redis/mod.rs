@@ -1,25 +1,29 @@
 //! Redis, through the [`redis`] driver. Needs the `redis` feature.
 
+mod cluster;
+mod commands;
 mod connection;
+mod dialer;
+mod sentinel;
 mod server;
+mod socket;
 
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use ::redis::io::tcp::socket2::TcpKeepalive;
+use ::redis::Client;
 pub use ::redis::{self, AsyncTypedCommands};
-use ::redis::{Client, IntoConnectionInfo, TlsCertificates};
 use serde::Deserialize;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::connection::Connection;
-use self::server::Server;
-use crate::outbound::{limits, pem, store};
+use self::server::{Server, Topology};
+use crate::outbound::{limits, store};
 use crate::{
-    CancellationToken, CleanupCancellation, Error, ExecutionCancellation, Result, Secret,
-    ServiceTrait,
+    CancellationToken, CleanupCancellation, ExecutionCancellation, Result, Secret, ServiceTrait,
 };
 
 /// The `[redis]` table.
@@ -30,13 +34,20 @@ use crate::{
 pub struct RedisConfig {
     /// `redis://user:password@host/0`, or `rediss://` for TLS.
     pub url: Secret,
-    /// For opening a connection. The default is 5 s.
+    /// More nodes of a cluster, or more sentinels, each as `host:port`.
+    #[serde(default)]
+    pub nodes: Vec<String>,
+    /// The primary's name, if the URL and `nodes` are those of sentinels. The URL's password is the primary's.
+    pub sentinel: Option<String>,
+    /// The sentinels' own password.
+    pub sentinel_password: Option<Secret>,
+    /// For opening a connection, and for the answer to a ping. The default is 5 s.
     #[serde(default = "limits::connect_timeout", deserialize_with = "limits::timeout")]
     pub connect_timeout: Duration,
     /// The authorities to trust in place of the system's, as PEM.
     pub ca_file: Option<PathBuf>,
-    /// Whether the app is ready only while the server answers. The default is true.
-    #[serde(default = "store::readiness")]
+    /// Whether the app is ready only while its commands would work. The default is false.
+    #[serde(default)]
     pub readiness: bool,
 }
 
@@ -45,28 +56,13 @@ impl RedisConfig {
     pub fn new(url: impl Into<Secret>) -> Self {
         Self {
             url: url.into(),
+            nodes: Vec::new(),
+            sentinel: None,
+            sentinel_password: None,
             connect_timeout: limits::connect_timeout(),
             ca_file: None,
-            readiness: store::readiness(),
+            readiness: false,
         }
-    }
-
-    fn client(&self) -> Result<Client> {
-        let wrong = |error| Error::internal(format!("`redis.url` is wrong: {error}"));
-        let url = store::unambiguous("redis.url", &self.url)?;
-        let server = url.into_connection_info().map_err(wrong)?;
-        // A command that blocks would otherwise never learn of a server that has vanished.
-        let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
-        let tcp = server.tcp_settings().clone().set_nodelay(true).set_keepalive(keepalive);
-        let server = server.set_tcp_settings(tcp);
-        match &self.ca_file {
-            Some(ca_file) => {
-                let root_cert = Some(pem::read(ca_file)?.into_bytes());
-                Client::build_with_tls(server, TlsCertificates { client_tls: None, root_cert })
-            }
-            None => Client::open(server),
-        }
-        .map_err(wrong)
     }
 }
 
@@ -89,6 +85,8 @@ impl RedisConfig {
 /// ```
 pub struct Redis {
     server: Arc<Server>,
+    /// For the URL's server.
+    first: Client,
     heartbeat: AbortOnDropHandle<()>,
     is_checked: bool,
 }
@@ -97,9 +95,15 @@ pub struct Redis {
 impl Redis {
     /// Connects. Lily calls this; call it yourself only for a second server.
     pub async fn new(config: Arc<RedisConfig>) -> Result<Self> {
-        let server = Server::connect(config.client()?, config.connect_timeout).await?;
-        let heartbeat = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&server).keep_connected()));
-        Ok(Self { server, heartbeat, is_checked: config.readiness })
+        let (server, sentinels) = Server::connect(&config).await?;
+        let first = server.dialer.client(server.dialer.nodes[0].clone())?;
+        let heartbeat = tokio::spawn(Arc::clone(&server).keep_connected(sentinels));
+        Ok(Self {
+            server,
+            first,
+            heartbeat: AbortOnDropHandle::new(heartbeat),
+            is_checked: config.readiness,
+        })
     }
 
     /// A connection on which every command stops waiting when `token` is cancelled. It is cheap to make.
@@ -107,16 +111,26 @@ impl Redis {
         Connection::new(Arc::clone(&self.server), token.clone())
     }
 
-    /// The driver's client, for what needs a connection of another kind, such as `SUBSCRIBE`.
-    pub fn client(&self) -> &Client {
-        &self.server.client
+    /// The driver's client, for what needs a connection of another kind, such as `SUBSCRIBE`. Under Sentinel
+    /// it is for the current primary, so ask again after a failure. In a cluster it is for the URL's node.
+    pub fn client(&self) -> Client {
+        match &self.server.topology {
+            Topology::Single(single) => single.client(),
+            Topology::Cluster(_) => self.first.clone(),
+        }
+    }
+
+    /// Whether the last ping was answered within half a second. One is sent twice a second, so code that can do
+    /// without Redis need not wait for it during an outage.
+    pub fn is_answering(&self) -> bool {
+        self.server.is_answering.load(Ordering::Relaxed)
     }
 }
 
 impl ServiceTrait for Redis {
     async fn check(&self, cancellation: ExecutionCancellation) -> Result<()> {
         if self.is_checked
-            && let Err(error) = self.connection(&cancellation.bridge()).ping().await
+            && let Err(error) = cancellation.run(self.server.ping()).await?
         {
             return Err(store::unreachable(&self.server.name, error.to_string()));
         }

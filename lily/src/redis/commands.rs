@@ -1,0 +1,71 @@
+//! Which commands may share a socket with other requests'.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use ::redis::{Arg, Cmd};
+
+/// Each of these gives exactly one reply, does not wait for another client, and leaves nothing on its socket.
+static SHAREABLE: LazyLock<HashSet<&str>> = LazyLock::new(|| {
+    "APPEND BITCOUNT BITFIELD BITFIELD_RO BITOP BITPOS COPY DBSIZE DECR DECRBY DEL DELEX DIGEST DUMP ECHO EVAL \
+     EVALSHA EVALSHA_RO EVAL_RO EXISTS EXPIRE EXPIREAT EXPIRETIME FCALL FCALL_RO GEOADD GEODIST GEOHASH GEOPOS \
+     GEORADIUS GEORADIUSBYMEMBER GEOSEARCH GEOSEARCHSTORE GET GETBIT GETDEL GETEX GETRANGE GETSET HDEL HEXISTS \
+     HEXPIRE HEXPIREAT HEXPIRETIME HGET HGETALL HGETDEL HGETEX HINCRBY HINCRBYFLOAT HKEYS HLEN HMGET HMSET \
+     HPERSIST HPEXPIRE HPEXPIREAT HPEXPIRETIME HPTTL HRANDFIELD HSCAN HSET HSETEX HSETNX HSTRLEN HTTL HVALS INCR \
+     INCRBY INCRBYFLOAT INFO KEYS LCS LINDEX LINSERT LLEN LMOVE LMPOP LPOP LPOS LPUSH LPUSHX LRANGE LREM LSET \
+     LTRIM MGET MSET MSETEX MSETNX OBJECT PERSIST PEXPIRE PEXPIREAT PEXPIRETIME PFADD PFCOUNT PFMERGE PING \
+     PSETEX PTTL PUBLISH PUBSUB RANDOMKEY RENAME RENAMENX RESTORE RPOP RPOPLPUSH RPUSH RPUSHX SADD SCAN SCARD \
+     SDIFF SDIFFSTORE SET SETBIT SETEX SETNX SETRANGE SINTER SINTERCARD SINTERSTORE SISMEMBER SMEMBERS \
+     SMISMEMBER SMOVE SORT SORT_RO SPOP SPUBLISH SRANDMEMBER SREM SSCAN STRLEN SUNION SUNIONSTORE TIME TOUCH TTL \
+     TYPE UNLINK VADD VCARD VDIM VEMB VGETATTR VISMEMBER VREM VSETATTR VSIM XACK XACKDEL XADD XAUTOCLAIM XCLAIM \
+     XDEL XDELEX XGROUP XINFO XLEN XPENDING XRANGE XREVRANGE XTRIM ZADD ZCARD ZCOUNT ZDIFF ZDIFFSTORE ZINCRBY \
+     ZINTER ZINTERCARD ZINTERSTORE ZLEXCOUNT ZMPOP ZMSCORE ZPOPMAX ZPOPMIN ZRANDMEMBER ZRANGE ZRANGEBYLEX \
+     ZRANGEBYSCORE ZRANGESTORE ZRANK ZREM ZREMRANGEBYLEX ZREMRANGEBYRANK ZREMRANGEBYSCORE ZREVRANGE \
+     ZREVRANGEBYLEX ZREVRANGEBYSCORE ZREVRANK ZSCAN ZSCORE ZUNION ZUNIONSTORE"
+        .split_whitespace()
+        .collect()
+});
+
+/// The same holds for every command of these modules, such as `JSON.GET`.
+const SHAREABLE_MODULES: [&str; 6] = ["BF", "CF", "CMS", "JSON", "TDIGEST", "TOPK"];
+const LONGEST_NAME: usize = 24;
+
+fn words(command: &Cmd) -> impl Iterator<Item = &[u8]> {
+    command.args_iter().filter_map(|argument| match argument {
+        Arg::Simple(word) => Some(word),
+        _ => None,
+    })
+}
+
+/// Calls `with` on the name in upper case. What cannot be a name may be data, and is left out.
+pub(super) fn with_name<T>(command: &Cmd, with: impl FnOnce(&str) -> T) -> T {
+    let is_plain = |byte: &u8| byte.is_ascii_alphabetic() || b"._".contains(byte);
+    let name =
+        words(command).next().filter(|it| it.len() <= LONGEST_NAME && it.iter().all(is_plain));
+    let (name, mut buffer) = (name.unwrap_or_default(), [0; LONGEST_NAME]);
+    let upper = &mut buffer[..name.len()];
+    upper.copy_from_slice(name);
+    upper.make_ascii_uppercase();
+    with(str::from_utf8(upper).unwrap_or_default())
+}
+
+pub(super) fn is_shareable(command: &Cmd) -> bool {
+    let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
+    with_name(command, |name| match name {
+        "XREAD" | "XREADGROUP" => !words(command).any(|word| is(word, "BLOCK")),
+        "SCRIPT" => {
+            words(command).nth(1).is_some_and(|word| is(word, "LOAD") || is(word, "EXISTS"))
+        }
+        _ => {
+            SHAREABLE.contains(name)
+                || name
+                    .split_once('.')
+                    .is_some_and(|(module, _)| SHAREABLE_MODULES.contains(&module))
+        }
+    })
+}
+
+/// Whether it asks how far its socket's earlier writes have got.
+pub(super) fn is_wait(command: &Cmd) -> bool {
+    with_name(command, |name| matches!(name, "WAIT" | "WAITAOF"))
+}
