@@ -9,7 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ::mongodb::Client;
-use ::mongodb::options::{ClientOptions, Tls};
+use ::mongodb::action::Action;
+use ::mongodb::event::EventHandler;
+use ::mongodb::event::cmap::CmapEvent;
+use ::mongodb::options::{ClientOptions, ServerAddress, Tls};
 pub use ::mongodb::{self, Database, bson};
 use serde::Deserialize;
 use tokio_util::task::TaskTracker;
@@ -17,10 +20,16 @@ use tracing::Instrument;
 
 use self::interrupt::Interrupter;
 use crate::outbound::{limits, store};
+use crate::telemetry::database::{Monitor, Wait};
 use crate::{
     CancellationToken, Cancelled, CleanupCancellation, Error, ExecutionCancellation, Result,
     Secret, ServiceTrait,
 };
+
+/// How long an operation waits for a replica set to have a primary, unless it is cancelled first.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(60);
+/// How often the driver asks each server for its state. With its own 10 s, it finds a silent one late.
+const HEARTBEAT: Duration = Duration::from_secs(2);
 
 /// The `[mongodb]` table.
 #[crate::config("mongodb", crate = crate)]
@@ -30,13 +39,14 @@ use crate::{
 pub struct MongoConfig {
     /// `mongodb://user:password@host/database`, with any of the driver's options, such as `tls=true`.
     pub url: Secret,
-    /// For finding a server and connecting, unless the URL says otherwise. The default is 5 s.
+    /// For connecting, unless the URL says otherwise, and for the server to stop a cancelled operation.
+    /// The default is 5 s.
     #[serde(default = "limits::connect_timeout", deserialize_with = "limits::timeout")]
     pub connect_timeout: Duration,
     /// The authorities to trust, as PEM. It turns TLS on.
     pub ca_file: Option<PathBuf>,
-    /// Whether the app is ready only while the server answers. The default is true.
-    #[serde(default = "store::readiness")]
+    /// Whether the app is ready only while its operations would work. The default is false.
+    #[serde(default)]
     pub readiness: bool,
 }
 
@@ -47,7 +57,7 @@ impl MongoConfig {
             url: url.into(),
             connect_timeout: limits::connect_timeout(),
             ca_file: None,
-            readiness: store::readiness(),
+            readiness: false,
         }
     }
 
@@ -57,7 +67,7 @@ impl MongoConfig {
             .await
             .map_err(|error| Error::internal(format!("`mongodb.url` is wrong: {}", error.kind)))?;
         options.connect_timeout.get_or_insert(self.connect_timeout);
-        options.server_selection_timeout.get_or_insert(self.connect_timeout);
+        options.heartbeat_freq.get_or_insert(HEARTBEAT);
         if let Some(ca_file) = &self.ca_file {
             // The driver opens the file itself, and would silently find nothing in it.
             if std::fs::read_to_string(ca_file).is_ok_and(|text| text.starts_with('\u{feff}')) {
@@ -111,12 +121,23 @@ impl Mongo {
         let mut options = config.options().await?;
         let hosts: Vec<_> = options.hosts.iter().map(ToString::to_string).collect();
         let name = format!("MongoDB at {}", hosts.join(", "));
-        let interrupter = Arc::new(Interrupter::watching(&mut options));
-        let client =
-            Client::with_options(options).map_err(|error| store::unreachable(&name, error))?;
-        let database = client.default_database().ok_or_else(|| {
-            Error::internal("`mongodb.url` names no database: write mongodb://host/database")
-        })?;
+        let Some(database) = options.default_database.clone() else {
+            return Err(Error::internal(
+                "`mongodb.url` names no database: write mongodb://host/database",
+            ));
+        };
+        let has_elections = introduce(options.clone(), &database, config.connect_timeout).await;
+        let has_elections = has_elections.map_err(|error| unreachable(&name, &error))?;
+        let patience = if has_elections { ELECTION_PATIENCE } else { config.connect_timeout };
+        options.server_selection_timeout.get_or_insert(patience);
+
+        let monitor = monitor(&options, &database);
+        let interrupter =
+            Interrupter::watching(&mut options, Arc::clone(&monitor), config.connect_timeout);
+        options.cmap_event_handler =
+            Some(EventHandler::callback(move |event| count(&monitor, &event)));
+        let client = Client::with_options(options).map_err(|error| unreachable(&name, &error))?;
+        let (database, interrupter) = (client.database(&database), Arc::new(interrupter));
         Ok(Self {
             name,
             database,
@@ -128,9 +149,9 @@ impl Mongo {
 
     /// Runs `operation` in a task of its own, since the driver's futures must not be dropped half-way.
     ///
-    /// When `token` is cancelled, or this future is dropped, the caller stops waiting, and the
-    /// operation's command is killed on the server. A write may have been applied by then, and a
-    /// quick one can still be afterwards, so a loop in `operation` should look at a clone of the token.
+    /// When `token` is cancelled, or this future is dropped, the caller stops waiting, and the operation's
+    /// command is killed on the server. A write may have been applied by then. The operation sends no further
+    /// command: it is dropped at its next `await`, which aborts a transaction that it has open.
     pub async fn run<T, F>(
         &self,
         token: &CancellationToken,
@@ -149,30 +170,90 @@ impl Mongo {
         let operation = Arc::clone(&self.interrupter).run(operation, unwanted.clone());
         let task = self.operations.spawn(operation.in_current_span());
         match token.run_until_cancelled(task).await.ok_or(Cancelled::BY_TOKEN)? {
-            // Its error is that of the kill.
-            Ok(Err(_)) if token.is_cancelled() => Err(Cancelled::BY_TOKEN.into()),
-            Ok(result) => result,
+            // An error is that of the kill.
+            Ok(None | Some(Err(_))) if token.is_cancelled() => Err(Cancelled::BY_TOKEN.into()),
+            Ok(result) => result.ok_or(Cancelled::BY_TOKEN)?,
             Err(failure) => resume_unwind(failure.try_into_panic()?),
         }
     }
+}
 
-    async fn ping(&self, token: &CancellationToken) -> Result<()> {
-        let name = self.name.clone();
-        let ping = |db: Database| async move {
-            let answer = db.run_command(bson::doc! { "ping": 1 }).await;
-            answer.map(drop).map_err(|error| store::unreachable(&name, error.kind.to_string()))
-        };
-        self.run(token, ping).await
+/// Tries the server with a client that gives up soon, and tells whether it is more than one machine.
+async fn introduce(
+    mut options: ClientOptions,
+    database: &str,
+    patience: Duration,
+) -> ::mongodb::error::Result<bool> {
+    let patience = *options.server_selection_timeout.get_or_insert(patience);
+    options.min_pool_size = None;
+    let client = Client::with_options(options)?;
+    let database = client.database(database);
+    let ask = async {
+        try_signed_in(&database).await?;
+        database.run_command(bson::doc! { "hello": 1 }).await
+    };
+    let hello = tokio::time::timeout(patience * 2, ask).await;
+    client.shutdown().immediate(true).await;
+    let hello = hello.map_err(std::io::Error::from)??;
+    Ok(hello.contains_key("setName") || hello.get_str("msg").is_ok_and(|it| it == "isdbgrid"))
+}
+
+/// Unlike `ping`, this needs a user if the server asks for one. It needs no privilege.
+async fn try_signed_in(database: &Database) -> ::mongodb::error::Result<()> {
+    let list = bson::doc! {
+        "listCollections": 1, "nameOnly": true, "authorizedCollections": true, "filter": { "name": "lily" },
+    };
+    let criteria = database.selection_criteria().cloned();
+    database
+        .run_command(list)
+        .optional(criteria, |it, to| it.selection_criteria(to))
+        .await
+        .map(drop)
+}
+
+fn unreachable(name: &str, error: &::mongodb::error::Error) -> Error {
+    let mut cause = error.kind.to_string();
+    if cause.contains("CaUsedAsEndEntity") {
+        cause += ". The driver takes a self-signed certificate only with basicConstraints=CA:FALSE";
+    }
+    store::unreachable(name, cause)
+}
+
+fn monitor(options: &ClientOptions, database: &str) -> Arc<Monitor> {
+    let (host, port) = match options.hosts.first() {
+        Some(ServerAddress::Tcp { host, port }) => (host.clone(), port.unwrap_or(27017)),
+        other => (other.map(ToString::to_string).unwrap_or_default(), 0),
+    };
+    // The driver has a pool for each server, of 10 by default, and 0 is no limit.
+    let size = options.max_pool_size.unwrap_or(10) as usize * options.hosts.len();
+    Monitor::new("mongodb", &host, port, database, Some(size).filter(|size| *size > 0))
+}
+
+fn count(monitor: &Arc<Monitor>, event: &CmapEvent) {
+    match event {
+        CmapEvent::ConnectionCreated(_) => drop(monitor.open.enter()),
+        CmapEvent::ConnectionClosed(_) => monitor.open.leave(),
+        CmapEvent::ConnectionCheckoutStarted(_) => interrupt::begin_wait(monitor),
+        CmapEvent::ConnectionCheckoutFailed(_) => drop(interrupt::take_wait()),
+        CmapEvent::ConnectionCheckedOut(_) => {
+            interrupt::take_wait().into_iter().for_each(Wait::end);
+            monitor.used.enter();
+        }
+        CmapEvent::ConnectionCheckedIn(_) => monitor.used.leave(),
+        _ => {}
     }
 }
 
 impl ServiceTrait for Mongo {
-    async fn initialize(&self) -> Result<()> {
-        self.ping(&CancellationToken::new()).await
-    }
-
     async fn check(&self, cancellation: ExecutionCancellation) -> Result<()> {
-        if self.is_checked { self.ping(&cancellation.bridge()).await } else { Ok(()) }
+        if !self.is_checked {
+            return Ok(());
+        }
+        let name = self.name.clone();
+        let ask = |database: Database| async move {
+            try_signed_in(&database).await.map_err(|error| unreachable(&name, &error))
+        };
+        self.run(&cancellation.bridge(), ask).await
     }
 
     async fn dispose(&self, cleanup: CleanupCancellation) -> Result<()> {

@@ -44,7 +44,3 @@ pub(crate) fn unreachable(server: &str, cause: impl Into<BoxError>) -> Error {
     let cause = format!("cannot connect to {server}: {}", Error::internal(cause));
     Error::from_status(http::StatusCode::SERVICE_UNAVAILABLE).with_cause(cause)
 }
-
-pub(crate) const fn readiness() -> bool {
-    true
-}
