@@ -406,3 +406,60 @@ async fn a_websocket_that_its_handler_ends_is_not_counted_as_cancelled() {
     warnings(process).await;
     assert!(received.has_metric(DURATION) && !received.has_metric("lily.requests.cancelled"));
 }
+
+#[cfg(feature = "stores")]
+#[tokio::test]
+#[ignore = "needs the three servers' programs"]
+async fn own_server_each_store_exports_spans_without_values_and_the_use_of_its_pool() {
+    use lily_tests::stores::{Server, Store};
+
+    let (_collector, received, endpoint) = collector().await;
+    let start = |store| Server::own(store, false);
+    let servers = tokio::join!(start(Store::Postgres), start(Store::Redis), start(Store::Mongo));
+    let settings = [
+        ("OTLP__ENDPOINT", &*endpoint),
+        ("OTLP__INTERVAL", "100ms"),
+        ("POSTGRES__URL", &servers.0.url),
+        ("REDIS__URL", &servers.1.url),
+        ("MONGODB__URL", &servers.2.url),
+    ];
+    let (process, mut client) = observed(&["stores"], &settings).await;
+    assert_eq!(client.call("GET /stores").await.status(), 204);
+    received.metrics.lock().unwrap().clear();
+    until("an export", async || received.has_metric("http.server.request.duration")).await;
+    received.metrics.lock().unwrap().clear();
+    until("another", async || received.has_metric("db.client.connection.count")).await;
+    let states = received.series("db.client.connection.count").join("\n");
+    for (server, state) in [(&servers.0, "/postgres"), (&servers.1, "/0"), (&servers.2, "/lily")] {
+        assert!(
+            states.contains(&format!("localhost:{}{state} db.client", server.port())),
+            "{states}"
+        );
+    }
+    assert!(
+        received.series("db.client.connection.max").iter().any(|it| it.ends_with("postgres 16"))
+    );
+    assert_eq!(received.series("db.client.connection.wait_time").len(), 2);
+    assert_eq!(received.series("db.client.operation.duration").len(), 4);
+    process.signal("TERM").await;
+    process.exit().await;
+
+    let request = received.span("GET /stores");
+    for (name, attributes) in [
+        ("SELECT postgres", "db.query.text=SELECT $1::text, ?, ?, ?, ? db.system.name=postgresql"),
+        (
+            "VALUES postgres",
+            "db.response.status_code=22012 db.system.name=postgresql error.type=22012",
+        ),
+        (
+            "SETEX",
+            "db.namespace=0 db.operation.name=SETEX db.system.name=redis server.address=localhost",
+        ),
+        ("insert notes", "db.collection.name=notes db.namespace=lily db.operation.name=insert"),
+    ] {
+        let (span, found) = (received.span(name), pairs(&received.span(name).attributes));
+        assert_eq!((span.kind(), &span.parent_span_id), (span::SpanKind::Client, &request.span_id));
+        let values = found.split(" server.port").next().unwrap();
+        assert!(found.contains(attributes) && !values.contains("4711"), "{found}");
+    }
+}

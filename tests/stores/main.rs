@@ -1,8 +1,11 @@
-//! The three stores, against real servers. Those in `own_server` start and stop theirs.
+//! The three stores, against real servers. A test that starts and stops its own has `own_server` in its path.
 
+mod common;
 mod mongodb;
 mod own_server;
 mod postgres;
+mod postgres_migrations;
+mod postgres_pooler;
 mod postgres_storm;
 #[cfg(feature = "operations")]
 mod rate_limit;

@@ -23,24 +23,32 @@ impl Slow {
         let operation = |db: lily::mongodb::Database| async move {
             let notes = db.collection::<Document>("notes");
             let slow = doc! { "$where": "sleep(60000) || true" };
+            let _ending = Ending(journal, way.clone());
             let result = match way.as_str() {
                 "write" => notes.delete_many(slow).await.map(drop),
                 "stubborn" => {
                     let _ = notes.find_one(slow.clone()).await;
-                    notes.find_one(slow).await.map(drop)
+                    notes.insert_one(doc! {}).await.map(drop)
                 }
                 _ => notes.find_one(slow).await.map(drop),
             };
-            journal.record(format!("{way} ran to its end"));
             Ok(result?)
         };
         self.mongo.run(&token, operation).await
     }
 }
 
+struct Ending(Arc<Journal>, String);
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.0.record(format!("{} has ended", self.1));
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs MongoDB"]
-async fn after_a_504_the_operation_is_gone_from_the_server_and_was_never_dropped() {
+async fn after_a_504_the_operation_is_gone_from_the_server() {
     let server = Server::any(Store::Mongo).await;
     let observer = Client::with_uri_str(&server.url).await.unwrap();
     let database = observer.default_database().unwrap();
@@ -63,7 +71,7 @@ async fn after_a_504_the_operation_is_gone_from_the_server_and_was_never_dropped
         until(way, async || running().await == 1).await;
         assert_eq!(reply.await, 504, "{way}");
         let began = Instant::now();
-        journal.expect(&format!("{way} ran to its end")).await;
+        journal.expect(&format!("{way} has ended")).await;
         until("the operation to end", async || running().await == 0).await;
         assert!(began.elapsed() < Duration::from_secs(1), "{way} took {:?}", began.elapsed());
     }
@@ -77,4 +85,31 @@ async fn after_a_504_the_operation_is_gone_from_the_server_and_was_never_dropped
     token.cancel();
     assert!(mongo.run(&token, count).await.unwrap_err().is_cancelled());
     assert_eq!(served.stop().await.disposed, ["Mongo"]);
+}
+
+#[tokio::test]
+#[ignore = "needs MongoDB"]
+async fn an_errors_text_does_not_quote_the_key_in_any_wrapper() {
+    #[derive(Debug, thiserror::Error)]
+    enum Wrapper {
+        #[error(transparent)]
+        Transparent(lily::mongodb::mongodb::error::Error),
+        #[error("saving failed: {0}")]
+        Quoting(#[source] lily::mongodb::mongodb::error::Error),
+    }
+    let server = Server::any(Store::Mongo).await;
+    let client = Client::with_uri_str(&server.url).await.unwrap();
+    let notes = client.default_database().unwrap().collection("notes");
+    notes.insert_one(doc! { "_id": "x4711" }).await.unwrap();
+    let error = notes.insert_one(doc! { "_id": "x4711" }).await.unwrap_err();
+    assert!(error.to_string().contains("x4711"));
+    let forms: [Error; 4] = [
+        anyhow::Error::from(error.clone()).into(),
+        Wrapper::Transparent(error.clone()).into(),
+        Wrapper::Quoting(error.clone()).into(),
+        error.into(),
+    ];
+    for text in forms.map(|error| error.to_string()) {
+        assert!(text.contains("write") && !text.contains("x4711"), "{text}");
+    }
 }

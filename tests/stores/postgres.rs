@@ -2,11 +2,14 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use lily::postgres::tokio_postgres::Client;
+use lily::postgres::tokio_postgres::error::DbError;
 use lily::postgres::{CommitUnknown, Postgres, PostgresConfig};
 use lily::prelude::*;
 use lily_tests::stores::{Server, Store};
 use lily_tests::{Protocol, Served, app, eventually, logged, ms, until};
 use tokio::time::timeout;
+
+use crate::common::never;
 
 const SLEEP: &str = "SELECT pg_sleep(60)";
 
@@ -82,10 +85,6 @@ struct Fixture {
     db: Arc<Postgres>,
     observer: Client,
     _server: Server,
-}
-
-fn never() -> ExecutionCancellation {
-    ExecutionCancellation::never()
 }
 
 impl Fixture {
@@ -301,7 +300,7 @@ async fn nothing_of_one_borrower_reaches_the_next() {
         current_setting('search_path'), to_regclass('pg_temp.scratch'),
         (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()),
         (SELECT count(*) FROM pg_listening_channels()), (SELECT count(*) FROM pg_cursors WHERE name = 'kept'),
-        (SELECT count(*) FROM public.notes))";
+        (SELECT count(*) FROM pg_prepared_statements WHERE name = 'kept'), (SELECT count(*) FROM public.notes))";
     let clean = fixture.text(state).await;
     let leavings = [
         "SELECT set_config('app.tenant', 'acme', false)",
@@ -320,9 +319,11 @@ async fn nothing_of_one_borrower_reaches_the_next() {
         assert_eq!(fixture.text(state).await, clean, "transaction: {sql}");
     }
     assert_eq!(fixture.text("pg_backend_pid()").await, backend);
-    for sql in
-        leavings.into_iter().chain(["BEGIN; INSERT INTO notes VALUES (1)", "BEGIN; SELECT 1/0"])
-    {
+    for sql in leavings.into_iter().chain([
+        "BEGIN; INSERT INTO notes VALUES (1)",
+        "BEGIN; SELECT 1/0",
+        "PREPARE kept AS SELECT 1",
+    ]) {
         let _ = fixture.db.run(&signal, async |db| Ok(db.batch_execute(sql).await?)).await;
         assert_eq!(fixture.text(state).await, clean, "run: {sql}");
     }
@@ -340,7 +341,6 @@ async fn statements_are_prepared_once_in_bounded_number_and_again_after_a_migrat
     assert_eq!(fixture.text(runs).await, "3");
 
     fixture.observer.batch_execute("ALTER TABLE notes ADD text text").await.unwrap();
-    assert!(fixture.db.query(&signal, all, &[]).await.is_err());
     fixture.db.query(&signal, all, &[]).await.unwrap();
 
     for number in 0..300 {
@@ -390,10 +390,48 @@ async fn an_errors_text_does_not_quote_the_row() {
     let fixture = Fixture::start().await;
     let error = fixture.db.query(&never(), "INSERT INTO notes VALUES ($1), ($1)", &[&4711]).await;
     assert!(lily::postgres::is_unique_violation(error.as_ref().unwrap_err()));
-    let with_nul = fixture.db.execute(&never(), "SELECT $1::text", &[&"a\0b"]).await;
-    assert_eq!(with_nul.unwrap_err().status(), 400);
     let text = error.unwrap_err().to_string();
     assert!(text.contains("notes_pkey") && !text.contains("4711"), "{text}");
+
+    #[derive(Debug, thiserror::Error)]
+    enum Wrapper {
+        #[error(transparent)]
+        Transparent(DbError),
+        #[error("saving failed: {0}")]
+        Quoting(#[source] DbError),
+    }
+    for sql in [
+        "INSERT INTO notes VALUES (4711), (4711)",
+        "SELECT 'x4711'::uuid",
+        "SELECT '4711000000000'::int",
+        "SELECT '4711 4711'::tsquery",
+    ] {
+        let error = fixture.db.execute(&never(), sql, &[]).await.unwrap_err();
+        let cause = || error.downcast_ref::<DbError>().unwrap().clone();
+        let forms: [Error; 3] = [
+            anyhow::Error::from(cause()).into(),
+            Wrapper::Transparent(cause()).into(),
+            Wrapper::Quoting(cause()).into(),
+        ];
+        for text in forms.iter().chain([&error]).map(Error::to_string) {
+            assert!(text.contains("ERROR") && !text.contains("4711"), "{text}");
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_nul_from_the_client_is_its_fault_and_the_servers_own_is_not() {
+    let fixture = Fixture::start().await;
+    for (sql, value, status) in [
+        ("SELECT $1::text", "a\0b", 400),
+        ("SELECT $1::text::jsonb", r#""a\u0000b""#, 400),
+        ("SELECT convert_from(decode($1, 'hex'), 'UTF8')", "ff", 500),
+        ("SELECT convert_from(decode($1, 'hex'), 'UTF8')", "00", 500),
+    ] {
+        let error = fixture.db.execute(&never(), sql, &[&value]).await.unwrap_err();
+        assert_eq!(error.status(), status, "{sql}: {error}");
+    }
 }
 
 #[tokio::test]

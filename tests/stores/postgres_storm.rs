@@ -69,9 +69,20 @@ impl Storm {
 #[ignore = "needs PostgreSQL"]
 async fn requests_cancelled_at_random_leave_the_pool_whole_and_each_other_alone() {
     let server = Server::any(Store::Postgres).await;
+    storm(&server, &server.url).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn the_same_holds_behind_a_pooler() {
+    let server = Server::any(Store::Postgres).await;
+    storm(&server, &server.pooler("transaction", 2).await.url).await;
+}
+
+async fn storm(server: &Server, url: &str) {
     let observer = server.observer().await;
     observer.batch_execute("CREATE TABLE halves (id int)").await.unwrap();
-    let mut config = PostgresConfig::new(&server.url);
+    let mut config = PostgresConfig::new(url);
     config.pool_size = 2.try_into().unwrap();
     let builder = app("storm")
         .instance(config.into())

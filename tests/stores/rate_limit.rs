@@ -36,3 +36,20 @@ async fn own_server_a_limit_holds_across_replicas_and_for_each_while_redis_is_do
     server.stop();
     assert_eq!(statuses([0; 6]).await, [204, 204, 204, 204, 429, 429]);
 }
+
+#[tokio::test]
+#[ignore = "needs Redis's program"]
+async fn own_server_a_limit_stops_asking_a_silent_redis() {
+    let server = Server::own(Store::Redis, false).await;
+    let builder = app("shared-limit").instance(RedisConfig::new(&server.url).into());
+    let served = Served::start(Protocol::Http1, builder).await;
+    let redis = served.container().get::<lily::redis::Redis>().unwrap();
+    server.signal("STOP");
+    lily_tests::until("a late ping", async || !redis.is_answering()).await;
+    let twenty = async {
+        for _ in 0..20 {
+            assert!([204, 429].contains(&served.fetch("GET /").await.0));
+        }
+    };
+    crate::common::within(3, "twenty requests", twenty).await;
+}

@@ -80,3 +80,43 @@ async fn after_its_token_is_cancelled_a_connection_sends_nothing() {
     assert!(error.is_cancelled() && error.status() == 503);
     assert!(!connection().exists(&key).await.unwrap());
 }
+
+#[lily::test(real_time)]
+#[ignore = "needs Redis"]
+async fn a_command_with_no_reply_or_with_several_shifts_no_one_elses() {
+    let (_server, _served, connection, key) = start().await;
+    let reader = async |n: u32| {
+        let key = format!("{key}-{n}");
+        connection().set_ex(&key, n, 60).await.unwrap();
+        for _ in 0..200 {
+            assert_eq!(connection().get_int(&key).await.unwrap(), Some(n as isize));
+        }
+    };
+    let others = async {
+        for line in
+            ["UNSUBSCRIBE x y", "punsubscribe x y", "SUNSUBSCRIBE x y", "REPLCONF ACK 0", ""]
+                .repeat(10)
+        {
+            let (mut command, mut connection) = (redis::Cmd::new(), connection());
+            command.arg(line.split_whitespace().collect::<Vec<_>>());
+            let _ =
+                tokio::time::timeout(lily_tests::ms(10), command.exec_async(&mut connection)).await;
+        }
+    };
+    eventually("all", async {
+        tokio::join!(futures_util::future::join_all((0..36).map(reader)), others)
+    })
+    .await;
+}
+
+#[lily::test(real_time)]
+#[ignore = "needs Redis"]
+async fn an_errors_text_does_not_quote_the_value() {
+    let (_server, _served, connection, key) = start().await;
+    connection().set_ex(&key, "x4711", 60).await.unwrap();
+    let not_a_number = connection().get_int(&key).await.unwrap_err();
+    let unknown = redis::cmd("STORE").arg("x4711").exec_async(&mut connection()).await.unwrap_err();
+    for text in [not_a_number, unknown].map(|error| Error::from(error).to_string()) {
+        assert!(!text.contains("x4711") && text.len() > 20, "{text}");
+    }
+}

@@ -77,6 +77,33 @@ impl Observed {
     }
 }
 
+#[cfg(feature = "stores")]
+mod stores {
+    use lily::mongodb::bson::doc;
+    use lily::mongodb::{Database, Mongo};
+    use lily::postgres::Postgres;
+    use lily::prelude::*;
+    use lily::redis::{AsyncTypedCommands, Redis};
+
+    #[controller]
+    struct Stores(Arc<Postgres>, Arc<Redis>, Arc<Mongo>);
+
+    #[controller(group = "stores")]
+    impl Stores {
+        #[get("/stores")]
+        async fn all(&self, signal: ExecutionCancellation) -> Result<()> {
+            let sql = r"SELECT $1::text, 'x4711', 4711.5, E'\'4711', $a$4711$a$ /* 4711 */ -- 4711";
+            self.0.query(&signal, sql, &[&"x4711"]).await?;
+            let _ = self.0.execute(&signal, "values (1 / 0)", &[]).await;
+            self.1.connection(&signal.bridge()).set_ex("x4711", "x4711", 1).await?;
+            let insert = |db: Database| async move {
+                Ok(db.collection("notes").insert_one(doc! { "text": "x4711" }).await?)
+            };
+            self.2.run(&signal.bridge(), insert).await.map(drop)
+        }
+    }
+}
+
 #[lily::main]
 async fn main() -> Result<()> {
     let is_asked = |mode: &str| std::env::args().any(|argument| argument == mode);
@@ -93,6 +120,15 @@ async fn main() -> Result<()> {
     }
     if is_asked("after-another-app") {
         build().await?.close().await?;
+    }
+    if is_asked("stores") {
+        return Ok(AppBuilder::from_config()
+            .group("stores")
+            .tls_disabled()
+            .build()
+            .await?
+            .start()
+            .await?);
     }
     let other = if is_asked("beside-another-app") { Some(build().await?) } else { None };
     build().await?.start().await?;

@@ -1,19 +1,28 @@
 //! Real database servers, each on a free loopback port and in a temporary folder.
 
+mod groups;
+mod proxy;
+
 use std::fs::{self, File, Permissions};
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use lily::postgres::tokio_postgres::{self, NoTls};
 use tempfile::TempDir;
 
+pub use self::groups::{Group, redis_command};
+pub use self::proxy::Proxy;
 use crate::{certificate, eventually, ms};
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65_534;
+
+/// What each program logs once it listens.
+const READY: [&str; 4] =
+    ["ready to accept connections", "waiting for connections", "process up", "+monitor master"];
 
 /// The password of the servers that ask for one.
 pub const PASSWORD: &str = "s3cr3t-of-the-test";
@@ -40,6 +49,10 @@ struct Own {
     store: Store,
     port: u16,
     is_tls: bool,
+    /// More arguments for its program.
+    extra: String,
+    /// Another program than the store's own, with all its arguments.
+    other: Option<(&'static str, &'static str)>,
     child: Option<Child>,
     folder: TempDir,
 }
@@ -71,6 +84,53 @@ impl Server {
 
     /// A new server, which the test may stop. With TLS it takes nothing else.
     pub async fn own(store: Store, is_tls: bool) -> Self {
+        Self::stopped(store, is_tls).started().await
+    }
+
+    /// A new server, with more arguments for its program.
+    pub async fn with(store: Store, arguments: &str) -> Self {
+        let mut server = Self::stopped(store, false);
+        server.own.as_mut().unwrap().extra = arguments.to_owned();
+        server.started().await
+    }
+
+    /// A new server with TLS, whose self-signed certificate is an authority too, as `openssl req -x509` makes it.
+    pub async fn self_signed(store: Store) -> Self {
+        let server = Self::stopped(store, true);
+        let mut parameters = rcgen::CertificateParams::new(["localhost".to_owned()]).unwrap();
+        parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        let key = rcgen::KeyPair::generate().unwrap();
+        let (certificate, key) = (parameters.self_signed(&key).unwrap().pem(), key.serialize_pem());
+        server.write("both.pem", &format!("{certificate}{key}"));
+        server.write("cert.pem", &certificate);
+        server.write("key.pem", &key);
+        server.started().await
+    }
+
+    /// PgBouncer in front of this PostgreSQL, in the `mode` `transaction` or `session`.
+    pub async fn pooler(&self, mode: &str, sessions: usize) -> Self {
+        let (mut url, port) = (url::Url::parse(&self.url).unwrap(), free_port());
+        let folder = TempDir::new().unwrap();
+        let (host, user) = (url.host_str().unwrap(), url.username());
+        let password = url.password().map_or(String::new(), |it| format!("password={it}"));
+        let settings = format!(
+            "[databases]\n* = host={host} port={} user={user} {password}\n[pgbouncer]\nauth_type = any\n\
+             listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\npool_mode = {mode}\n\
+             default_pool_size = {sessions}\nserver_login_retry = 1\nlog_connections = 0\n",
+            url.port().unwrap_or(5432)
+        );
+        url.set_host(Some("localhost")).unwrap();
+        url.set_port(Some(port)).unwrap();
+        let other = Some(("pgbouncer", "pgbouncer.ini"));
+        let (store, extra) = (Store::Postgres, String::new());
+        let own = Own { store, port, is_tls: false, extra, other, child: None, folder };
+        own.give_away(&[]);
+        let server = Self { url: url.into(), own: Some(own) };
+        server.write("pgbouncer.ini", &settings);
+        server.started().await
+    }
+
+    fn stopped(store: Store, is_tls: bool) -> Self {
         let port = free_port();
         let url = match (store, is_tls) {
             (Store::Postgres, _) => format!("postgres://lily:{PASSWORD}@localhost:{port}/postgres"),
@@ -78,16 +138,44 @@ impl Server {
             (Store::Redis, false) => format!("redis://:{PASSWORD}@localhost:{port}"),
             (Store::Redis, true) => format!("rediss://:{PASSWORD}@localhost:{port}"),
         };
-        let own = Own { store, port, is_tls, child: None, folder: TempDir::new().unwrap() };
+        let (extra, folder) = (String::new(), TempDir::new().unwrap());
+        let own = Own { store, port, is_tls, extra, other: None, child: None, folder };
         own.prepare();
-        let mut server = Self { url, own: Some(own) };
-        server.start().await;
-        server
+        Self { url, own: Some(own) }
+    }
+
+    async fn started(mut self) -> Self {
+        self.start().await;
+        self
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::write(self.folder().join(name), text).unwrap();
+    }
+
+    /// The port of a server that the test started.
+    pub fn port(&self) -> u16 {
+        self.own.as_ref().unwrap().port
+    }
+
+    /// Its folder, which has PostgreSQL's Unix socket.
+    pub fn folder(&self) -> &Path {
+        self.own.as_ref().unwrap().folder.path()
+    }
+
+    /// Its URL, with another port.
+    pub fn url_at(&self, port: u16) -> String {
+        self.url.replace(&format!(":{}", self.port()), &format!(":{port}"))
+    }
+
+    /// Sends it a signal, such as `STOP` or `CONT`.
+    pub fn signal(&self, name: &str) {
+        self.own.as_ref().unwrap().signal(name);
     }
 
     /// The certificate of a server with TLS.
     pub fn ca_file(&self) -> PathBuf {
-        self.own.as_ref().unwrap().folder.path().join("cert.pem")
+        self.folder().join("cert.pem")
     }
 
     /// Stops it as a crash would.
@@ -106,9 +194,7 @@ impl Server {
         let ready = async {
             loop {
                 let log = fs::read_to_string(&path).unwrap().to_lowercase();
-                if log.contains("ready to accept connections")
-                    || log.contains("waiting for connections")
-                {
+                if READY.iter().any(|line| log.contains(line)) {
                     return;
                 }
                 assert!(child.try_wait().unwrap().is_none(), "the server ended:\n{log}");
@@ -137,7 +223,7 @@ impl Own {
             ("cert.pem", &certificate),
             ("key.pem", &key),
             ("password", PASSWORD),
-            ("hba.conf", hba),
+            ("hba.conf", &format!("local all all trust\n{hba}")),
         ];
         let paths = files.map(|(name, text)| {
             let path = self.folder.path().join(name);
@@ -148,18 +234,25 @@ impl Own {
         if self.store != Store::Postgres {
             return;
         }
-        if self.folder.path().metadata().unwrap().uid() == 0 {
-            for path in paths.iter().map(PathBuf::as_path).chain([self.folder.path()]) {
-                chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
-            }
-        }
+        self.give_away(&paths);
         let arguments = "-D data -U lily --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N";
         let output = self.program("initdb", arguments).output();
         let output = output.expect("`tests/run` installs the servers");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 
+    fn give_away(&self, files: &[PathBuf]) {
+        if self.folder.path().metadata().unwrap().uid() == 0 {
+            for path in files.iter().map(PathBuf::as_path).chain([self.folder.path()]) {
+                chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+            }
+        }
+    }
+
     fn command(&self) -> Command {
+        if let Some((program, arguments)) = self.other {
+            return self.program(program, arguments);
+        }
         let (port, folder) = (self.port, self.folder.path().display());
         let (program, plain, tls) = match self.store {
             Store::Postgres => (
@@ -181,14 +274,17 @@ impl Own {
             ),
             Store::Redis => (
                 "redis-server",
-                format!("--port {port} --bind 127.0.0.1 --requirepass {PASSWORD}"),
+                format!(
+                    "--port {port} --bind 127.0.0.1 --requirepass {PASSWORD} --masterauth {PASSWORD} --repl-diskless-sync-delay 0"
+                ),
                 format!(
                     "--port 0 --tls-port {port} --tls-cert-file cert.pem --tls-key-file key.pem \
                      --tls-auth-clients no"
                 ),
             ),
         };
-        self.program(program, &if self.is_tls { format!("{plain} {tls}") } else { plain })
+        let tls = if self.is_tls { &tls } else { "" };
+        self.program(program, &format!("{plain} {tls} {}", self.extra))
     }
 
     /// A command that runs in the folder, as its owner.
@@ -202,18 +298,26 @@ impl Own {
     }
 
     fn stop(&mut self) {
-        let Some(mut child) = self.child.take() else { return };
         // PostgreSQL's own processes would outlive a kill.
-        let signal = if self.store == Store::Postgres { "QUIT" } else { "KILL" };
-        let kill = format!("kill -s {signal} {}", child.id());
-        let _ = Command::new("sh").args(["-c", &kill]).status();
-        let _ = child.wait();
+        let is_postgres = self.store == Store::Postgres && self.other.is_none();
+        self.signal(if is_postgres { "QUIT" } else { "KILL" });
+        let _ = self.child.take().map(|mut child| child.wait());
+    }
+
+    fn signal(&self, name: &str) {
+        let Some(child) = &self.child else { return };
+        let _ = Command::new("sh").args(["-c", &format!("kill -s {name} {}", child.id())]).status();
     }
 }
 
 impl Drop for Own {
     fn drop(&mut self) {
         self.stop();
+        if std::thread::panicking() && self.store != Store::Mongo {
+            let log = fs::read_to_string(self.folder.path().join("log")).unwrap_or_default();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("{}", lines[lines.len().saturating_sub(10)..].join("\n"));
+        }
     }
 }
 

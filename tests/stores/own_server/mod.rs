@@ -1,5 +1,11 @@
 //! What the three have in common: starting only when used, TLS, an unreachable server, and a restart.
 
+mod mixed_faults;
+mod mongodb;
+mod postgres;
+mod postgres_addresses;
+mod redis;
+
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -54,7 +60,7 @@ fn using(store: Store, url: &str, ca_file: Option<PathBuf>) -> AppBuilder {
     macro_rules! configured {
         ($config:ty) => {{
             let mut config = <$config>::new(url);
-            (config.connect_timeout, config.ca_file) = (ms(1000), ca_file);
+            (config.connect_timeout, config.ca_file, config.readiness) = (ms(1000), ca_file, true);
             app(&format!("{store:?}")).health().instance(Arc::new(config))
         }};
     }
@@ -170,10 +176,38 @@ async fn the_app_recovers_by_itself_after_a_restart() {
     }
 }
 
+#[tokio::test]
+#[ignore = "needs the three servers' programs"]
+async fn a_self_signed_certificate_is_trusted_as_its_own_authority() {
+    for store in STORES {
+        let server = Server::self_signed(store).await;
+        let built = using(store, &server.url, Some(server.ca_file())).build().await;
+        match store {
+            Store::Mongo => assert!(built.unwrap_err().to_string().contains("CA:FALSE")),
+            _ => assert!(built.unwrap().close().await.unwrap().is_clean()),
+        }
+        let other = server.ca_file().with_extension("other");
+        std::fs::write(&other, lily_tests::certificate().0).unwrap();
+        let error = using(store, &server.url, Some(other)).build().await.unwrap_err().to_string();
+        assert!(error.contains("certificate"), "{error}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis's program"]
+async fn by_default_an_outage_of_a_store_leaves_the_app_ready() {
+    let mut server = Server::own(Store::Redis, false).await;
+    let builder = app("Redis").health().instance(RedisConfig::new(&server.url).into());
+    let served = Served::start(Protocol::Http1, builder).await;
+    server.stop();
+    assert_eq!(served.fetch("GET /").await.0, 500);
+    assert_eq!(served.fetch("GET /health/ready").await.0, 200);
+}
+
 #[lily::test]
 async fn under_a_paused_clock_a_store_says_so_and_points_at_who_needs_it() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = url(Store::Postgres, PASSWORD, silent.local_addr().unwrap().port());
     let error = using(Store::Postgres, &url, None).build().await.unwrap_err().to_string();
-    assert!(error.contains("real_time") && error.contains("own_server.rs:"), "{error}");
+    assert!(error.contains("real_time") && error.contains("own_server/mod.rs:"), "{error}");
 }

@@ -1,0 +1,263 @@
+//! Statements that were prepared before the schema changed, and the ways to hold the pool.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::join_all;
+use futures_util::{SinkExt, TryStreamExt};
+use lily::postgres::tokio_postgres::types::private::BytesMut;
+use lily::postgres::tokio_postgres::types::{FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};
+use lily::postgres::{Parameters, Postgres, Row};
+use lily::prelude::*;
+use lily_tests::stores::{Server, Store};
+use lily_tests::{eventually, logged, ms, until};
+
+use crate::common::{never, postgres, text, try_postgres, within};
+
+const WAYS: [&str; 4] = ["query", "run", "transaction", "stream"];
+
+async fn run(db: &Postgres, way: &str, sql: &str, values: Parameters<'_>) -> Result<Vec<Row>> {
+    let signal = never();
+    match way {
+        "query" => db.query(&signal, sql, values).await,
+        "run" => db.run(&signal, async |db| Ok(db.query(sql, values).await?)).await,
+        "stream" => db.stream(&signal, sql, values).await?.try_collect().await,
+        _ => {
+            let work = async |db: &lily::postgres::Connection| {
+                db.execute("INSERT INTO earlier VALUES (1)", &[]).await?;
+                Ok(db.query(sql, values).await?)
+            };
+            db.transaction(&signal, work).await
+        }
+    }
+}
+
+/// A value of any enum type.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Label(pub(crate) String);
+
+impl ToSql for Label {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, lily::BoxError> {
+        out.extend_from_slice(self.0.as_bytes());
+        Ok(IsNull::No)
+    }
+
+    fn accepts(kind: &Type) -> bool {
+        matches!(kind.kind(), Kind::Enum(_))
+    }
+
+    to_sql_checked!();
+}
+
+impl FromSql<'_> for Label {
+    fn from_sql(_: &Type, raw: &[u8]) -> Result<Self, lily::BoxError> {
+        Ok(Self(String::from_utf8(raw.to_vec())?))
+    }
+
+    fn accepts(kind: &Type) -> bool {
+        <Self as ToSql>::accepts(kind)
+    }
+}
+
+/// Runs `sql` with `before`, migrates, and runs it with `after`. Then `check` must be true.
+struct Case<'a> {
+    schema: &'a str,
+    sql: &'a str,
+    before: Parameters<'a>,
+    migration: &'a str,
+    after: Parameters<'a>,
+    check: &'a str,
+}
+
+async fn no_statement_runs_with_old_types(server: &Server, url: &str) {
+    let observer = server.observer().await;
+    let zone = "ALTER DATABASE ".to_owned()
+        + &text(&postgres(&server.url, 1).await, "current_database()").await;
+    observer.batch_execute(&(zone + " SET timezone = 'America/New_York'")).await.unwrap();
+    let (time, sad) =
+        (SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000), Label("sad".into()));
+    let insert = "INSERT INTO t VALUES ($1)";
+    let cases = [
+        Case {
+            schema: "CREATE TABLE t (v timestamp)",
+            sql: insert,
+            before: &[&time],
+            migration: "ALTER TABLE t ALTER v TYPE timestamptz USING v AT TIME ZONE 'UTC'",
+            after: &[&time],
+            check: "SELECT count(*) = 2 FROM t WHERE extract(epoch FROM v) = 1000000",
+        },
+        Case {
+            schema: "CREATE TABLE t (v timestamptz);
+                CREATE FUNCTION f(timestamp) RETURNS void LANGUAGE sql AS 'SELECT'",
+            sql: "SELECT f($1)",
+            before: &[&time],
+            migration: "DROP FUNCTION f;
+                CREATE FUNCTION f(timestamptz) RETURNS void LANGUAGE sql AS 'INSERT INTO t VALUES ($1)'",
+            after: &[&time],
+            check: "SELECT count(*) = 1 FROM t WHERE extract(epoch FROM v) = 1000000",
+        },
+        Case {
+            schema: "CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE t (v mood)",
+            sql: "INSERT INTO t VALUES ($1) RETURNING v",
+            before: &[&sad],
+            migration: "ALTER TYPE mood RENAME TO old; CREATE TYPE mood AS ENUM ('ok', 'sad');
+                ALTER TABLE t ALTER v TYPE mood USING v::text::mood; DROP TYPE old",
+            after: &[&sad],
+            check: "SELECT count(*) = 2 FROM t WHERE v = 'sad'",
+        },
+        Case {
+            schema: "CREATE TABLE t (v int)",
+            sql: insert,
+            before: &[&1_i32],
+            migration: "ALTER TABLE t ALTER v TYPE bigint",
+            after: &[&(1_i64 << 40)],
+            check: "SELECT sum(v) = 1099511627777 FROM t",
+        },
+        Case {
+            schema: "CREATE TABLE t (v int)",
+            sql: "INSERT INTO t VALUES ($1) RETURNING *",
+            before: &[&1_i32],
+            migration: "ALTER TABLE t ADD w text",
+            after: &[&2_i32],
+            check: "SELECT sum(v) = 3 FROM t",
+        },
+    ];
+    let db = postgres(url, 1).await;
+    for (case, way) in cases.iter().flat_map(|case| WAYS.map(|way| (case, way))) {
+        let fresh =
+            "DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE earlier (v int)";
+        observer.batch_execute(&format!("{fresh}; {}", case.schema)).await.unwrap();
+        run(&db, way, case.sql, case.before).await.unwrap();
+        observer.batch_execute(case.migration).await.unwrap();
+        let what = format!("{way} after {}", case.migration);
+        run(&db, way, case.sql, case.after).await.expect(&what);
+        assert!(observer.query_one(case.check, &[]).await.unwrap().get::<_, bool>(0), "{what}");
+        let earlier = if way == "transaction" { "2" } else { "0" };
+        assert_eq!(text(&db, "SELECT count(*) FROM earlier").await, earlier, "{what}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn after_a_migration_each_statement_runs_once_with_the_new_types() {
+    let server = Server::any(Store::Postgres).await;
+    no_statement_runs_with_old_types(&server, &server.url).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn the_same_holds_behind_a_pooler() {
+    let server = Server::any(Store::Postgres).await;
+    no_statement_runs_with_old_types(&server, &server.pooler("transaction", 2).await.url).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_statement_that_waits_behind_a_migration_gets_its_types_too() {
+    let server = Server::any(Store::Postgres).await;
+    let (observer, db, signal) = (server.observer().await, postgres(&server.url, 1).await, never());
+    observer.batch_execute("CREATE TABLE t (v float4)").await.unwrap();
+    let insert = "INSERT INTO t VALUES ($1)";
+    db.execute(&signal, insert, &[&1.5_f32]).await.unwrap();
+    observer.batch_execute("BEGIN; ALTER TABLE t ALTER v TYPE int").await.unwrap();
+    let migrate = async {
+        let waits = "SELECT FROM pg_locks WHERE NOT granted AND relation = 't'::regclass";
+        until("a wait", async || observer.execute(waits, &[]).await.unwrap() == 1).await;
+        observer.batch_execute("COMMIT").await.unwrap();
+    };
+    let (result, ()) = tokio::join!(db.execute(&signal, insert, &[&2.5_f32]), migrate);
+    assert!(result.unwrap_err().to_string().contains("cannot convert"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_drivers_own_methods_work_and_never_run_a_stale_statement() {
+    let server = Server::any(Store::Postgres).await;
+    let (observer, db, signal) = (server.observer().await, postgres(&server.url, 1).await, never());
+    observer.batch_execute("CREATE TABLE t (v timestamp, long text)").await.unwrap();
+    let long = "x".repeat(3_000_000);
+    let copy = db.transaction(&signal, async |db| {
+        let mut sink = std::pin::pin!(db.copy_in::<_, Bytes>("COPY t (long) FROM STDIN").await?);
+        sink.send(format!("{long}\n").into()).await?;
+        sink.finish().await?;
+        let out: Vec<_> = db.copy_out("COPY t (long) TO STDOUT").await?.try_collect().await?;
+        assert_eq!(out.concat().len(), long.len() + 1);
+        Ok(db.query_one("SELECT long FROM t WHERE long = $1", &[&long]).await?.get::<_, String>(0))
+    });
+    assert!(copy.await.unwrap() == long);
+
+    let insert = async || {
+        let work = async |db: &lily::postgres::Connection| {
+            let statement = db.prepare_cached("INSERT INTO t VALUES ($1)").await?;
+            Ok(db.execute_raw(&statement, [SystemTime::now()]).await?)
+        };
+        db.run(&signal, work).await
+    };
+    insert().await.unwrap();
+    observer.batch_execute("ALTER TABLE t ALTER v TYPE timestamptz").await.unwrap();
+    assert!(insert().await.is_err());
+    insert().await.unwrap();
+    assert_eq!(text(&db, "SELECT count(v) FROM t").await, "2");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn using_the_pool_inside_a_transaction_is_named_and_holds_up_no_one() {
+    let server = Server::any(Store::Postgres).await;
+    let (db, signal) = (postgres(&server.url, 16).await, never());
+    let nested = |_| db.transaction(&signal, async |_| db.execute(&signal, "SELECT 1", &[]).await);
+    nested(0).await.unwrap();
+    let all = async { tokio::join!(join_all((0..32).map(nested)), text(&db, "1")) };
+    let (results, _) = within(5, "all of them", all).await;
+    let errors: Vec<_> = results.iter().filter_map(|result| result.as_ref().err()).collect();
+    assert!((1..32).contains(&errors.len()), "{} failed", errors.len());
+    assert!(errors.iter().all(|error| error.to_string().contains("inside `transaction`")));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn slow_readers_of_streams_leave_room_for_other_queries() {
+    let server = Server::any(Store::Postgres).await;
+    let (db, signal) = (postgres(&server.url, 16).await, never());
+    let open =
+        |_| db.stream(&signal, "SELECT repeat('x', 1000) FROM generate_series(1, 1e5::int)", &[]);
+    let mut streams = join_all((0..12).map(open)).await;
+    let mut more = std::pin::pin!(join_all((0..4).map(open)));
+    assert!(tokio::time::timeout(ms(500), &mut more).await.is_err());
+    assert_eq!(eventually("a query", text(&db, "1")).await, "1");
+    streams.truncate(8);
+    assert!(eventually("the others", more).await.iter().all(Result::is_ok));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn connections_are_replaced_at_their_age_and_closed_when_idle() {
+    let server = Server::any(Store::Postgres).await;
+    let aging = try_postgres(&server.url, |config| config.max_age = ms(1000)).await.unwrap();
+    let first = text(&aging, "pg_backend_pid()").await;
+    until("another", async || text(&aging, "pg_backend_pid()").await != first).await;
+
+    let idling = try_postgres(&server.url, |config| config.max_idle = ms(1000)).await.unwrap();
+    let open = format!(
+        "SELECT FROM pg_stat_activity WHERE pid = {}",
+        text(&idling, "pg_backend_pid()").await
+    );
+    let observer = server.observer().await;
+    until("its end", async || observer.execute(&open, &[]).await.unwrap() == 0).await;
+    assert_eq!(text(&idling, "1").await, "1");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn a_slow_query_is_not_taken_for_a_silent_connection() {
+    let server = Server::any(Store::Postgres).await;
+    let pooler = server.pooler("transaction", 3).await;
+    let slow = async |url: &str| {
+        let (db, signal) = (postgres(url, 2).await, never());
+        let mut unread =
+            db.stream(&signal, "SELECT generate_series(1, 500000)", &[]).await.unwrap();
+        db.execute(&signal, "SELECT pg_sleep(6)", &[]).await.unwrap();
+        while unread.try_next().await.unwrap().is_some() {}
+    };
+    tokio::join!(slow(&server.url), slow(&pooler.url));
+    assert_eq!(logged(&format!(":{} have gone silent", pooler.port())), [""; 0]);
+}
