@@ -237,7 +237,9 @@ async fn a_transaction_is_whole_before_the_response_or_not_there_at_all() {
 async fn a_transaction_dropped_during_begin_leaves_a_clean_pool() {
     let (fixture, signal) = (Fixture::start().await, never());
     fixture.text("1").await;
-    let mut transaction = Box::pin(fixture.db.transaction(&signal, async |_| Ok(())));
+    let mut transaction = Box::pin(
+        fixture.db.transaction(&signal, async |db| Ok(db.batch_execute("SELECT 1").await?)),
+    );
     // With the connection in the pool, one poll gets as far as sending `BEGIN`.
     assert!(futures_util::FutureExt::now_or_never(&mut transaction).is_none());
     drop(transaction);
@@ -449,4 +451,34 @@ async fn under_overload_the_pool_keeps_serving() {
     let statuses = futures_util::future::join_all((0..200).map(|_| client())).await.concat();
     let served = statuses.iter().filter(|status| **status == 204).count();
     assert!(statuses.contains(&503) && served > 120, "{served} were served");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_transaction_holds_its_first_statements_however_they_are_sent() {
+    let (fixture, signal) = (Fixture::start().await, never());
+    let insert = "INSERT INTO notes VALUES ($1)";
+    for way in ["together", "simple", "copy", "none"].repeat(2) {
+        let undone = fixture.db.transaction(&signal, async |db| {
+            match way {
+                "together" => {
+                    drop(tokio::try_join!(db.execute(insert, &[&1]), db.execute(insert, &[&2]))?)
+                }
+                "simple" => db.batch_execute("INSERT INTO notes VALUES (1)").await?,
+                "copy" => {
+                    let statement = db.prepare_cached("COPY notes FROM STDIN").await?;
+                    let mut sink = std::pin::pin!(db.copy_in::<_, Bytes>(&statement).await?);
+                    futures_util::SinkExt::send(&mut sink, "1\n".into()).await?;
+                    sink.finish().await?;
+                }
+                _ => {}
+            }
+            Err::<(), _>(Error::conflict("No."))
+        });
+        assert_eq!(eventually(way, undone).await.unwrap_err().status(), 409, "{way}");
+        assert_eq!(fixture.text("SELECT count(*) FROM notes").await, "0", "{way}");
+    }
+    let backend = fixture.text("pg_backend_pid()").await;
+    fixture.db.transaction(&signal, async |_| Ok(())).await.unwrap();
+    assert_eq!(fixture.text("pg_backend_pid()").await, backend);
 }

@@ -13,7 +13,7 @@ use lily_tests::{eventually, logged, ms, until};
 
 use crate::common::{never, postgres, text, try_postgres, within};
 
-const WAYS: [&str; 4] = ["query", "run", "transaction", "stream"];
+const WAYS: [&str; 5] = ["query", "run", "first", "transaction", "stream"];
 
 async fn run(db: &Postgres, way: &str, sql: &str, values: Parameters<'_>) -> Result<Vec<Row>> {
     let signal = never();
@@ -21,6 +21,7 @@ async fn run(db: &Postgres, way: &str, sql: &str, values: Parameters<'_>) -> Res
         "query" => db.query(&signal, sql, values).await,
         "run" => db.run(&signal, async |db| Ok(db.query(sql, values).await?)).await,
         "stream" => db.stream(&signal, sql, values).await?.try_collect().await,
+        "first" => db.transaction(&signal, async |db| Ok(db.query(sql, values).await?)).await,
         _ => {
             let work = async |db: &lily::postgres::Connection| {
                 db.execute("INSERT INTO earlier VALUES (1)", &[]).await?;

@@ -14,7 +14,7 @@ use tokio_postgres::{Client, Error, Row, Statement};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::link::{Backend, Link, select_backend};
-use super::protocol::{UNDO_CHECK, is_call};
+use super::protocol::is_call;
 use super::scripts::Scripts;
 use super::{Parameters, sql};
 use crate::sync::lock;
@@ -194,16 +194,19 @@ impl Connection {
         {
             return false;
         }
-        !self.link.is_in_transaction()
-            || self.link.has_savepoint.load(SeqCst)
-                && self.client.batch_execute(UNDO_CHECK).await.is_ok()
+        let undo = lock(&self.link.undo).take();
+        match undo {
+            Some(undo) => self.client.batch_execute(undo).await.is_ok(),
+            None => !self.link.is_in_transaction(),
+        }
     }
 
     pub(super) async fn begin(&self) -> Result<(), Error> {
-        match self.link.is_pooled() {
-            true => Box::pin(self.identify(begin_identified!(""))).await,
-            false => self.client.batch_execute("BEGIN").await,
+        if self.link.is_pooled() {
+            return Box::pin(self.identify(begin_identified!(""))).await;
         }
+        self.link.must_begin.store(true, SeqCst);
+        Ok(())
     }
 
     async fn identify(&self, script: &str) -> Result<(), Error> {

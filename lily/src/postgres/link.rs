@@ -24,14 +24,16 @@ pub(super) struct Link {
 
     /// The transaction status of the last `ReadyForQuery`.
     pub(super) status: AtomicU8,
+    /// The next request is to begin a transaction.
+    pub(super) must_begin: AtomicBool,
     /// Counts the commits that the server has confirmed.
     pub(super) commits: AtomicU32,
     /// Counts the statements that did not run because the schema changed after they were prepared.
     pub(super) stale_statements: AtomicU32,
     /// There was one since the connection last emptied its cache of statements.
     pub(super) has_stale_cache: AtomicBool,
-    /// The last of those can be undone by rolling back to the check's savepoint.
-    pub(super) has_savepoint: AtomicBool,
+    /// What mends the transaction that the last of those has aborted, if nothing has been sent since.
+    pub(super) undo: Mutex<Option<&'static str>>,
     /// SQL's own `PREPARE` has run, which no reset undoes.
     pub(super) has_sql_statements: AtomicBool,
 
@@ -54,10 +56,11 @@ impl Link {
             driver: OnceLock::new(),
             is_cut: AtomicBool::new(false),
             status: AtomicU8::new(b'I'),
+            must_begin: AtomicBool::new(false),
             commits: AtomicU32::new(0),
             stale_statements: AtomicU32::new(0),
             has_stale_cache: AtomicBool::new(false),
-            has_savepoint: AtomicBool::new(false),
+            undo: Mutex::new(None),
             has_sql_statements: AtomicBool::new(false),
             is_waiting: AtomicBool::new(false),
             has_moved: AtomicBool::new(false),
@@ -70,7 +73,7 @@ impl Link {
     }
 
     pub(super) fn is_in_transaction(&self) -> bool {
-        self.status.load(SeqCst) != b'I'
+        self.must_begin.load(SeqCst) || self.status.load(SeqCst) != b'I'
     }
 
     /// Closes the socket. Nothing more is sent, and whoever waits for an answer gets an error.

@@ -196,7 +196,6 @@ impl Postgres {
         work: impl AsyncFnOnce(&Connection) -> Result<T>,
     ) -> Result<T> {
         let lease = self.pool.lend(cancellation).await?;
-        // Awaited: were `BEGIN` cancelled with a statement queued behind it, that would commit alone.
         cancellation.run(lease.begin()).await??;
         let result = cancellation.run(self.pool.holding(work(&lease))).await?;
         conclude(lease, result, cancellation).await

@@ -1,4 +1,4 @@
-//! Follows the messages between the driver and the server, and adds to them in two cases.
+//! Follows the messages between the driver and the server, and adds to them in three cases.
 //!
 //! After a migration the server plans a prepared statement again, but keeps the types of its parameters. So a
 //! value can be stored as what its column no longer is. Ahead of such a statement goes a check, which has the
@@ -7,6 +7,9 @@
 //!
 //! Behind a pooler, a named statement would stay in a session that goes to someone else. So there each one is
 //! sent as the unnamed statement, which is parsed again whenever it is bound.
+//!
+//! A transaction's `BEGIN` travels with its first statement, which spares a round trip. Nothing more is sent until
+//! the server has confirmed it, or a statement behind a `BEGIN` that was cancelled would commit alone.
 //!
 //! The messages are those of <https://www.postgresql.org/docs/current/protocol-message-formats.html>.
 
@@ -29,8 +32,8 @@ pub(super) const PREPARE_COMPARISON: &str = "PREPARE lily_compare(pg_catalog.oid
     WHEN name <> 'lily_check' OR parameter_types::pg_catalog.oid[] = $1 THEN false \
     ELSE ('a migration has changed the parameters of ' || name)::boolean END";
 
-/// Undoes a check that failed inside a transaction.
-pub(super) const UNDO_CHECK: &str = "ROLLBACK TO lily_check;RELEASE lily_check";
+/// A script that begins with this is Lily's own, and the driver need not parse what each command answers.
+pub(super) const QUIET: &str = "/*lily*/";
 
 /// Parameters that need no check. A value of these means the same in any column that takes it, and their Rust
 /// types fit no other SQL type, so a statement that was prepared again would either be the same or be refused.
@@ -45,6 +48,10 @@ pub(super) struct Protocol {
     next: Request,
     /// Those that were written, and have not had their `ReadyForQuery`.
     sent: VecDeque<Request>,
+    /// A `BEGIN` was written and is not yet confirmed.
+    is_beginning: bool,
+    /// Whether the link has an `undo`, which the next statement outdates.
+    has_undo: bool,
 }
 
 #[derive(Default)]
@@ -67,25 +74,41 @@ struct Request {
     prepares: Option<Box<[u8]>>,
     /// How many of its next answers are to Lily's own messages.
     hidden: u8,
-    has_savepoint: bool,
+    /// What puts its transaction back as it was, if it fails before its statement runs.
+    undo: Option<&'static str>,
+    is_quiet: bool,
+    /// It is Lily's own from end to end.
+    is_hidden: bool,
     /// It binds a named statement, and the server has not yet confirmed that.
     is_binding: bool,
 }
 
 impl Protocol {
     pub(super) fn new(link: Arc<Link>) -> Self {
-        Self { link, statements: BTreeMap::new(), next: Request::default(), sent: VecDeque::new() }
+        let (statements, next, sent) = Default::default();
+        Self { link, statements, next, sent, is_beginning: false, has_undo: false }
+    }
+
+    pub(super) fn is_beginning(&self) -> bool {
+        self.is_beginning
     }
 
     pub(super) fn expects_answer(&self) -> bool {
         !self.sent.is_empty()
     }
 
-    /// Appends the driver's `messages` to `out`, as the server is to get them.
-    pub(super) fn send(&mut self, mut messages: &[u8], out: &mut Vec<u8>) {
+    /// Appends the driver's `messages` to `out`, as the server is to get them. It gives those that must wait.
+    pub(super) fn send<'a>(&mut self, mut messages: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
         let is_pooled = self.link.is_pooled();
+        if self.link.must_begin.load(SeqCst) {
+            self.begin(messages.first() == Some(&b'Q'), out);
+        }
         // The startup message has no tag. It begins with its length, whose first byte is zero.
         while let Some((tag @ 1.., length)) = header(messages) {
+            // The request with the `BEGIN` executes, so a request that does not is the next one.
+            if self.is_beginning && !self.next.executes {
+                return messages;
+            }
             let message;
             (message, messages) = messages.split_at(length);
             match self.named(tag, &message[HEADER..], out) {
@@ -94,6 +117,22 @@ impl Protocol {
             }
         }
         out.extend_from_slice(messages);
+        &[]
+    }
+
+    /// A simple query cannot share a `Sync`, so before one the `BEGIN` goes `alone`.
+    fn begin(&mut self, alone: bool, out: &mut Vec<u8>) {
+        self.link.status.store(b'T', SeqCst);
+        self.link.must_begin.store(false, SeqCst);
+        self.is_beginning = true;
+        out.extend_from_slice(BEGIN);
+        let request = Request { executes: true, hidden: ANSWERS_TO_COMMAND, ..Request::default() };
+        if alone {
+            put(out, b'S', &[]);
+            self.sent.push_back(Request { is_hidden: true, ..request });
+        } else {
+            self.next = request;
+        }
     }
 
     /// Notes one of the driver's messages, and writes what goes ahead of it. If it names a statement, this
@@ -111,9 +150,10 @@ impl Protocol {
             _ => {
                 self.next.executes |= matches!(tag, b'E' | b'Q' | b'c' | b'f');
                 if matches!(tag, b'Q' | b'S') {
-                    if self.next.executes && self.link.has_savepoint.load(SeqCst) {
-                        self.link.has_savepoint.store(false, SeqCst);
+                    if self.next.executes && std::mem::take(&mut self.has_undo) {
+                        *lock(&self.link.undo) = None;
                     }
+                    self.next.is_quiet = body.starts_with(QUIET.as_bytes());
                     self.sent.push_back(std::mem::take(&mut self.next));
                 }
                 return None;
@@ -136,15 +176,17 @@ impl Protocol {
 
     fn precede_bind(&mut self, name: &[u8], out: &mut Vec<u8>) {
         let Some(statement) = self.statements.get(name) else { return };
-        (self.next.is_binding, self.next.hidden) = (true, statement.answers);
+        (self.next.is_binding, self.next.hidden) = (true, self.next.hidden + statement.answers);
         // A failure would abort the transaction. With a savepoint the statement can be prepared again.
-        self.next.has_savepoint = self.link.status.load(SeqCst) == b'T'
+        let needs_savepoint = self.link.status.load(SeqCst) == b'T'
             && (statement.answers > 0 || statement.has_columns)
             && !self.link.is_pooled()
             && !self.sent.iter().any(|request| request.executes);
-        if !self.next.has_savepoint {
+        if self.is_beginning || !needs_savepoint {
+            self.next.undo = self.is_beginning.then_some("ROLLBACK;BEGIN");
             return out.extend_from_slice(&statement.prelude);
         }
+        self.next.undo = Some("ROLLBACK TO lily_check;RELEASE lily_check");
         out.extend_from_slice(SAVEPOINT);
         out.extend_from_slice(&statement.prelude);
         // This is where the server notices that the columns have changed.
@@ -154,6 +196,7 @@ impl Protocol {
     }
 
     /// Notes a message from the server, and tells whether the driver is to get it.
+    #[inline]
     pub(super) fn receive(&mut self, tag: u8, body: &[u8]) -> bool {
         let Some(request) = self.sent.front_mut() else {
             if tag == b'K' {
@@ -164,14 +207,19 @@ impl Protocol {
         match tag {
             b'1' | b'2' | b'3' | b'C' | b'n' | b't' | b'T' if request.hidden > 0 => {
                 request.hidden -= 1;
+                self.is_beginning &= body != b"BEGIN\0";
                 return false;
             }
             b'2' => request.is_binding = false,
-            b'C' => match body {
-                b"COMMIT\0" => drop(self.link.commits.fetch_add(1, SeqCst)),
-                b"PREPARE\0" => self.link.has_sql_statements.store(true, SeqCst),
-                _ => {}
-            },
+            b'C' => {
+                match body {
+                    b"COMMIT\0" => drop(self.link.commits.fetch_add(1, SeqCst)),
+                    b"PREPARE\0" => self.link.has_sql_statements.store(true, SeqCst),
+                    _ => {}
+                }
+                return !request.is_quiet;
+            }
+            b'T' if request.is_quiet => return false,
             b't' | b'T' => {
                 let name = request.prepares.as_ref();
                 match name.and_then(|name| self.statements.get_mut(name)) {
@@ -184,11 +232,12 @@ impl Protocol {
             // During `COPY FROM` the server ignores a `Sync`. The driver sends another with the data's end.
             b'G' => drop(self.sent.pop_front()),
             b'Z' => {
-                self.sent.pop_front();
+                let is_hidden = self.sent.pop_front().is_some_and(|request| request.is_hidden);
                 self.link.status.store(body.first().copied().unwrap_or_default(), SeqCst);
                 if self.link.is_pooled() && !self.link.is_in_transaction() {
                     *lock(&self.link.backend) = None;
                 }
+                return !is_hidden;
             }
             _ => {}
         }
@@ -200,6 +249,9 @@ impl Protocol {
     fn fail(&mut self, fields: &[u8]) {
         let is_last = !self.sent.iter().skip(1).any(|request| request.executes);
         let Some(request) = self.sent.front_mut() else { return };
+        if self.is_beginning && request.hidden > 0 {
+            self.link.cut();
+        }
         let in_check = std::mem::take(&mut request.hidden) > 0;
         if let Some(name) = request.prepares.take() {
             self.statements.remove(&name);
@@ -212,7 +264,8 @@ impl Protocol {
             _ => false,
         };
         if is_stale && !self.link.is_pooled() {
-            self.link.has_savepoint.store(in_check && request.has_savepoint && is_last, SeqCst);
+            *lock(&self.link.undo) = request.undo.filter(|_| is_last);
+            self.has_undo = true;
             self.link.has_stale_cache.store(true, SeqCst);
             self.link.stale_statements.fetch_add(1, SeqCst);
         }
@@ -250,6 +303,7 @@ pub(super) fn is_call(sql: &str) -> bool {
 }
 
 /// `Parse`, `Bind` and `Execute` of the unnamed statement.
+const BEGIN: &[u8] = b"P\0\0\0\x0d\0BEGIN\0\0\0B\0\0\0\x0c\0\0\0\0\0\0\0\0E\0\0\0\x09\0\0\0\0\0";
 const SAVEPOINT: &[u8] =
     b"P\0\0\0\x1c\0SAVEPOINT lily_check\0\0\0B\0\0\0\x0c\0\0\0\0\0\0\0\0E\0\0\0\x09\0\0\0\0\0";
 const RELEASE: &[u8] =

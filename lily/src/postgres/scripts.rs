@@ -1,7 +1,7 @@
 //! The statements that end a borrower's use of a connection.
 
 use super::link::column;
-use super::protocol::PREPARE_COMPARISON;
+use super::protocol::{PREPARE_COMPARISON, QUIET};
 use super::session::Session;
 use crate::Result;
 
@@ -39,9 +39,9 @@ impl Scripts {
              DISCARD SEQUENCES;{unlock}"
         );
         Ok(Self {
-            rollback: format!("ROLLBACK;CLOSE ALL;{reset}"),
-            commit: format!("CLOSE ALL;COMMIT;{reset}"),
-            reset: format!("CLOSE ALL;{reset}"),
+            rollback: format!("{QUIET}ROLLBACK;CLOSE ALL;{reset}"),
+            commit: format!("{QUIET}CLOSE ALL;COMMIT;{reset}"),
+            reset: format!("{QUIET}CLOSE ALL;{reset}"),
         })
     }
 }

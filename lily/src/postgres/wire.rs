@@ -28,6 +28,8 @@ pub(super) struct Wire {
     outgoing: Vec<u8>,
     /// How much of `outgoing` was written.
     written: usize,
+    /// The driver's messages that wait for a `BEGIN` to be confirmed.
+    held: Vec<u8>,
     incoming: BytesMut,
     /// How many bytes, from the front of `incoming`, go to the driver. They may not all have arrived.
     passing: usize,
@@ -43,6 +45,7 @@ impl Wire {
             link,
             outgoing: Vec::new(),
             written: 0,
+            held: Vec::new(),
             incoming: BytesMut::new(),
             passing: 0,
             is_drained: false,
@@ -51,32 +54,51 @@ impl Wire {
 
     /// Moves what has arrived to `buffer`, without the answers to Lily's own messages.
     fn deliver(&mut self, buffer: &mut ReadBuf<'_>) {
-        let mut read = 0;
-        while buffer.remaining() > 0 {
-            let rest = &self.incoming[read..];
-            if self.passing == 0 {
-                let Some((tag, length)) = header(rest) else { break };
+        let (incoming, mut read) = (&self.incoming[..], 0);
+        loop {
+            // The messages from `read` to `end` all pass, and are copied at once.
+            let (mut end, mut hidden) = (read + self.passing, 0);
+            while let Some((tag, length)) = incoming.get(end..).and_then(header) {
                 // Rows can be of any size, and are passed on as they come.
                 if !matches!(tag, b'D' | b'd') {
-                    let Some(body) = rest.get(HEADER..length) else { break };
+                    let Some(body) = incoming.get(end + HEADER..end + length) else { break };
+                    // A hidden message can be skipped only once all before it is delivered.
+                    if end - read > buffer.remaining() {
+                        break;
+                    }
                     if !self.protocol.receive(tag, body) {
-                        read += length;
-                        continue;
+                        hidden = length;
+                        break;
                     }
                 }
-                self.passing = length;
+                end += length;
             }
-            let length = self.passing.min(rest.len()).min(buffer.remaining());
-            if length == 0 {
+            let length = (end.min(incoming.len()) - read).min(buffer.remaining());
+            if length > 0 {
+                buffer.put_slice(&incoming[read..read + length]);
+            }
+            (self.passing, read) = (end - read - length, read + length + hidden);
+            if hidden == 0 {
                 break;
             }
-            buffer.put_slice(&rest[..length]);
-            (read, self.passing) = (read + length, self.passing - length);
         }
         self.incoming.advance(read);
     }
 
+    fn translate(&mut self, messages: &[u8]) {
+        self.held.extend_from_slice(self.protocol.send(messages, &mut self.outgoing));
+        self.report();
+    }
+
+    /// The driver flushes whenever it has read something, so this sees a `BEGIN` confirmed.
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.link.is_cut.load(SeqCst) {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+        }
+        if !self.held.is_empty() && !self.protocol.is_beginning() {
+            let held = std::mem::take(&mut self.held);
+            self.translate(&held);
+        }
         while self.written < self.outgoing.len() {
             let rest = &self.outgoing[self.written..];
             match ready!(Pin::new(&mut self.socket).poll_write(cx, rest))? {
@@ -130,12 +152,8 @@ impl AsyncWrite for Wire {
         messages: &[u8],
     ) -> Poll<io::Result<usize>> {
         let this = &mut *self;
-        if this.link.is_cut.load(SeqCst) {
-            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
-        }
         ready!(this.poll_send(cx))?;
-        this.protocol.send(messages, &mut this.outgoing);
-        this.report();
+        this.translate(messages);
         Poll::Ready(Ok(messages.len()))
     }
 

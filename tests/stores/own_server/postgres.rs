@@ -122,10 +122,10 @@ async fn it_is_ready_and_serves_while_the_server_has_no_spare_connection() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL's program and PgBouncer"]
-async fn a_statement_takes_one_round_trip_and_a_transaction_two_more() {
+async fn a_statement_takes_one_round_trip_and_a_transaction_one_more() {
     let server = with_notes().await;
     let pooler = server.pooler("transaction", 1).await;
-    for (target, expected) in [(&server, (1, 4)), (&pooler, (4, 6))] {
+    for (target, expected) in [(&server, (1, 3)), (&pooler, (4, 6))] {
         let proxy = Proxy::start(target.port()).await;
         let (db, signal) = (postgres(&target.url_at(proxy.port), 1).await, never());
         let (find, change) = ("SELECT id FROM notes WHERE text = $1", "UPDATE notes SET text = $1");
