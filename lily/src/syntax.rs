@@ -10,6 +10,12 @@ pub(crate) fn media_type(headers: &HeaderMap) -> &str {
     str::from_utf8(essence.trim_ascii()).unwrap_or_default()
 }
 
+/// Whether `Content-Type` is exactly this, as it mostly is. That spares parsing it.
+#[inline]
+pub(crate) fn is_plainly(headers: &HeaderMap, media_type: &str) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|value| value == media_type)
+}
+
 pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }

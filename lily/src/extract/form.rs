@@ -6,7 +6,7 @@ use super::urlencoded::Source;
 use super::{FromRequest, OptionalFromRequest, wrapper};
 use crate::error::Result;
 use crate::request::Request;
-use crate::syntax::media_type;
+use crate::syntax::{is_plainly, media_type};
 
 const MEDIA_TYPE: &str = "application/x-www-form-urlencoded";
 const FORM: Source = Source {
@@ -38,7 +38,9 @@ impl<T: DeserializeOwned + Send> FromRequest for Form<T> {
     const RUNS_RULES: bool = true;
 
     async fn from_request(request: &mut Request) -> Result<Self> {
-        if !media_type(request.headers()).eq_ignore_ascii_case(MEDIA_TYPE) {
+        let headers = request.headers();
+        if !is_plainly(headers, MEDIA_TYPE) && !media_type(headers).eq_ignore_ascii_case(MEDIA_TYPE)
+        {
             return Err(unsupported("a form", MEDIA_TYPE));
         }
         let body = request.bytes().await?;

@@ -20,10 +20,11 @@ pub(super) struct Router {
     mounts: Vec<Mounted>,
 }
 
-#[derive(Clone, Copy)]
 struct Target {
     index: usize,
     has_rest: bool,
+    /// The parameters' names, in order. Listing them from a match would check each one's UTF-8 again.
+    names: Box<[Box<str>]>,
 }
 
 struct Mounted {
@@ -48,8 +49,11 @@ impl Router {
                     self.trees.len() - 1
                 },
             );
-        let target = Target { index, has_rest: route.path.contains("{*") };
-        if let Err(error) = self.trees[tree].1.insert(encode_template(route.path), target) {
+        let template = encode_template(route.path);
+        let names = template.split('{').skip(1).filter_map(|rest| rest.split_once('}'));
+        let names = names.map(|(name, _)| name.trim_start_matches('*').into()).collect();
+        let target = Target { index, has_rest: route.path.contains("{*"), names };
+        if let Err(error) = self.trees[tree].1.insert(template, target) {
             mistakes.add_at(route.location, clash(route, &routes[..index], &error));
         }
     }
@@ -109,7 +113,7 @@ impl Router {
     }
 
     #[inline]
-    fn at(&self, method: &Method, path: &str, parameters: &mut Parameters) -> Option<Target> {
+    fn at(&self, method: &Method, path: &str, parameters: &mut Parameters) -> Option<&Target> {
         let (_, tree) = self.trees.iter().find(|(candidate, _)| candidate == method)?;
         matching(tree, path, parameters)
     }
@@ -175,16 +179,16 @@ fn starts_with_separator(text: &str) -> bool {
     matches!(text.as_bytes(), [b'/' | b'\\', ..] | [b'%', b'2', b'F', ..] | [b'%', b'5', b'C', ..])
 }
 
-fn matching(
-    tree: &matchit::Router<Target>,
+fn matching<'a>(
+    tree: &'a matchit::Router<Target>,
     path: &str,
     parameters: &mut Parameters,
-) -> Option<Target> {
+) -> Option<&'a Target> {
     let found = tree.at(path).ok()?;
     if found.params.is_empty() {
-        return Some(*found.value);
+        return Some(found.value);
     }
-    for (_, value) in found.params.iter() {
+    for value in found.value.names.iter().filter_map(|name| found.params.get(name)) {
         // The tree lets a parameter in the middle of a path be empty.
         if value.is_empty() {
             parameters.clear();
@@ -193,7 +197,7 @@ fn matching(
         let start = value.as_ptr().addr() - path.as_ptr().addr();
         parameters.push(start as u32..(start + value.len()) as u32);
     }
-    Some(*found.value)
+    Some(found.value)
 }
 
 /// The same target with another path.

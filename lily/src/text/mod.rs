@@ -54,7 +54,9 @@ pub(crate) struct Mismatch {
 pub(crate) fn read<T: DeserializeOwned>(tree: &mut Tree<'_>, root: Id) -> Result<T, Refusal> {
     let (result, faults) = attempt(tree, root);
     match result {
-        Ok(value) if faults.is_empty() && !tree.has_buffered.get() => Ok(value),
+        Ok(value) if faults.capacity() == 0 && !tree.has_buffered.get() => {
+            Ok(collector::without_faults(value, faults))
+        }
         result => read_again(tree, root, result, faults),
     }
 }

@@ -251,13 +251,17 @@ static CLASSES: [u8; 256] = {
 /// Takes text off `rest` up to a byte of the classes `ends`. Gives it decoded, with the classes that it has.
 #[inline(always)]
 fn take<'a>(rest: &mut &'a str, ends: u8) -> (Option<Cow<'a, str>>, u8) {
-    let mut seen = 0;
-    let length = rest.bytes().position(|byte| {
-        seen |= CLASSES[usize::from(byte)];
-        seen & ends != 0
-    });
+    let (mut seen, mut length) = (0, 0);
+    // With `position`, this compiles to half as many instructions again.
+    while let Some(byte) = rest.as_bytes().get(length) {
+        seen |= CLASSES[usize::from(*byte)];
+        if seen & ends != 0 {
+            break;
+        }
+        length += 1;
+    }
     let taken;
-    (taken, *rest) = rest.split_at(length.unwrap_or(rest.len()));
+    (taken, *rest) = rest.split_at(length);
     (
         if seen & ESCAPE == 0 { Some(Cow::Borrowed(taken)) } else { decode(taken).map(Cow::Owned) },
         seen,
@@ -267,7 +271,7 @@ fn take<'a>(rest: &mut &'a str, ends: u8) -> (Option<Cow<'a, str>>, u8) {
 /// A `%` that starts no escape stands for itself. Only escapes can break UTF-8, so only they are checked.
 fn decode(mut text: &str) -> Option<String> {
     let mut decoded = String::with_capacity(text.len());
-    while let Some(at) = text.bytes().position(|byte| matches!(byte, b'%' | b'+')) {
+    while let Some(at) = text.bytes().position(|byte| CLASSES[usize::from(byte)] == ESCAPE) {
         decoded.push_str(&text[..at]);
         let rest = &text.as_bytes()[at..];
         let (character, length) = match escape(rest) {

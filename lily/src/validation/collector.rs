@@ -46,6 +46,13 @@ pub(crate) fn collect_with<const SWALLOWED: bool, T>(parse: impl FnOnce() -> T) 
     (parsed, faults)
 }
 
+/// Gives `value`, and spares the call of a destructor for a list that has never allocated.
+#[inline(always)]
+pub(crate) fn without_faults<T>(value: T, unallocated: Vec<Fault>) -> T {
+    std::mem::forget(unallocated);
+    value
+}
+
 /// Closes the collector and takes its faults, also after a panic.
 struct Open<'a, const SWALLOWED: bool> {
     start: usize,

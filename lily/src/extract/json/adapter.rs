@@ -70,6 +70,7 @@ impl<'de, V: Visitor<'de>, const IS_INTEGER: bool> Visitor<'de> for Number<V, IS
     }
 
     /// JSON Schema and many clients take `4.0` for an integer. And serde would turn `1e39` into infinity.
+    #[inline(never)]
     fn visit_f64<E: Error>(self, number: f64) -> Result<V::Value, E> {
         if IS_INTEGER && number.fract() == 0.0 && number.abs() < LARGEST_EXACT {
             if number < 0.0 {

@@ -2,7 +2,6 @@ mod adapter;
 mod fractions;
 mod walk;
 
-use http::header::CONTENT_TYPE;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::de::{Read, SliceRead, StrRead};
 
@@ -13,7 +12,7 @@ use super::parsing::{as_text, unsupported};
 use super::{FromRequest, OptionalFromRequest, wrapper};
 use crate::error::{Error, Result};
 use crate::request::Request;
-use crate::syntax::{media_type, shorten};
+use crate::syntax::{is_plainly, media_type, shorten};
 use crate::validation;
 use crate::validation::collector::{self, Fault};
 
@@ -57,8 +56,7 @@ fn check_content_type(request: &Request) -> Result<()> {
             .strip_prefix("application/")
             .is_some_and(|kind| kind == "json" || kind.ends_with("+json"))
     };
-    let is_plainly_json =
-        request.headers().get(CONTENT_TYPE).is_some_and(|value| value == "application/json");
+    let is_plainly_json = is_plainly(request.headers(), "application/json");
     if is_plainly_json || is_json() { Ok(()) } else { Err(unsupported("JSON", "application/json")) }
 }
 
@@ -66,7 +64,9 @@ fn check_content_type(request: &Request) -> Result<()> {
 #[inline]
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     match attempt::<T, false>(StrRead::new(text)) {
-        (Ok(value), faults) if faults.is_empty() => Ok(value),
+        (Ok(value), faults) if faults.capacity() == 0 => {
+            Ok(collector::without_faults(value, faults))
+        }
         _ => parse_again(text),
     }
 }
