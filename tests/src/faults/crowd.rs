@@ -50,7 +50,7 @@ pub(super) async fn run(address: SocketAddr, [http1, http2]: [Protocol; 2], seed
 fn draw(rng: &mut Rng) -> (bool, Vec<u8>) {
     let (path, length) = (["whole", "streamed", "unread"][rng.usize(..3)], rng.usize(..200_000));
     let (post, ids) = (format!("POST /crowd/{path}"), frames::streams(rng.u32(1..20)));
-    let get = ["GET /crowd/whole", "GET /crowd/streamed"][rng.usize(..2)];
+    let get = ["GET /crowd/whole", "GET /crowd/streamed", "GET /crowd/text"][rng.usize(..3)];
     let mut bytes = frames::preface([0, 100, frames::LARGEST_WINDOW][rng.usize(..3)]);
     match rng.u8(..8) {
         0 => return (false, b"GET /crowd/whole HT"[..rng.usize(..19)].into()),
@@ -64,7 +64,7 @@ fn draw(rng: &mut Rng) -> (bool, Vec<u8>) {
                 sec-websocket-version: 13\r\nsec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n\x82\xfe\xff\xff";
             return (false, [&handshake[..], &vec![0; length.min(65_539)]].concat());
         }
-        4 => bytes.extend(ids.flat_map(|id| frames::head(id, get, &[]))),
+        4 => bytes.extend(ids.flat_map(|id| frames::head(id, get, &[("accept-encoding", "gzip")]))),
         5 => bytes.extend(ids.flat_map(|id| {
             [frames::head(id, &post, &[]), frames::data(id, &[0; 3000], false)].concat()
         })),
@@ -95,6 +95,12 @@ impl Transfers {
         Response::new(Body::from_stream(stream::repeat_with(|| {
             Ok::<_, Error>(ZEROS.slice(..50_000))
         })))
+    }
+
+    #[get("/text")]
+    #[middleware(Compression::new())]
+    async fn compressed(&self) -> String {
+        "x".repeat(50_000)
     }
 
     #[post("/whole")]
