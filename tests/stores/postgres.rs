@@ -462,7 +462,7 @@ async fn a_transaction_holds_its_first_statements_however_they_are_sent() {
         let undone = fixture.db.transaction(&signal, async |db| {
             match way {
                 "together" => {
-                    drop(tokio::try_join!(db.execute(insert, &[&1]), db.execute(insert, &[&2]))?)
+                    tokio::try_join!(db.execute(insert, &[&1]), db.execute(insert, &[&2]))?;
                 }
                 "simple" => db.batch_execute("INSERT INTO notes VALUES (1)").await?,
                 "copy" => {
@@ -481,4 +481,24 @@ async fn a_transaction_holds_its_first_statements_however_they_are_sent() {
     let backend = fixture.text("pg_backend_pid()").await;
     fixture.db.transaction(&signal, async |_| Ok(())).await.unwrap();
     assert_eq!(fixture.text("pg_backend_pid()").await, backend);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn transaction_control_of_ones_own_loses_nothing_silently() {
+    let (fixture, signal) = (Fixture::start().await, never());
+    for (control, stored) in [("ROLLBACK", 0), ("COMMIT", 1)] {
+        let result = fixture.db.transaction(&signal, async |db| {
+            db.execute("INSERT INTO notes VALUES (1)", &[]).await?;
+            let _ = db.batch_execute(control).await;
+            db.execute("INSERT INTO notes VALUES (2)", &[]).await?;
+            Err::<(), _>(Error::conflict("No."))
+        });
+        assert_eq!(result.await.unwrap_err().status() == 409, control == "COMMIT");
+        assert_eq!(fixture.count("notes").await, stored, "{control}");
+    }
+    let open = fixture
+        .db
+        .run(&signal, async |db| Ok(db.batch_execute("BEGIN; DELETE FROM notes").await?));
+    assert!(open.await.unwrap_err().to_string().contains("left a transaction open"));
 }

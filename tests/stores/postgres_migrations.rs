@@ -251,14 +251,74 @@ async fn connections_are_replaced_at_their_age_and_closed_when_idle() {
 #[ignore = "needs PostgreSQL and PgBouncer"]
 async fn a_slow_query_is_not_taken_for_a_silent_connection() {
     let server = Server::any(Store::Postgres).await;
-    let pooler = server.pooler("transaction", 3).await;
+    let (observer, owner) = (server.observer().await, format!("owner_{}", fastrand::u64(..)));
+    // Each of these makes it harder to find a session in `pg_stat_activity`.
+    let settings = format!(
+        "CREATE ROLE {owner}; DO $$ BEGIN
+            EXECUTE format('ALTER DATABASE %I SET role = {owner}', current_database());
+            EXECUTE format('ALTER DATABASE %I SET extra_float_digits = 0', current_database());
+        END $$"
+    );
+    observer.batch_execute(&settings).await.unwrap();
+    let pooler = server.pooler("transaction", 10).await;
     let slow = async |url: &str| {
-        let (db, signal) = (postgres(url, 2).await, never());
+        let (db, signal) = (postgres(url, 9).await, never());
         let mut unread =
             db.stream(&signal, "SELECT generate_series(1, 500000)", &[]).await.unwrap();
-        db.execute(&signal, "SELECT pg_sleep(6)", &[]).await.unwrap();
+        let sleep = |_| db.execute(&signal, "SELECT pg_sleep(6)", &[]);
+        futures_util::future::try_join_all((0..8).map(sleep)).await.unwrap();
         while unread.try_next().await.unwrap().is_some() {}
     };
     tokio::join!(slow(&server.url), slow(&pooler.url));
     assert_eq!(logged(&format!(":{} have gone silent", pooler.port())), [""; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn only_the_stale_statement_runs_again() {
+    let server = Server::any(Store::Postgres).await;
+    let (observer, db, signal) = (server.observer().await, postgres(&server.url, 1).await, never());
+    let schema = "CREATE TABLE t (v bytea); CREATE TABLE counts AS VALUES (0), (0)";
+    observer.batch_execute(schema).await.unwrap();
+    let both = async || {
+        let work = async |db: &lily::postgres::Connection| {
+            let values: Parameters = &[&b"hello".to_vec()];
+            let insert = db.execute("INSERT INTO t VALUES ($1)", values);
+            let two_rows = db.query_one("UPDATE counts SET column1 = column1 + 1 RETURNING 1", &[]);
+            Ok(tokio::join!(insert, two_rows).0.is_ok())
+        };
+        db.run(&signal, work).await.unwrap()
+    };
+    assert!(both().await);
+    observer
+        .batch_execute("ALTER TABLE t ALTER v TYPE text USING convert_from(v, 'UTF8')")
+        .await
+        .unwrap();
+    assert!(!both().await, "bytes are no text");
+    assert_eq!(text(&db, "SELECT max(column1) FROM counts").await, "2");
+
+    let after_deallocate = db.run(&signal, async |db| {
+        db.execute("SELECT $1::text", &[&"x"]).await?;
+        db.batch_execute("DEALLOCATE ALL").await?;
+        Ok(db.execute("SELECT $1::text", &[&"x"]).await?)
+    });
+    after_deallocate.await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_fields_of_a_composite_type_are_those_that_it_has_now() {
+    let server = Server::any(Store::Postgres).await;
+    let (observer, db, signal) = (server.observer().await, postgres(&server.url, 1).await, never());
+    observer.batch_execute("CREATE TYPE price AS (net int, tax int)").await.unwrap();
+    let first_field = async || {
+        let row = db.query_one(&signal, "SELECT NULL::price[]", &[]).await.unwrap();
+        let Kind::Array(price) = row.columns()[0].type_().kind() else { panic!() };
+        let Kind::Composite(fields) = price.kind() else { panic!() };
+        fields[0].name().to_owned()
+    };
+    assert_eq!(first_field().await, "net");
+    let swap = "ALTER TYPE price DROP ATTRIBUTE net; ALTER TYPE price ADD ATTRIBUTE net int";
+    observer.batch_execute(swap).await.unwrap();
+    assert_eq!(first_field().await, "tax");
 }

@@ -1,5 +1,7 @@
 //! PostgreSQL behind PgBouncer.
 
+use std::time::SystemTime;
+
 use futures_util::future::join_all;
 use lily::postgres::{CommitUnknown, Connection, is_unique_violation};
 use lily_tests::stores::{Server, Store};
@@ -97,6 +99,8 @@ async fn run_keeps_its_session_and_commits_each_statement_or_says_why_not() {
         assert_eq!(count().await, 1);
         assert!(db.execute("INSERT INTO notes VALUES (1)", &[]).await.is_err());
         assert_eq!(text(&other, "concat(current_setting('app.tenant', true))").await, "");
+        let before: SystemTime = observer.query_one("SELECT now()", &[]).await?.get(0);
+        assert!(db.query_one("SELECT now()", &[]).await?.get::<_, SystemTime>(0) > before);
         Ok(db.query_one("SHOW app.tenant", &[]).await?.get::<_, String>(0))
     });
     assert_eq!(tenant.await.unwrap(), "acme");
@@ -108,10 +112,23 @@ async fn run_keeps_its_session_and_commits_each_statement_or_says_why_not() {
         Ok(db.execute(insert, &[]).await.map(drop)?)
     });
     let listener = db.listen(&signal, "news").await.map(drop);
-    for refused in [bypassed, by_hand.await, listener] {
+    let script = db.transaction(&signal, async |db| {
+        Ok(db
+            .batch_execute(
+                "SET app.tenant = 'acme'; INSERT INTO notes VALUES (2); -- done\n Commit",
+            )
+            .await?)
+    });
+    for refused in [bypassed, by_hand.await, listener, script.await] {
         assert!(refused.unwrap_err().to_string().contains("pooler in transaction mode"));
     }
     assert_eq!(count().await, 1);
+    let savepoint = "SAVEPOINT s; SELECT 'x; commit'; ROLLBACK TO s";
+    db.transaction(&signal, async |db| Ok(db.batch_execute(savepoint).await?)).await.unwrap();
+
+    let by_statement =
+        crate::common::try_postgres(&server.pooler("statement", 2).await.url, |_| {}).await;
+    assert!(by_statement.unwrap_err().to_string().contains("statement pooling"));
 }
 
 #[tokio::test]

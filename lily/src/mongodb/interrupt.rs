@@ -4,8 +4,9 @@
 //! deletes do not take it. So the session of each command in flight is noted, and killed. The operation is
 //! dropped once the server has answered those, since the driver's futures must not be dropped in mid-command.
 
+use std::collections::HashMap;
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use tokio::time::timeout;
 
 use crate::CancellationToken;
 use crate::sync::{BoxFuture, lock};
-use crate::telemetry::database::{Monitor, OTHER, Operation, Wait};
+use crate::telemetry::database::{Description, Monitor, OTHER, Operation, Wait};
 
 /// A kill can overtake its command.
 const KILL_INTERVAL: Duration = Duration::from_millis(100);
@@ -46,7 +47,12 @@ tokio::task_local! {
     static WATCH: Arc<Mutex<Watch>>;
 }
 
+/// The transactions whose commit or abort has not been sent, by their session's id, each with its operation. The
+/// driver counts a transaction as ended as soon as its commit is asked for, and no longer aborts it at a drop.
+type Transactions = Mutex<HashMap<Vec<u8>, (Weak<Mutex<Watch>>, ServerAddress, Bson)>>;
+
 pub(super) struct Interrupter {
+    transactions: Arc<Transactions>,
     options: ClientOptions,
     /// How long the server has to stop a command.
     patience: Duration,
@@ -63,10 +69,15 @@ impl Interrupter {
     ) -> Self {
         let mut own = options.clone();
         own.min_pool_size = None;
+        let transactions = Arc::<Transactions>::default();
+        let open = Arc::clone(&transactions);
         options.command_event_handler = Some(EventHandler::callback(move |event| {
+            if let CommandEvent::Started(started) = &event {
+                note_transaction(&open, started);
+            }
             let _ = WATCH.try_with(|watch| lock(watch).note(event, &monitor));
         }));
-        Self { options: own, patience, client: OnceLock::new() }
+        Self { transactions, options: own, patience, client: OnceLock::new() }
     }
 
     /// Runs `operation` until it ends, or until it is `unwanted` and has been stopped.
@@ -115,7 +126,12 @@ impl Interrupter {
 
     async fn kill_all(&self, watch: &Mutex<Watch>) {
         let session = |command: &Command| Some((command.server.clone(), command.session.clone()?));
-        let sessions: Vec<_> = lock(watch).in_flight.iter().filter_map(session).collect();
+        let mut sessions: Vec<_> = lock(watch).in_flight.iter().filter_map(session).collect();
+        lock(&self.transactions).retain(|_, (operation, server, session)| {
+            let is_ours = std::ptr::eq(operation.as_ptr(), watch);
+            sessions.extend(is_ours.then(|| (server.clone(), session.clone())));
+            !is_ours && operation.strong_count() > 0
+        });
         for (server, session) in sessions {
             if let Err(error) = self.kill(server, session).await {
                 let error = crate::Error::internal(error).to_string();
@@ -137,6 +153,21 @@ impl Interrupter {
         if let Some(Ok(client)) = self.client.get() {
             client.clone().shutdown().await;
         }
+    }
+}
+
+/// It sees every command, also the abort that the driver sends from a task of its own before a session is reused.
+fn note_transaction(transactions: &Transactions, started: &CommandStartedEvent) {
+    let Ok(false) = started.command.get_bool("autocommit") else { return };
+    let Some(session @ Bson::Document(fields)) = started.command.get("lsid") else { return };
+    let Some(Bson::Binary(id)) = fields.get("id") else { return };
+    let is_end = matches!(started.command_name.as_str(), "commitTransaction" | "abortTransaction");
+    match WATCH.try_with(Arc::downgrade) {
+        Ok(operation) if !is_end => {
+            let open = (operation, started.connection.address.clone(), session.clone());
+            lock(transactions).insert(id.bytes.clone(), open);
+        }
+        _ => drop(lock(transactions).remove(&id.bytes)),
     }
 }
 
@@ -162,6 +193,7 @@ impl Watch {
             CommandEvent::Succeeded(succeeded) => {
                 let refused = succeeded.reply.get_array("writeErrors").ok();
                 let first = refused.and_then(|errors| errors.first()?.as_document());
+                let first = first.or(succeeded.reply.get_document("writeConcernError").ok());
                 (succeeded.request_id, first.map(|error| error.get_i32("code").ok()))
             }
             CommandEvent::Failed(failed) => match *failed.failure.kind {
@@ -182,7 +214,12 @@ impl Command {
         let (name, command) = (started.command_name, &mut started.command);
         let observed = monitor.operation(|| {
             let collection = command.get_str(&name).or(command.get_str("collection"));
-            (name.clone(), collection.ok().map(str::to_owned), None)
+            let (host, port) = super::host_and_port(&started.connection.address);
+            Description {
+                collection: collection.ok().map(str::to_owned),
+                place: Some((host, port, started.db)),
+                ..Description::named(name.clone())
+            }
         });
         let (server, session) = (started.connection.address, command.remove("lsid"));
         Self { request: started.request_id, server, session, observed }

@@ -2,10 +2,11 @@
 
 mod interrupt;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::panic::resume_unwind;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ::mongodb::Client;
@@ -20,6 +21,7 @@ use tracing::Instrument;
 
 use self::interrupt::Interrupter;
 use crate::outbound::{limits, store};
+use crate::sync::lock;
 use crate::telemetry::database::{Monitor, Wait};
 use crate::{
     CancellationToken, Cancelled, CleanupCancellation, Error, ExecutionCancellation, Result,
@@ -28,6 +30,7 @@ use crate::{
 
 /// How long an operation waits for a replica set to have a primary, unless it is cancelled first.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(60);
+const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
 /// How often the driver asks each server for its state. With its own 10 s, it finds a silent one late.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
@@ -112,6 +115,7 @@ pub struct Mongo {
     interrupter: Arc<Interrupter>,
     operations: TaskTracker,
     is_checked: bool,
+    probe: bson::Document,
 }
 
 #[crate::service(on_demand, crate = crate)]
@@ -134,8 +138,8 @@ impl Mongo {
         let monitor = monitor(&options, &database);
         let interrupter =
             Interrupter::watching(&mut options, Arc::clone(&monitor), config.connect_timeout);
-        options.cmap_event_handler =
-            Some(EventHandler::callback(move |event| count(&monitor, &event)));
+        options.cmap_event_handler = Some(counter(monitor));
+        let probe = probe(&options);
         let client = Client::with_options(options).map_err(|error| unreachable(&name, &error))?;
         let (database, interrupter) = (client.database(&database), Arc::new(interrupter));
         Ok(Self {
@@ -144,6 +148,7 @@ impl Mongo {
             interrupter,
             operations: TaskTracker::new(),
             is_checked: config.readiness,
+            probe,
         })
     }
 
@@ -186,10 +191,11 @@ async fn introduce(
 ) -> ::mongodb::error::Result<bool> {
     let patience = *options.server_selection_timeout.get_or_insert(patience);
     options.min_pool_size = None;
+    let probe = probe(&options);
     let client = Client::with_options(options)?;
     let database = client.database(database);
     let ask = async {
-        try_signed_in(&database).await?;
+        run_probe(&database, probe).await?;
         database.run_command(bson::doc! { "hello": 1 }).await
     };
     let hello = tokio::time::timeout(patience * 2, ask).await;
@@ -198,14 +204,19 @@ async fn introduce(
     Ok(hello.contains_key("setName") || hello.get_str("msg").is_ok_and(|it| it == "isdbgrid"))
 }
 
-/// Unlike `ping`, this needs a user if the server asks for one. It needs no privilege.
-async fn try_signed_in(database: &Database) -> ::mongodb::error::Result<()> {
-    let list = bson::doc! {
-        "listCollections": 1, "nameOnly": true, "authorizedCollections": true, "filter": { "name": "lily" },
-    };
+/// A command that fails unless this client may work. With credentials, connecting has shown that. Without, it
+/// takes a command that a server refuses to strangers, which `ping` is not.
+fn probe(options: &ClientOptions) -> bson::Document {
+    match options.credential {
+        Some(_) => bson::doc! { "ping": 1 },
+        None => bson::doc! { "listCollections": 1, "nameOnly": true, "filter": { "name": "lily" } },
+    }
+}
+
+async fn run_probe(database: &Database, probe: bson::Document) -> ::mongodb::error::Result<()> {
     let criteria = database.selection_criteria().cloned();
     database
-        .run_command(list)
+        .run_command(probe)
         .optional(criteria, |it, to| it.selection_criteria(to))
         .await
         .map(drop)
@@ -219,29 +230,40 @@ fn unreachable(name: &str, error: &::mongodb::error::Error) -> Error {
     store::unreachable(name, cause)
 }
 
+fn host_and_port(address: &ServerAddress) -> (String, u16) {
+    match address {
+        ServerAddress::Tcp { host, port } => (host.clone(), port.unwrap_or(27017)),
+        other => (other.to_string(), 0),
+    }
+}
+
 fn monitor(options: &ClientOptions, database: &str) -> Arc<Monitor> {
-    let (host, port) = match options.hosts.first() {
-        Some(ServerAddress::Tcp { host, port }) => (host.clone(), port.unwrap_or(27017)),
-        other => (other.map(ToString::to_string).unwrap_or_default(), 0),
-    };
+    let (host, port) = options.hosts.first().map(host_and_port).unwrap_or_default();
     // The driver has a pool for each server, of 10 by default, and 0 is no limit.
     let size = options.max_pool_size.unwrap_or(10) as usize * options.hosts.len();
     Monitor::new("mongodb", &host, port, database, Some(size).filter(|size| *size > 0))
 }
 
-fn count(monitor: &Arc<Monitor>, event: &CmapEvent) {
-    match event {
+/// Follows the driver's pools.
+fn counter(monitor: Arc<Monitor>) -> EventHandler<CmapEvent> {
+    // A connection whose borrower was dropped is checked in without having been checked out.
+    let lent = Mutex::new(HashSet::new());
+    EventHandler::callback(move |event| match event {
         CmapEvent::ConnectionCreated(_) => drop(monitor.open.enter()),
         CmapEvent::ConnectionClosed(_) => monitor.open.leave(),
-        CmapEvent::ConnectionCheckoutStarted(_) => interrupt::begin_wait(monitor),
+        CmapEvent::ConnectionCheckoutStarted(_) => interrupt::begin_wait(&monitor),
         CmapEvent::ConnectionCheckoutFailed(_) => drop(interrupt::take_wait()),
-        CmapEvent::ConnectionCheckedOut(_) => {
+        CmapEvent::ConnectionCheckedOut(event) => {
             interrupt::take_wait().into_iter().for_each(Wait::end);
-            monitor.used.enter();
+            if lock(&lent).insert((event.address, event.connection_id)) {
+                monitor.used.enter();
+            }
         }
-        CmapEvent::ConnectionCheckedIn(_) => monitor.used.leave(),
+        CmapEvent::ConnectionCheckedIn(event) => {
+            lock(&lent).remove(&(event.address, event.connection_id)).then(|| monitor.used.leave());
+        }
         _ => {}
-    }
+    })
 }
 
 impl ServiceTrait for Mongo {
@@ -249,9 +271,9 @@ impl ServiceTrait for Mongo {
         if !self.is_checked {
             return Ok(());
         }
-        let name = self.name.clone();
+        let (name, probe) = (self.name.clone(), self.probe.clone());
         let ask = |database: Database| async move {
-            try_signed_in(&database).await.map_err(|error| unreachable(&name, &error))
+            run_probe(&database, probe).await.map_err(|error| unreachable(&name, &error))
         };
         self.run(&cancellation.bridge(), ask).await
     }
@@ -260,8 +282,10 @@ impl ServiceTrait for Mongo {
         self.operations.close();
         let close = async {
             self.operations.wait().await;
-            self.interrupter.close().await;
-            self.database.client().clone().shutdown().await;
+            let shutdown = self.database.client().clone().shutdown().into_future();
+            // It only tells the server to forget the sessions, which expire by themselves too.
+            let goodbye = async { tokio::join!(self.interrupter.close(), shutdown) };
+            let _ = tokio::time::timeout(GOODBYE_PATIENCE, goodbye).await;
         };
         Ok(cleanup.run(close).await?)
     }

@@ -9,29 +9,27 @@ use std::time::Duration;
 use futures_util::future::join;
 use hashlink::LruCache;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::WrongType;
-use tokio_postgres::{Client, Error, Row, Statement};
+use tokio_postgres::types::{Kind, Type, WrongType};
+use tokio_postgres::{Client, Column, Error, Row, Statement};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::link::{Backend, Link, select_backend};
-use super::protocol::is_call;
+use super::protocol::{is_call, may_be_stale};
 use super::scripts::Scripts;
 use super::{Parameters, sql};
 use crate::sync::lock;
-use crate::telemetry::database::{Monitor, OTHER, Operation};
+use crate::telemetry::database::{Description, Monitor, OTHER, Operation};
 
 /// The most prepared statements on one connection.
 const MOST_STATEMENTS: usize = 256;
 /// How often a statement is prepared for one call, if migrations keep changing it.
 const MOST_ATTEMPTS: u8 = 3;
 
-const TRANSACTION_CONTROL: [&str; 6] = ["abort", "begin", "commit", "end", "rollback", "start"];
-
 /// The query has a transaction of its own, since `SET TRANSACTION` must come before any query. Both count as
 /// begun when the script arrived.
 macro_rules! begin_identified {
     ($first:literal) => {
-        concat!($first, "BEGIN;", select_backend!(), ";ROLLBACK;BEGIN")
+        concat!("/*lily begin*/", $first, "BEGIN;", select_backend!(), ";ROLLBACK;BEGIN")
     };
 }
 
@@ -56,8 +54,6 @@ pub struct Connection {
     pub(super) commits_each: AtomicBool,
     /// In that mode statements take turns, or one's failure would undo another.
     turn: tokio::sync::Mutex<()>,
-    /// In that mode something was tried that cannot work.
-    pub(super) was_refused: AtomicBool,
     /// How long connecting took, which is several round trips.
     pub(super) latency: Duration,
     /// The watchdog's round from which it is no longer lent.
@@ -128,11 +124,23 @@ impl Connection {
     /// The prepared form of `sql`, for the client's other methods. If a migration has changed its types, it fails
     /// there without running, and is prepared again at the next call.
     pub async fn prepare_cached(&self, sql: &str) -> Result<Statement, Error> {
-        if let Some(statement) = self.cached(sql) {
-            return Ok(statement);
+        match self.cached(sql) {
+            Some(statement) => Ok(statement),
+            None => Box::pin(self.prepare_anew(sql)).await,
         }
-        let statement = Box::pin(self.client.prepare(sql)).await?;
-        if !self.link.is_pooled() && !is_call(sql) {
+    }
+
+    async fn prepare_anew(&self, sql: &str) -> Result<Statement, Error> {
+        if self.was_bypassed.load(Relaxed) {
+            self.client.clear_type_cache();
+        }
+        let statement =
+            self.client.prepare(sql).await.inspect_err(|_| self.client.clear_type_cache())?;
+        let columns = statement.columns().iter().map(Column::type_);
+        // A composite type keeps its id when its fields change, so the driver would go on with their old order.
+        if statement.params().iter().chain(columns).any(has_composite) {
+            self.client.clear_type_cache();
+        } else if !self.link.is_pooled() && !is_call(sql) {
             lock(&self.statements).insert(sql.into(), statement.clone());
         }
         Ok(statement)
@@ -168,7 +176,6 @@ impl Connection {
             is_ending: AtomicBool::new(false),
             commits_each: AtomicBool::new(false),
             turn: tokio::sync::Mutex::new(()),
-            was_refused: AtomicBool::new(false),
             latency,
             retires_in: AtomicU32::new(u32::MAX),
             idle_since: 0,
@@ -187,6 +194,11 @@ impl Connection {
             self.client.clear_type_cache();
             return attempt == 1;
         }
+        // The count may have risen for another statement that runs beside this one. Then this one has failed as
+        // a whole, unless it is a procedure, and so it does no harm to run it again.
+        if !error.code().is_some_and(|code| may_be_stale(code.code().as_bytes())) || is_call(sql) {
+            return false;
+        }
         // The status is known once all that was sent is answered.
         if self.link.stale_statements.load(SeqCst) == stale
             || attempt == MOST_ATTEMPTS
@@ -202,6 +214,7 @@ impl Connection {
     }
 
     pub(super) async fn begin(&self) -> Result<(), Error> {
+        self.link.is_held.store(true, SeqCst);
         if self.link.is_pooled() {
             return Box::pin(self.identify(begin_identified!(""))).await;
         }
@@ -216,19 +229,23 @@ impl Connection {
     }
 
     async fn take_turn(&self, sql: &str) -> tokio::sync::MutexGuard<'_, ()> {
-        let word = sql::first_word(sql);
-        if TRANSACTION_CONTROL.iter().any(|control| control.eq_ignore_ascii_case(word)) {
-            self.refuse();
+        if sql::controls_transaction(sql, true) {
+            self.link.refuse();
         }
-        self.turn.lock().await
+        let turn = self.turn.lock().await;
+        // Anew, or `now()` would be the time at which the last statement ended.
+        if self.identify(begin_identified!("ROLLBACK;")).await.is_err() {
+            self.link.cut();
+        }
+        turn
     }
 
     /// The second script keeps the session if the commit fails, since both are sent before any answer.
     async fn commit_and_begin(&self) -> Result<(), Error> {
         self.is_ending.store(true, SeqCst);
         let commits = self.link.commits.load(SeqCst);
-        let commit = self.client.batch_execute("COMMIT;BEGIN");
-        let begin = self.identify(begin_identified!("ROLLBACK;"));
+        let commit = self.client.batch_execute("/*lily*/COMMIT;BEGIN");
+        let begin = self.client.batch_execute("/*lily*/ROLLBACK;BEGIN");
         let (commit, begin) = join(commit, begin).await;
         self.is_ending.store(false, SeqCst);
         if begin.is_err() {
@@ -237,14 +254,10 @@ impl Connection {
         if self.link.commits.load(SeqCst) == commits { commit } else { Ok(()) }
     }
 
-    fn refuse(&self) {
-        self.was_refused.store(true, SeqCst);
-        self.link.cut();
-    }
-
     pub(super) fn observe(&self, sql: &str) -> Operation {
-        self.monitor.operation(|| {
-            (sql::first_word(sql).to_ascii_uppercase(), None, Some(sql::without_values(sql)))
+        self.monitor.operation(|| Description {
+            text: Some(sql::without_values(sql)),
+            ..Description::named(sql::first_word(sql).to_ascii_uppercase())
         })
     }
 
@@ -256,13 +269,23 @@ impl Connection {
     /// Waits for what was sent through the client, in case its future was dropped.
     pub(super) async fn catch_up(&self) -> Result<(), Error> {
         match self.was_bypassed.swap(false, Relaxed) {
-            true => self.client.check_connection().await,
+            true => self.client.check_connection().await.map(|()| self.client.clear_type_cache()),
             false => Ok(()),
         }
     }
 
     pub(super) fn into_driver(self) -> AbortOnDropHandle<()> {
         self.driver
+    }
+}
+
+fn has_composite(kind: &Type) -> bool {
+    match kind.kind() {
+        Kind::Composite(_) => true,
+        Kind::Array(inner) | Kind::Domain(inner) | Kind::Range(inner) | Kind::Multirange(inner) => {
+            has_composite(inner)
+        }
+        _ => false,
     }
 }
 
@@ -277,7 +300,7 @@ impl Deref for Connection {
     fn deref(&self) -> &Client {
         self.was_bypassed.store(true, Relaxed);
         if self.commits_each.load(Relaxed) {
-            self.refuse();
+            self.link.refuse();
         }
         &self.client
     }

@@ -107,7 +107,7 @@ fn keywords(mut text: &str) -> Result<Vec<(String, String)>> {
                 "it is neither a URL nor `key=value` pairs. Put a value with spaces in single quotes",
             ));
         };
-        let rest = rest.trim_start();
+        let (has_gap, rest) = (rest.starts_with(char::is_whitespace), rest.trim_start());
         let is_quoted = rest.starts_with('\'');
         let (mut value, mut characters) = (String::new(), rest[usize::from(is_quoted)..].chars());
         loop {
@@ -118,6 +118,10 @@ fn keywords(mut text: &str) -> Result<Vec<(String, String)>> {
                 None if is_quoted => return Err(wrong("a quote is not closed")),
                 _ => break,
             }
+        }
+        // In `user= password=…` it would be the user's name, which a server quotes in its errors.
+        if has_gap && !is_quoted && value.split_once('=').is_some_and(|(next, _)| is_key(next)) {
+            return Err(wrong(format!("`{}` has no value", key.trim_end())));
         }
         pairs.push((key.trim_end().to_owned(), value));
         text = characters.as_str().trim_start();

@@ -17,7 +17,6 @@ use tokio_postgres::Error;
 
 use super::Connection;
 use super::pool::Pool;
-use super::server::Server;
 
 /// A reset that takes longer than this, and than connecting did, is queued behind a dropped query.
 const RESET_PATIENCE: Duration = Duration::from_millis(250);
@@ -46,9 +45,10 @@ impl Lease {
     /// Commits and resets. It tells whether the server confirmed the commit, and gives the first error.
     pub(super) async fn commit(self) -> (bool, Option<Error>) {
         let commits = self.link.commits.load(SeqCst);
+        self.link.is_held.store(false, SeqCst);
         self.is_ending.store(true, SeqCst);
         let (error, is_reset) = if self.link.is_pooled() {
-            let commit = self.client.batch_execute("CLOSE ALL;COMMIT;BEGIN");
+            let commit = self.client.batch_execute("/*lily*/CLOSE ALL;COMMIT;BEGIN");
             let (commit, reset) = Box::pin(join(commit, self.roll_back())).await;
             (commit.err(), reset.is_ok())
         } else {
@@ -86,6 +86,7 @@ impl Lease {
             let patience = RESET_PATIENCE.max(self.latency);
             let reset = async {
                 self.catch_up().await?;
+                self.link.is_held.store(false, SeqCst);
                 // Behind a pooler, a reset that was cancelled half-way would be passed on.
                 self.is_ending.store(self.link.is_pooled(), SeqCst);
                 match self.link.is_in_transaction() {
@@ -117,7 +118,7 @@ impl Drop for Lease {
         }
         let pool = Arc::clone(&self.pool);
         self.pool.spawn(async move {
-            end(&pool.server, *connection).await;
+            end(&pool, *connection).await;
             // Only now, or the server could have more connections than the pool allows.
             drop(place);
         });
@@ -125,7 +126,8 @@ impl Drop for Lease {
 }
 
 /// Cancels whatever the connection is running, and closes it, which rolls its transaction back.
-async fn end(server: &Server, connection: Connection) {
+async fn end(pool: &Pool, connection: Connection) {
+    let server = &pool.server;
     let (link, is_ending) = (Arc::clone(&connection.link), connection.is_ending.load(SeqCst));
     if link.is_in_transaction() {
         // With an answer due, the watchdog notices if the goodbye would not reach the server.
@@ -146,5 +148,8 @@ async fn end(server: &Server, connection: Connection) {
     };
     if timeout(server.timeout, stop).await.is_err() && !driver.is_finished() {
         tracing::warn!("{} was not seen to stop a cancelled query", server.name);
+        // Under short deadlines no call waits long enough for the watchdog, and each idle connection would cost one.
+        server.note_silent(&link.endpoint);
+        pool.retire_idle();
     }
 }

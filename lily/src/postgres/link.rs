@@ -13,17 +13,23 @@ pub(super) struct Link {
     pub(super) endpoint: Endpoint,
     /// The process id and the secret that a cancel request must carry.
     pub(super) cancel_key: OnceLock<Vec<u8>>,
+    /// It was seen that there is no pooler between.
+    pub(super) is_direct: AtomicBool,
     /// Whether each transaction may get another session of the server.
     pub(super) is_pooled: AtomicBool,
     /// The session that runs this connection's statements, if that is known.
     pub(super) backend: Mutex<Option<Backend>>,
-    /// A statement runs behind a pooler outside any transaction, so its session cannot be known.
-    pub(super) is_anonymous: AtomicBool,
+    /// A statement that runs behind a pooler outside any transaction, so that only its text finds its session.
+    pub(super) bare_statement: Mutex<Option<String>>,
     pub(super) driver: OnceLock<AbortHandle>,
     pub(super) is_cut: AtomicBool,
 
     /// The transaction status of the last `ReadyForQuery`.
     pub(super) status: AtomicU8,
+    /// Its borrower works inside a transaction that only Lily may end.
+    pub(super) is_held: AtomicBool,
+    /// It was cut, because its borrower did something that cannot work.
+    pub(super) was_refused: AtomicBool,
     /// The next request is to begin a transaction.
     pub(super) must_begin: AtomicBool,
     /// Counts the commits that the server has confirmed.
@@ -50,12 +56,15 @@ impl Link {
         Self {
             endpoint,
             cancel_key: OnceLock::new(),
+            is_direct: AtomicBool::new(false),
             is_pooled: AtomicBool::new(false),
             backend: Mutex::new(None),
-            is_anonymous: AtomicBool::new(false),
+            bare_statement: Mutex::new(None),
             driver: OnceLock::new(),
             is_cut: AtomicBool::new(false),
             status: AtomicU8::new(b'I'),
+            is_held: AtomicBool::new(false),
+            was_refused: AtomicBool::new(false),
             must_begin: AtomicBool::new(false),
             commits: AtomicU32::new(0),
             stale_statements: AtomicU32::new(0),
@@ -74,6 +83,11 @@ impl Link {
 
     pub(super) fn is_in_transaction(&self) -> bool {
         self.must_begin.load(SeqCst) || self.status.load(SeqCst) != b'I'
+    }
+
+    pub(super) fn refuse(&self) {
+        self.was_refused.store(true, SeqCst);
+        self.cut();
     }
 
     /// Closes the socket. Nothing more is sent, and whoever waits for an answer gets an error.

@@ -40,6 +40,7 @@ pub use self::listener::Listener;
 use self::pool::Pool;
 use self::rows::Reading;
 pub use self::rows::Rows;
+use crate::sync::lock;
 use crate::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTrait, Settings};
 
 /// How long readiness waits for a connection before it looks at those that are lent.
@@ -47,6 +48,9 @@ const CHECK_PATIENCE: Duration = Duration::from_millis(500);
 
 const RUN_REFUSED: &str = "behind a pooler in transaction mode, `run` has only `query`, `query_one`, \
     `query_opt` and `execute`, and no `BEGIN` or `COMMIT`. Use `transaction`";
+
+const END_REFUSED: &str = "rolled back, because the work sent a `ROLLBACK` of its own, or behind a pooler in \
+    transaction mode a `COMMIT`. Return an error to roll back, and `Ok` to commit";
 
 /// The values of a statement's `$1`, `$2` and so on.
 pub type Parameters<'a> = &'a [&'a (dyn tokio_postgres::types::ToSql + Sync)];
@@ -78,9 +82,9 @@ macro_rules! one_statement {
                     }
                     lease.give_back();
                     let lease = self.pool.lend(cancellation).await?;
-                    lease.link.is_anonymous.store(true, SeqCst);
+                    *lock(&lease.link.bare_statement) = Some(sql.to_owned());
                     let result = cancellation.run(lease.$name(sql, parameters)).await?;
-                    lease.link.is_anonymous.store(false, SeqCst);
+                    *lock(&lease.link.bare_statement) = None;
                     lease.give_back();
                     Ok(result?)
                 })
@@ -147,7 +151,14 @@ impl Postgres {
     /// Connects. Lily calls this; call it yourself only for a second server, and then `dispose` too.
     pub async fn new(config: Arc<PostgresConfig>, settings: Arc<Settings>) -> Result<Self> {
         let pool = Pool::new(&config, &settings)?;
-        pool.lend(&ExecutionCancellation::never()).await?.is_clean = true;
+        let mut lease = pool.lend(&ExecutionCancellation::never()).await?;
+        if lease.link.is_pooled() {
+            // A pooler in statement mode refuses this, and would refuse every call.
+            timeout(pool.server.timeout, lease.begin()).await??;
+            lease.give_back();
+        } else {
+            lease.is_clean = true;
+        }
         let watchdog = AbortOnDropHandle::new(tokio::spawn(watchdog::watch(Arc::downgrade(&pool))));
         Ok(Self { pool, is_checked: config.readiness, watchdog })
     }
@@ -178,11 +189,17 @@ impl Postgres {
             lease.commits_each.store(true, SeqCst);
         }
         let result = cancellation.run(self.pool.holding(work(&lease))).await?;
-        if lease.was_refused.load(SeqCst) {
+        if lease.link.was_refused.load(SeqCst) {
             return Err(Error::internal(RUN_REFUSED));
         }
+        let is_open = !lease.link.is_pooled() && lease.link.is_in_transaction();
         lease.give_back();
-        result
+        match result {
+            Ok(_) if is_open => {
+                Err(Error::internal("rolled back, because `run` left a transaction open"))
+            }
+            result => result,
+        }
     }
 
     /// Runs `work` in a transaction, which is committed before this returns `Ok`.
@@ -251,6 +268,9 @@ async fn conclude<T>(
     cancellation: &ExecutionCancellation,
 ) -> Result<T> {
     let committable = async {
+        if lease.link.was_refused.load(SeqCst) {
+            return Err(Error::internal(END_REFUSED));
+        }
         let value = result?;
         if lease.has_unfinished() {
             return Err(Error::internal("rolled back, because a statement was dropped half-way"));

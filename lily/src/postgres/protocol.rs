@@ -20,25 +20,26 @@ use std::sync::atomic::Ordering::SeqCst;
 use tokio_postgres::types::Type;
 
 use super::link::Link;
-use super::sql::first_word;
+use super::sql::{controls_transaction, first_word};
 use crate::sync::lock;
 
 /// A message's tag and length.
 pub(super) const HEADER: usize = 5;
 
 /// Fails, by a cast that cannot succeed, unless the statement `lily_check` has these parameter types.
-pub(super) const PREPARE_COMPARISON: &str = "PREPARE lily_compare(pg_catalog.oid[]) AS \
-    SELECT FROM pg_catalog.pg_prepared_statements WHERE CASE \
-    WHEN name <> 'lily_check' OR parameter_types::pg_catalog.oid[] = $1 THEN false \
+const COMPARISON: &str = "SELECT FROM pg_catalog.pg_prepared_statements WHERE CASE \
+    WHEN name <> 'lily_check' OR parameter_types::pg_catalog.oid[] = $1::pg_catalog.oid[] THEN false \
     ELSE ('a migration has changed the parameters of ' || name)::boolean END";
 
-/// A script that begins with this is Lily's own, and the driver need not parse what each command answers.
+/// Lily's own scripts begin with this, and only they may end a borrower's transaction behind a pooler.
+const OWN: &[u8] = b"/*lily";
+/// For one of those, the driver need not parse what each command answers.
 pub(super) const QUIET: &str = "/*lily*/";
 
 /// Parameters that need no check. A value of these means the same in any column that takes it, and their Rust
 /// types fit no other SQL type, so a statement that was prepared again would either be the same or be refused.
-const UNAMBIGUOUS: [Type; 7] =
-    [Type::BOOL, Type::BYTEA, Type::INT2, Type::INT4, Type::INT8, Type::OID, Type::UUID];
+const UNAMBIGUOUS: [Type; 6] =
+    [Type::BOOL, Type::INT2, Type::INT4, Type::INT8, Type::OID, Type::UUID];
 
 pub(super) struct Protocol {
     link: Arc<Link>,
@@ -50,6 +51,8 @@ pub(super) struct Protocol {
     sent: VecDeque<Request>,
     /// A `BEGIN` was written and is not yet confirmed.
     is_beginning: bool,
+    /// Whether `lily_compare` is prepared. After a failed check it may not be, as after `DEALLOCATE ALL`.
+    has_comparison: bool,
     /// Whether the link has an `undo`, which the next statement outdates.
     has_undo: bool,
 }
@@ -77,6 +80,7 @@ struct Request {
     /// What puts its transaction back as it was, if it fails before its statement runs.
     undo: Option<&'static str>,
     is_quiet: bool,
+    has_rolled_back: bool,
     /// It is Lily's own from end to end.
     is_hidden: bool,
     /// It binds a named statement, and the server has not yet confirmed that.
@@ -86,7 +90,15 @@ struct Request {
 impl Protocol {
     pub(super) fn new(link: Arc<Link>) -> Self {
         let (statements, next, sent) = Default::default();
-        Self { link, statements, next, sent, is_beginning: false, has_undo: false }
+        Self {
+            link,
+            statements,
+            next,
+            sent,
+            is_beginning: false,
+            has_comparison: false,
+            has_undo: false,
+        }
     }
 
     pub(super) fn is_beginning(&self) -> bool {
@@ -111,6 +123,10 @@ impl Protocol {
             }
             let message;
             (message, messages) = messages.split_at(length);
+            if is_pooled && self.would_release_session(tag, &message[HEADER..]) {
+                self.link.refuse();
+                return &[];
+            }
             match self.named(tag, &message[HEADER..], out) {
                 Some((before, after)) if is_pooled => put(out, tag, &[before, b"\0", after]),
                 _ => out.extend_from_slice(message),
@@ -118,6 +134,16 @@ impl Protocol {
         }
         out.extend_from_slice(messages);
         &[]
+    }
+
+    /// The pooler would pass the session on at once, with all that the borrower has set.
+    fn would_release_session(&self, tag: u8, body: &[u8]) -> bool {
+        let sql = match tag {
+            b'P' => text(text(body).1).0,
+            b'Q' if !body.starts_with(OWN) => text(body).0,
+            _ => return false,
+        };
+        self.link.is_held.load(SeqCst) && controls_transaction(&String::from_utf8_lossy(sql), false)
     }
 
     /// A simple query cannot share a `Sync`, so before one the `BEGIN` goes `alone`.
@@ -177,6 +203,16 @@ impl Protocol {
     fn precede_bind(&mut self, name: &[u8], out: &mut Vec<u8>) {
         let Some(statement) = self.statements.get(name) else { return };
         (self.next.is_binding, self.next.hidden) = (true, self.next.hidden + statement.answers);
+        let lacks_comparison = statement.answers == ANSWERS_TO_CHECK
+            && !std::mem::replace(&mut self.has_comparison, true);
+        self.next.hidden += 2 * u8::from(lacks_comparison);
+        let put_prelude = |out: &mut Vec<u8>| {
+            if lacks_comparison {
+                put(out, b'C', &[b"Slily_compare\0"]);
+                put(out, b'P', &[b"lily_compare\0", COMPARISON.as_bytes(), b"\0\0\0"]);
+            }
+            out.extend_from_slice(&statement.prelude);
+        };
         // A failure would abort the transaction. With a savepoint the statement can be prepared again.
         let needs_savepoint = self.link.status.load(SeqCst) == b'T'
             && (statement.answers > 0 || statement.has_columns)
@@ -184,11 +220,11 @@ impl Protocol {
             && !self.sent.iter().any(|request| request.executes);
         if self.is_beginning || !needs_savepoint {
             self.next.undo = self.is_beginning.then_some("ROLLBACK;BEGIN");
-            return out.extend_from_slice(&statement.prelude);
+            return put_prelude(out);
         }
         self.next.undo = Some("ROLLBACK TO lily_check;RELEASE lily_check");
         out.extend_from_slice(SAVEPOINT);
-        out.extend_from_slice(&statement.prelude);
+        put_prelude(out);
         // This is where the server notices that the columns have changed.
         put(out, b'D', &[b"S", name, b"\0"]);
         out.extend_from_slice(RELEASE);
@@ -214,6 +250,7 @@ impl Protocol {
             b'C' => {
                 match body {
                     b"COMMIT\0" => drop(self.link.commits.fetch_add(1, SeqCst)),
+                    b"ROLLBACK\0" => request.has_rolled_back = true,
                     b"PREPARE\0" => self.link.has_sql_statements.store(true, SeqCst),
                     _ => {}
                 }
@@ -232,16 +269,30 @@ impl Protocol {
             // During `COPY FROM` the server ignores a `Sync`. The driver sends another with the data's end.
             b'G' => drop(self.sent.pop_front()),
             b'Z' => {
-                let is_hidden = self.sent.pop_front().is_some_and(|request| request.is_hidden);
+                let Request { is_hidden, has_rolled_back, executes, .. } =
+                    self.sent.pop_front().unwrap_or_default();
                 self.link.status.store(body.first().copied().unwrap_or_default(), SeqCst);
-                if self.link.is_pooled() && !self.link.is_in_transaction() {
-                    *lock(&self.link.backend) = None;
+                if body == b"I" {
+                    self.leave_transaction(executes, has_rolled_back);
                 }
                 return !is_hidden;
             }
             _ => {}
         }
         true
+    }
+
+    fn leave_transaction(&self, executes: bool, has_rolled_back: bool) {
+        if self.link.is_pooled() {
+            *lock(&self.link.backend) = None;
+        } else if executes && self.link.is_held.load(SeqCst) {
+            // The borrower has ended the transaction. After a rollback its earlier statements are lost, so it must
+            // not succeed. After a commit its later ones get a new transaction.
+            match has_rolled_back {
+                true => self.link.refuse(),
+                false => self.link.must_begin.store(true, SeqCst),
+            }
+        }
     }
 
     /// After an error the server skips to the request's `Sync`.
@@ -256,17 +307,15 @@ impl Protocol {
         if let Some(name) = request.prepares.take() {
             self.statements.remove(&name);
         }
-        let is_stale = match fields.split(|byte| *byte == 0).find(|field| field.starts_with(b"C")) {
-            // `lily_compare` has found other types.
-            Some(b"C22P02") => in_check,
-            // Other columns, a statement or a type that is gone, or SQL that no longer fits its types.
-            Some(b"C0A000" | b"C26000" | b"CXX000" | [b'C', b'4', b'2', ..]) => request.is_binding,
-            _ => false,
-        };
+        self.has_comparison &= !in_check;
+        let code = fields.split(|byte| *byte == 0).find_map(|field| field.strip_prefix(b"C"));
+        let code = code.unwrap_or_default();
+        let is_stale =
+            may_be_stale(code) && if code == MISMATCH { in_check } else { request.is_binding };
+        self.link.has_stale_cache.fetch_or(is_stale, SeqCst);
         if is_stale && !self.link.is_pooled() {
             *lock(&self.link.undo) = request.undo.filter(|_| is_last);
             self.has_undo = true;
-            self.link.has_stale_cache.store(true, SeqCst);
             self.link.stale_statements.fetch_add(1, SeqCst);
         }
     }
@@ -293,8 +342,17 @@ impl Statement {
         put(out, b'P', &[b"lily_check\0", &self.definition]);
         put(out, b'B', &[b"\0lily_compare\0", b"\0\0\0\x01", &length, ids.as_bytes(), b"\0\0"]);
         put(out, b'E', &[b"\0\0\0\0\0"]);
-        self.answers = 4;
+        self.answers = ANSWERS_TO_CHECK;
     }
+}
+
+/// What `lily_compare` fails with.
+const MISMATCH: &[u8] = b"22P02";
+
+/// Whether a migration can cause this code: by other parameters or columns, a statement or a type that is gone, or
+/// SQL that no longer fits its types.
+pub(super) fn may_be_stale(code: &[u8]) -> bool {
+    matches!(code, MISMATCH | b"0A000" | b"26000" | b"XX000" | [b'4', b'2', ..])
 }
 
 /// A procedure may commit, which it cannot do behind a check. So a `CALL` is prepared each time instead.
@@ -309,6 +367,7 @@ const SAVEPOINT: &[u8] =
 const RELEASE: &[u8] =
     b"P\0\0\0\x1a\0RELEASE lily_check\0\0\0B\0\0\0\x0c\0\0\0\0\0\0\0\0E\0\0\0\x09\0\0\0\0\0";
 const ANSWERS_TO_COMMAND: u8 = 3;
+const ANSWERS_TO_CHECK: u8 = 4;
 
 /// The tag of the message that `bytes` begin with, and its whole length.
 pub(super) fn header(bytes: &[u8]) -> Option<(u8, usize)> {

@@ -1,7 +1,9 @@
 //! The statements that end a borrower's use of a connection.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use super::link::column;
-use super::protocol::{PREPARE_COMPARISON, QUIET};
+use super::protocol::QUIET;
 use super::session::Session;
 use crate::Result;
 
@@ -22,7 +24,7 @@ pub(super) struct Scripts {
 
 impl Scripts {
     pub(super) async fn prepare(session: &mut Session) -> Result<Self> {
-        let startup = match session.is_direct {
+        let startup = match session.link.is_direct.load(SeqCst) {
             true => Vec::new(),
             false => session.ask(STARTUP_PARAMETERS).await?,
         };
@@ -30,8 +32,8 @@ impl Scripts {
         let unlock = if session.link.is_pooled() {
             UNLOCK
         } else {
-            session.ask(&format!("PREPARE lily_unlock AS {UNLOCK};{PREPARE_COMPARISON}")).await?;
-            session.link.has_sql_statements.store(false, std::sync::atomic::Ordering::SeqCst);
+            session.ask(&format!("PREPARE lily_unlock AS {UNLOCK}")).await?;
+            session.link.has_sql_statements.store(false, SeqCst);
             "EXECUTE lily_unlock"
         };
         let reset = format!(

@@ -61,7 +61,7 @@ pub(super) struct Server {
     roles: &'static [Role],
     /// The hosts and addresses that gave no answer, and when.
     silent: Mutex<Vec<(Endpoint, Instant)>>,
-    /// The poolers, each with whether it keeps a session for each client, and when that was probed.
+    /// The poolers, each with whether it keeps a session for each client, and when to probe that again.
     poolers: tokio::sync::Mutex<Vec<(Endpoint, bool, Instant)>>,
 }
 
@@ -133,9 +133,10 @@ impl Server {
         }
         let backend = Backend::read(&answer);
         // A pooler hands out cancel keys of its own.
-        session.is_direct = (backend.zip(session.link.cancel_key.get()))
+        let is_direct = (backend.zip(session.link.cancel_key.get()))
             .is_some_and(|(backend, key)| key.starts_with(&backend.pid.to_be_bytes()));
-        if session.is_direct || self.pools_by_session(&mut session).await {
+        session.link.is_direct.store(is_direct, SeqCst);
+        if is_direct || self.pools_by_session(&mut session).await {
             *lock(&session.link.backend) = backend;
         } else {
             session.link.is_pooled.store(true, SeqCst);
@@ -147,16 +148,17 @@ impl Server {
         let endpoint = session.link.endpoint.clone();
         let mut poolers = self.poolers.lock().await;
         let known = poolers.iter().position(|(known, ..)| *known == endpoint);
-        let (earlier, probed) = known.map(|at| (poolers[at].1, poolers[at].2)).unzip();
-        if probed.is_some_and(|probed| probed.elapsed() < PROBE_LIFE) {
+        let (earlier, due) = known.map(|at| (poolers[at].1, poolers[at].2)).unzip();
+        if due.is_some_and(|due| Instant::now() < due) {
             return earlier == Some(true);
         }
         let found = timeout(self.timeout, pooler::keeps_sessions(self, session)).await;
+        let found = found.ok().and_then(Result::ok);
         // What works behind a pooler in transaction mode works anywhere.
-        let by_session = found.ok().and_then(Result::ok).or(earlier).unwrap_or(false);
-        poolers
-            .retain(|(known, _, probed)| *known != endpoint && probed.elapsed() < 6 * PROBE_LIFE);
-        poolers.push((endpoint, by_session, Instant::now()));
+        let by_session = found.or(earlier).unwrap_or(false);
+        poolers.retain(|(known, _, due)| *known != endpoint && due.elapsed() < 6 * PROBE_LIFE);
+        let life = if found.is_some() { PROBE_LIFE } else { PENALTY };
+        poolers.push((endpoint, by_session, Instant::now() + life));
         by_session
     }
 
@@ -166,7 +168,7 @@ impl Server {
         let link = Arc::new(Link::new(endpoint.clone()));
         let wire = Wire::new(socket, binding, Arc::clone(&link));
         let (client, driver) = self.login.connect_raw(wire, Negotiated).await?;
-        Ok(Session { client, driver, link, is_direct: false })
+        Ok(Session { client, driver, link })
     }
 
     /// Asks the server to cancel what the link is running, and waits until it has read that.
@@ -186,9 +188,15 @@ impl Server {
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         timeout(self.timeout, work).await.unwrap_or_else(|_| {
-            lock(&self.silent).push((endpoint.clone(), Instant::now()));
+            self.note_silent(endpoint);
             Err(Error::internal(format!("no answer in {:?}", self.timeout)))
         })
+    }
+
+    pub(super) fn note_silent(&self, endpoint: &Endpoint) {
+        let mut silent = lock(&self.silent);
+        silent.retain(|(known, _)| known != endpoint);
+        silent.push((endpoint.clone(), Instant::now()));
     }
 
     fn in_order(&self, mut endpoints: Vec<Endpoint>) -> Vec<Endpoint> {

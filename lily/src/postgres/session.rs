@@ -16,8 +16,6 @@ pub(super) struct Session {
     pub(super) client: Client,
     pub(super) driver: Driver,
     pub(super) link: Arc<Link>,
-    /// It was seen that there is no pooler between.
-    pub(super) is_direct: bool,
 }
 
 impl Session {

@@ -14,6 +14,27 @@ pub(super) fn first_word(sql: &str) -> &str {
     tokens(sql).find(|(token, _)| *token == Token::Word).map_or("", |(_, word)| word)
 }
 
+/// Whether one of the statements in `sql` ends a transaction, or with `or_begins` begins one.
+pub(super) fn controls_transaction(sql: &str, or_begins: bool) -> bool {
+    let is = |word: &str, names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(word));
+    let words: Vec<_> =
+        tokens(sql).filter(|(token, _)| *token != Token::Space).map(|it| it.1).collect();
+    // The body of a function may be `BEGIN ATOMIC …; END`.
+    let has_body = words.iter().any(|word| is(word, &["atomic"]));
+    words.split(|word| *word == ";").any(|statement| match statement {
+        [first, rest @ ..] if is(first, &["rollback"]) => {
+            !rest.iter().any(|word| is(word, &["to"]))
+        }
+        [first, second, ..] if is(first, &["prepare"]) => is(second, &["transaction"]),
+        [first, ..] => {
+            is(first, &["abort", "commit"])
+                || is(first, &["end"]) && !has_body
+                || is(first, &["begin", "start"]) && or_begins
+        }
+        [] => false,
+    })
+}
+
 /// The statement with a `?` for each literal, and without comments, since either may hold someone's data.
 pub(super) fn without_values(sql: &str) -> String {
     let safe = |(token, text)| match token {

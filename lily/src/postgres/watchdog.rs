@@ -24,16 +24,23 @@ const SUSPECT: u32 = 2;
 /// A connection that is silent for longer is no sign of a working server.
 pub(super) const OVERDUE: u32 = 4;
 
+/// A default role may not see the sessions of the user who signed in.
+const AS_LOGIN: &str = "SET LOCAL ROLE NONE;";
+/// The server may print a time with fewer digits than it has.
+const ROUNDING: f64 = 1e-5;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Finding {
-    /// The server works on the answer, or has no connection to spare for the question.
+    /// The server works on the answer.
     Working,
     /// The server waits for the client, or has no such session.
     Lost,
-    /// A new connection gets no answer either.
-    Unreachable,
+    /// A new connection gets no answer either. Or it gets a pooler's session, while this one still waits for one.
+    LikelyLost,
     /// The address refuses new connections or leads to another server, or a pooler has no session to spare.
     Unknown,
+    /// The server has no connection to spare for the question, which is when queries are slow too.
+    Full,
 }
 
 impl Finding {
@@ -42,8 +49,9 @@ impl Finding {
         match self {
             Self::Working => u32::MAX,
             Self::Lost => 0,
-            Self::Unreachable => 10,
+            Self::LikelyLost => 10,
             Self::Unknown => 60,
+            Self::Full => 600,
         }
     }
 }
@@ -90,9 +98,9 @@ async fn investigate(pool: &Pool, suspects: Vec<Suspect>) {
     let (mut session, failure) =
         match timeout(server.timeout, server.sign_in(&suspects[0].0.endpoint)).await {
             Ok(Ok(session)) => (Some(session), Finding::Unknown),
-            Ok(Err(error)) if is_full(&error) => (None, Finding::Working),
+            Ok(Err(error)) if is_full(&error) => (None, Finding::Full),
             Ok(Err(_)) => (None, Finding::Unknown),
-            Err(_) => (None, Finding::Unreachable),
+            Err(_) => (None, Finding::LikelyLost),
         };
     let mut findings = vec![failure; count];
     if let Some(session) = &mut session {
@@ -119,12 +127,11 @@ async fn investigate(pool: &Pool, suspects: Vec<Suspect>) {
     // The server may never hear of the loss, and would keep those sessions' locks. This comes first, or the
     // calls that were waiting could fill a pooler with transactions that wait for those locks.
     let lost = silent.iter().filter(|(_, finding)| *finding == Finding::Lost);
-    let terminate = |sessions| format!("SELECT pg_catalog.pg_terminate_backend(pid) {sessions};");
-    let script: String = lost.filter_map(|(link, _)| sessions_of(link)).map(terminate).collect();
+    let script: String = lost.filter_map(|(link, _)| termination(link)).collect();
     if let Some(mut session) = session {
         let tidy = async {
             if !script.is_empty() {
-                let _ = session.ask(&script).await;
+                let _ = session.ask(&format!("{AS_LOGIN}{script}")).await;
             }
             session.close().await;
         };
@@ -139,31 +146,52 @@ async fn investigate(pool: &Pool, suspects: Vec<Suspect>) {
 }
 
 async fn examine(session: &mut Session, link: &Link) -> Result<Finding> {
-    let backend = *lock(&link.backend);
-    let is_working = sessions_of(link).map_or("false".to_owned(), |sessions| {
-        format!(
-            "EXISTS (SELECT {sessions} AND coalesce(state, '') NOT LIKE 'idle%' \
-             AND coalesce(wait_event_type, '') <> 'Client')"
-        )
+    let (backend, bare) = (*lock(&link.backend), lock(&link.bare_statement).clone());
+    let is_ours = match (backend, bare) {
+        (Some(backend), _) => format!("pid = {} AND {}", backend.pid, is_still_ours(link, backend)),
+        (None, Some(sql)) => {
+            let start: String = sql.chars().take(100).collect();
+            let hex: String = start.bytes().map(|byte| format!("{byte:02x}")).collect();
+            format!("starts_with(query, convert_from(decode('{hex}', 'hex'), 'UTF8'))")
+        }
+        (None, None) => "false".to_owned(),
+    };
+    // Where the server hides what a session does, any that is not waiting for its client may be at work.
+    let is_hidden = backend.map_or("state = 'disabled'".to_owned(), |Backend { pid, .. }| {
+        format!("pid = {pid} AND coalesce(state, 'disabled') = 'disabled'")
     });
-    let answer = session.ask(&format!(concat!(select_backend!(), ", {}"), is_working)).await?;
-    let server_start = Backend::read(&answer).map(|asked| asked.server_start);
+    let question = format!(
+        "{AS_LOGIN}{}, EXISTS (SELECT FROM pg_catalog.pg_stat_activity WHERE pid <> pg_backend_pid() \
+         AND ({is_ours} AND state NOT LIKE 'idle%' OR {is_hidden}) \
+         AND coalesce(wait_event_type, '') <> 'Client')",
+        select_backend!(),
+    );
+    let answer = session.ask(&question).await?;
+    let asked = Backend::read(&answer).map_or(f64::NAN, |asked| asked.server_start);
     Ok(match backend {
-        None if link.is_anonymous.load(SeqCst) => Finding::Working,
-        // It was waiting for a pooler's session, and this later question has had one.
-        None => Finding::Lost,
-        Some(backend) if server_start != Some(backend.server_start) => Finding::Unknown,
-        Some(_) if column(&answer, 3) == Some("t") => Finding::Working,
+        Some(backend) if !(-ROUNDING..ROUNDING).contains(&(asked - backend.server_start)) => {
+            Finding::Unknown
+        }
+        _ if column(&answer, 3) == Some("t") => Finding::Working,
         Some(_) => Finding::Lost,
+        None => Finding::LikelyLost,
     })
 }
 
-/// The `FROM` and `WHERE` that find the link's session, for as long as it is the link's.
-fn sessions_of(link: &Link) -> Option<String> {
-    let Backend { pid, ours_at, .. } = (*lock(&link.backend))?;
+/// A condition on the row of the backend's process id.
+fn is_still_ours(link: &Link, backend: Backend) -> String {
     let start = if link.is_pooled() { "xact_start" } else { "backend_start" };
+    format!("pg_catalog.date_part('epoch', {start}) <= {}", backend.ours_at + ROUNDING)
+}
+
+/// Behind a pooler in session mode, nothing shows whether the session has gone to another client.
+fn termination(link: &Link) -> Option<String> {
+    let backend =
+        (*lock(&link.backend)).filter(|_| link.is_direct.load(SeqCst) || link.is_pooled())?;
     Some(format!(
-        "FROM pg_catalog.pg_stat_activity WHERE pid = {pid} \
-         AND pg_catalog.date_part('epoch', {start}) <= {ours_at}::float8"
+        "SELECT pg_catalog.pg_terminate_backend(pid) FROM pg_catalog.pg_stat_activity \
+         WHERE pid = {} AND pid <> pg_backend_pid() AND {};",
+        backend.pid,
+        is_still_ours(link, backend)
     ))
 }

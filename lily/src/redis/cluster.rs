@@ -1,107 +1,120 @@
 //! Redis Cluster. The driver routes each command, and follows failovers and resharding.
 
-use ::redis::aio::{ConnectionLike, MultiplexedConnection};
-use ::redis::cluster::{ClusterClient, ClusterClientBuilder};
-use ::redis::cluster_async::{ClusterConnection, Connect};
-use ::redis::{
-    AsyncConnectionConfig, Cmd, ErrorKind, IntoConnectionInfo, Pipeline, RedisFuture, RedisResult,
-    Value,
-};
+use std::sync::Mutex;
+use std::time::Duration;
 
+use ::redis::cluster::ClusterClientBuilder;
+use ::redis::cluster_async::ClusterConnection;
+use ::redis::cluster_routing::{Route, SingleNodeRoutingInfo, SlotAddr};
+use ::redis::{AsyncTypedCommands, ConnectionInfo, ErrorKind, RedisResult, Value};
+use tokio::time::Instant;
+
+use super::commands::{is_named, words};
 use super::dialer::Dialer;
-use super::socket::{Request, Socket, error_codes, is_broken, not_connected};
-use crate::outbound::limits;
+use super::node::Node;
+use super::socket::Request;
+use crate::sync::lock;
 
-/// The replies on which the driver sends a whole pipeline again.
-const RETRIED: [&str; 7] =
-    ["ASK", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MOVED", "READONLY", "TRYAGAIN"];
+const PRIMARIES_LIFE: Duration = Duration::from_secs(10);
 
 pub(super) struct Cluster {
     pub(super) shared: ClusterConnection<Node<true>>,
-    /// It never sends a command again, since another node would lack a `WATCH`.
-    own: ClusterClient,
+    /// Where a connection of one's own starts, since the configured nodes may be gone. With when they were read.
+    primaries: Mutex<(Vec<ConnectionInfo>, Option<Instant>)>,
 }
 
 impl Cluster {
     pub(super) async fn connect(dialer: &Dialer) -> RedisResult<Self> {
-        let builder = || {
-            let builder = ClusterClientBuilder::new(dialer.nodes.iter().cloned())
-                .connection_timeout(dialer.patience)
-                .tcp_settings(dialer.nodes[0].tcp_settings().clone())
-                .min_retry_wait(50)
-                .max_retry_wait(1000);
-            dialer.certificates.clone().into_iter().fold(builder, ClusterClientBuilder::certs)
-        };
-        let shared = builder().build()?.get_async_generic_connection().await?;
-        Ok(Self { shared, own: builder().retries(0).build()? })
+        let client = builder(dialer, dialer.nodes.clone()).build()?;
+        let shared = client.get_async_generic_connection().await?;
+        let cluster = Self { shared, primaries: Mutex::new((dialer.nodes.clone(), None)) };
+        cluster.read_primaries(dialer).await.map(|()| cluster)
     }
 
-    pub(super) async fn open_own(&self) -> RedisResult<ClusterConnection<Node<false>>> {
-        self.own.get_async_generic_connection().await
+    /// Fails unless every primary answers. A [`Node`] answers a bare `PING` by itself.
+    pub(super) async fn ping(&self, dialer: &Dialer) -> RedisResult<()> {
+        self.shared.clone().ping_message("lily").await?;
+        let is_due = lock(&self.primaries).1.is_none_or(|read| read.elapsed() > PRIMARIES_LIFE);
+        if is_due { self.read_primaries(dialer).await } else { Ok(()) }
     }
-}
 
-/// The driver's socket to one node. By itself the driver sends a command again if its socket breaks, and so
-/// could count one `INCR` twice. Through this it does so only with a command that has not run.
-#[derive(Clone)]
-pub(super) struct Node<const IS_SHARED: bool>(Socket);
-
-impl<const IS_SHARED: bool> Node<IS_SHARED> {
-    async fn send<R: Request>(&mut self, request: R) -> RedisResult<R::Reply> {
-        if self.0.lost.is_cancelled() {
-            return Err(not_connected("the connection to a node is lost"));
-        }
-        let reply = self.0.send(request).await.map_err(|error| match is_broken(&error) {
-            true => {
-                (ErrorKind::Client, "the connection was lost, and the command may have run").into()
+    async fn read_primaries(&self, dialer: &Dialer) -> RedisResult<()> {
+        let mut shared = self.shared.clone();
+        let ranges: Vec<Vec<Value>> =
+            ::redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut shared).await?;
+        let primary = |range: &Vec<Value>| match range.get(2)?.as_sequence()? {
+            [Value::BulkString(host), Value::Int(port), ..] if !host.is_empty() => {
+                Some(dialer.node_at(str::from_utf8(host).ok()?, (*port).try_into().ok()?))
             }
-            false => error,
-        })?;
-        let values = R::values(&reply);
-        if error_codes(values).any(|code| RETRIED.contains(&code))
-            && error_codes(values).count() < values.len()
-        {
-            return Err(
-                (ErrorKind::Client, "the slot moved, and only part of the pipeline ran").into()
-            );
+            _ => None,
+        };
+        let found: Vec<_> = ranges.iter().filter_map(primary).collect();
+        let found = if found.is_empty() { dialer.nodes.clone() } else { found };
+        *lock(&self.primaries) = (found, Some(Instant::now()));
+        Ok(())
+    }
+
+    pub(super) async fn open_own(&self, dialer: &Dialer) -> RedisResult<OwnCluster> {
+        let builder = builder(dialer, lock(&self.primaries).0.clone());
+        // A silent node must leave time for the next. Nothing is sent again, since another node would lack a `WATCH`.
+        let client = builder.connection_timeout(dialer.patience / 2).retries(0).build()?;
+        Ok(OwnCluster { nodes: client.get_async_generic_connection().await?, watched: None })
+    }
+}
+
+fn builder(dialer: &Dialer, nodes: Vec<ConnectionInfo>) -> ClusterClientBuilder {
+    let builder = ClusterClientBuilder::new(nodes)
+        .connection_timeout(dialer.patience)
+        .tcp_settings(dialer.nodes[0].tcp_settings().clone())
+        .min_retry_wait(50)
+        .max_retry_wait(1000);
+    dialer.certificates.clone().into_iter().fold(builder, ClusterClientBuilder::certs)
+}
+
+/// Refuses what the driver would send to a node where it means something else.
+pub(super) fn check(request: impl Request, asks_about_shared: bool) -> RedisResult<()> {
+    let has = |name| request.commands().any(|command| is_named(command, name));
+    let mistake = if asks_about_shared {
+        "in a cluster, send WAIT in one pipeline with its writes, on a new connection"
+    } else if has("MULTI") {
+        "in a cluster, use an atomic pipeline in place of MULTI"
+    } else if has("SCAN") {
+        "in a cluster, SCAN would get each page from another node"
+    } else {
+        return Ok(());
+    };
+    Err((ErrorKind::Client, mistake).into())
+}
+
+/// Sockets for one caller, to the nodes that it uses.
+pub(super) struct OwnCluster {
+    nodes: ClusterConnection<Node<false>>,
+    /// The slot of the keys under `WATCH`. They guard only a transaction on their own node.
+    watched: Option<Route>,
+}
+
+impl OwnCluster {
+    pub(super) async fn send<R: Request>(&mut self, request: R) -> RedisResult<R::Reply> {
+        for command in request.commands() {
+            self.watched.take_if(|_| is_named(command, "UNWATCH"));
+            for key in words(command).skip(1).filter(|_| is_named(command, "WATCH")) {
+                let route = Route::with_key(key, SlotAddr::Master);
+                if *self.watched.get_or_insert(route) != route {
+                    return Err((
+                        ErrorKind::Client,
+                        "in a cluster, the keys to WATCH must share a slot",
+                    )
+                        .into());
+                }
+            }
         }
-        Ok(reply)
-    }
-}
-
-impl<const IS_SHARED: bool> Connect for Node<IS_SHARED> {
-    fn connect_with_config<'a, T>(node: T, config: AsyncConnectionConfig) -> RedisFuture<'a, Self>
-    where
-        T: IntoConnectionInfo + Send + 'a,
-    {
-        Box::pin(async move {
-            let socket =
-                Socket::new(MultiplexedConnection::connect_with_config(node, config).await?);
-            // The driver passes no settings on. A socket of one's own may block, and cannot be pinged.
-            Ok(Self(if IS_SHARED {
-                socket.with_heartbeat(limits::connect_timeout())
-            } else {
-                socket
-            }))
-        })
-    }
-}
-
-impl<const IS_SHARED: bool> ConnectionLike for Node<IS_SHARED> {
-    fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
-        Box::pin(self.send(command))
-    }
-
-    fn req_packed_commands<'a>(
-        &'a mut self,
-        pipeline: &'a Pipeline,
-        offset: usize,
-        count: usize,
-    ) -> RedisFuture<'a, Vec<Value>> {
-        Box::pin(self.send((pipeline, offset, count)))
-    }
-
-    fn get_db(&self) -> i64 {
-        self.0.connection.get_db()
+        let transaction = request.transaction();
+        match transaction.zip(self.watched.take_if(|_| transaction.is_some())) {
+            Some(((pipeline, offset, count), route)) => {
+                let node = SingleNodeRoutingInfo::SpecificNode(route);
+                self.nodes.route_pipeline(pipeline.clone(), offset, count, node).await.map(R::reply)
+            }
+            None => request.send_on(&mut self.nodes).await,
+        }
     }
 }

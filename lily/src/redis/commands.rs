@@ -30,7 +30,7 @@ static SHAREABLE: LazyLock<HashSet<&str>> = LazyLock::new(|| {
 const SHAREABLE_MODULES: [&str; 6] = ["BF", "CF", "CMS", "JSON", "TDIGEST", "TOPK"];
 const LONGEST_NAME: usize = 24;
 
-fn words(command: &Cmd) -> impl Iterator<Item = &[u8]> {
+pub(super) fn words(command: &Cmd) -> impl Iterator<Item = &[u8]> {
     command.args_iter().filter_map(|argument| match argument {
         Arg::Simple(word) => Some(word),
         _ => None,
@@ -65,7 +65,11 @@ pub(super) fn is_shareable(command: &Cmd) -> bool {
     })
 }
 
+pub(super) fn is_named(command: &Cmd, name: &str) -> bool {
+    words(command).next().is_some_and(|word| word.eq_ignore_ascii_case(name.as_bytes()))
+}
+
 /// Whether it asks how far its socket's earlier writes have got.
 pub(super) fn is_wait(command: &Cmd) -> bool {
-    with_name(command, |name| matches!(name, "WAIT" | "WAITAOF"))
+    is_named(command, "WAIT") || is_named(command, "WAITAOF")
 }

@@ -2,15 +2,14 @@ use std::sync::Arc;
 use std::{fmt, io, mem};
 
 use ::redis::aio::ConnectionLike;
-use ::redis::cluster_async::ClusterConnection;
-use ::redis::{Cmd, ErrorKind, Pipeline, RedisFuture, RedisResult, Value};
+use ::redis::{Cmd, Pipeline, RedisFuture, RedisResult, Value};
 use tokio::time::timeout;
 
-use super::cluster::Node;
-use super::commands::{is_shareable, is_wait, with_name};
+use super::cluster::{self, OwnCluster};
+use super::commands::{is_named, is_shareable, is_wait, with_name};
 use super::server::{Server, Topology};
-use super::socket::{Request, Socket, error_codes, is_broken, not_connected};
-use crate::telemetry::database::{Monitor, OTHER};
+use super::socket::{Request, Socket, error_codes, not_connected};
+use crate::telemetry::database::{Description, Monitor, OTHER};
 use crate::{CancellationToken, Cancelled};
 
 /// A connection for one piece of work, on which all of the driver's commands, pipelines and scripts run.
@@ -38,12 +37,14 @@ enum State {
 
 struct Own {
     socket: OwnSocket,
+    /// The last `SELECT` that it was sent.
+    selection: Option<Cmd>,
     monitor: Arc<Monitor>,
 }
 
 enum OwnSocket {
     Single(Socket),
-    Cluster(ClusterConnection<Node<false>>),
+    Cluster(OwnCluster),
 }
 
 impl Connection {
@@ -55,10 +56,11 @@ impl Connection {
         let operation = self.server.monitor.operation(|| {
             let mut commands = request.commands();
             let name = match (commands.next(), commands.next()) {
+                _ if request.transaction().is_some() => "MULTI".to_owned(),
                 (Some(command), None) => with_name(command, str::to_owned),
                 _ => "PIPELINE".to_owned(),
             };
-            (name, None, None)
+            Description::named(name)
         });
         let token = self.token.clone();
         let Some(reply) = token.run_until_cancelled(self.route(request)).await else {
@@ -69,9 +71,12 @@ impl Connection {
             Err(error) => error.code().or(Some(OTHER)),
         };
         if let (Some("READONLY"), Topology::Single(single)) = (code, &self.server.topology) {
-            single.note_replica();
+            single.was_refused.store(true, std::sync::atomic::Ordering::Relaxed);
         }
-        operation.end(|| code.map(str::to_owned));
+        // A script's error begins with any word that it likes, which may be data.
+        let is_code =
+            |code: &&str| code.len() <= 16 && code.bytes().all(|byte| byte.is_ascii_uppercase());
+        operation.end(|| code.map(|code| Some(code).filter(is_code).unwrap_or(OTHER).to_owned()));
         reply
     }
 
@@ -81,7 +86,13 @@ impl Connection {
         }
         self.has_shared = true;
         match &self.server.topology {
-            Topology::Cluster(cluster) => request.send_on(&mut cluster.shared.clone()).await,
+            Topology::Cluster(cluster) => {
+                cluster::check(request, false)?;
+                if request.commands().any(|command| is_named(command, "PING")) {
+                    cluster.ping(&self.server.dialer).await?;
+                }
+                request.send_on(&mut cluster.shared.clone()).await
+            }
             Topology::Single(single) => {
                 let mut shared = single.shared();
                 let reply = shared.send(request).await;
@@ -92,12 +103,11 @@ impl Connection {
     }
 
     async fn send_alone<R: Request>(&mut self, request: R) -> RedisResult<R::Reply> {
-        // As a socket's first command, `WAIT` can only be about writes that went another way.
-        let is_first = matches!(self.state, State::Shared);
+        // Only a new connection's pipeline is sure to hold all the writes that its `WAIT` asks about.
         let asks_about_shared = self.has_shared && request.commands().any(is_wait)
-            || is_first && request.commands().next().is_some_and(is_wait);
+            || request.commands().next().is_some_and(is_wait);
         if matches!(self.server.topology, Topology::Cluster(_)) {
-            refuse_in_cluster(request, asks_about_shared)?;
+            cluster::check(request, asks_about_shared)?;
         }
         // Taken out, so that dropping this future closes it.
         let mut own = match mem::replace(&mut self.state, State::Closed) {
@@ -107,17 +117,28 @@ impl Connection {
                 return Err(not_connected("an earlier command on this connection did not finish"));
             }
         };
-        let reply = match &mut own.socket {
-            OwnSocket::Cluster(cluster) => request.send_on(cluster).await,
-            OwnSocket::Single(socket) => {
-                if asks_about_shared {
-                    self.catch_up(socket).await?;
-                }
-                socket.send(request).await
+        let (reply, is_sound);
+        match &mut own.socket {
+            OwnSocket::Cluster(cluster) => {
+                reply = cluster.send(request).await;
+                // After a redirection or a loss, the driver goes on with other sockets.
+                is_sound = reply.is_ok();
             }
-        };
-        if !reply.as_ref().is_err_and(|error| is_broken(error) || error.kind() == ErrorKind::Client)
-        {
+            OwnSocket::Single(socket) => {
+                let send = async {
+                    if asks_about_shared {
+                        self.catch_up(socket, own.selection.as_ref()).await?;
+                    }
+                    socket.send(request).await
+                };
+                reply = send.await;
+                is_sound = !socket.lost.is_cancelled();
+            }
+        }
+        if let Some(select) = request.commands().filter(|it| is_named(it, "SELECT")).last() {
+            own.selection = Some(select.clone());
+        }
+        if is_sound {
             self.state = State::Own(own);
         }
         reply
@@ -125,12 +146,23 @@ impl Connection {
 
     /// `WAIT` counts only its own socket's writes. So a key is set behind the shared socket's, and deleted on
     /// `own`. That is a later write than all of those, and shows that both sockets have one server.
-    async fn catch_up(&mut self, own: &mut Socket) -> RedisResult<()> {
+    async fn catch_up(&mut self, own: &mut Socket, selection: Option<&Cmd>) -> RedisResult<()> {
         let Topology::Single(single) = &self.server.topology else { return Ok(()) };
         let mut shared = self.written_on.take().unwrap_or_else(|| single.shared());
         let key = format!("lily:wait:{}", fastrand::u64(..));
-        shared.send(&Cmd::set_ex(&key, "", 60)).await?.extract_error()?;
-        if own.send(&Cmd::del(&key)).await?.extract_error()? == Value::Int(0) {
+        shared.send(&Cmd::set_ex(&key, "", 60)).await?.extract_error().map_err(|error| {
+            (error.kind(), "WAIT needs to write a key under `lily:wait:`", error.to_string())
+        })?;
+        let mut delete = Pipeline::new();
+        match selection {
+            Some(back) => {
+                delete.cmd("SELECT").arg(self.get_db()).del(&key).add_command(back.clone())
+            }
+            None => delete.del(&key),
+        };
+        let replies = own.send((&delete, 0, delete.len())).await?;
+        if !replies.contains(&Value::Int(1)) {
+            Value::Array(replies).extract_error()?;
             return Err(not_connected("the writes to wait for went to another server"));
         }
         self.has_shared = false;
@@ -138,24 +170,12 @@ impl Connection {
     }
 }
 
-/// A command without a key has no node, so the driver would send it where it means nothing.
-fn refuse_in_cluster(request: impl Request, asks_about_shared: bool) -> RedisResult<()> {
-    let mistake = if asks_about_shared {
-        "in a cluster, send WAIT in one pipeline with its writes, on a new connection"
-    } else if request.commands().any(|command| with_name(command, |name| name == "MULTI")) {
-        "in a cluster, use an atomic pipeline in place of MULTI"
-    } else {
-        return Ok(());
-    };
-    Err((ErrorKind::Client, mistake).into())
-}
-
 impl Own {
     async fn open(Server { dialer, monitor, topology, .. }: &Server) -> RedisResult<Box<Self>> {
         let wait = monitor.wait();
         let socket = match topology {
             Topology::Cluster(cluster) => {
-                let open = timeout(dialer.patience, cluster.open_own());
+                let open = timeout(dialer.patience, cluster.open_own(dialer));
                 OwnSocket::Cluster(open.await.map_err(io::Error::from)??)
             }
             Topology::Single(single) => {
@@ -169,7 +189,7 @@ impl Own {
         wait.end();
         monitor.open.enter();
         monitor.used.enter();
-        Ok(Box::new(Self { socket, monitor: Arc::clone(monitor) }))
+        Ok(Box::new(Self { socket, selection: None, monitor: Arc::clone(monitor) }))
     }
 }
 

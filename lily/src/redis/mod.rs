@@ -4,6 +4,7 @@ mod cluster;
 mod commands;
 mod connection;
 mod dialer;
+mod node;
 mod sentinel;
 mod server;
 mod socket;

@@ -4,9 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use ::redis::{
-    AsyncTypedCommands, Client, ConnectionAddr, ErrorKind, RedisError, RedisResult, Value,
-};
+use ::redis::{Client, ConnectionAddr, ErrorKind, RedisError, RedisResult, Value};
 use tokio::time::{sleep, timeout};
 
 use super::RedisConfig;
@@ -37,9 +35,11 @@ pub(super) struct Single {
     current: Mutex<(Client, Socket)>,
     /// Whether it answers `HELLO`, which tells its role. A proxy may even hang up at that.
     has_hello: bool,
-    /// An app that was started on a replica may only want to read.
+    /// It has been a primary. An app that was started on a replica may only want to read.
     wants_primary: AtomicBool,
     is_demoted: AtomicBool,
+    /// A write got `READONLY` since the last look for a primary.
+    pub(super) was_refused: AtomicBool,
 }
 
 /// What a server says of itself.
@@ -73,14 +73,23 @@ impl Server {
         Ok((Arc::new(Self { name, dialer, monitor, topology, is_answering }), sentinels))
     }
 
+    pub(super) async fn keep_connected(self: Arc<Self>, sentinels: Option<Sentinels>) {
+        let ping = async {
+            loop {
+                sleep(HEARTBEAT).await;
+                let is_answering = matches!(timeout(HEARTBEAT, self.ping()).await, Ok(Ok(())));
+                self.is_answering.store(is_answering, Relaxed);
+            }
+        };
+        tokio::join!(ping, self.follow_primary(sentinels));
+    }
+
     /// Replaces the shared socket when it is lost, or no longer leads to the primary. The driver's own manager
     /// learns of a loss only from a request's command, and gives up for good after a refused `AUTH`.
-    pub(super) async fn keep_connected(self: Arc<Self>, mut sentinels: Option<Sentinels>) {
+    async fn follow_primary(&self, mut sentinels: Option<Sentinels>) {
+        let Topology::Single(single) = &self.topology else { return };
         loop {
             sleep(HEARTBEAT).await;
-            let is_answering = matches!(timeout(HEARTBEAT, self.ping()).await, Ok(Ok(())));
-            self.is_answering.store(is_answering, Relaxed);
-            let Topology::Single(single) = &self.topology else { continue };
             let (current, socket) = lock(&single.current).clone();
             let named = match &mut sentinels {
                 Some(sentinels) => sentinels.primary(&self.dialer).await.ok(),
@@ -92,7 +101,8 @@ impl Server {
                 // The old primary may still take writes, which would all be lost.
                 socket.lost.cancel();
             }
-            if socket.lost.is_cancelled() || single.is_demoted.load(Relaxed) {
+            let was_refused = single.was_refused.swap(false, Relaxed);
+            if was_refused || socket.lost.is_cancelled() || single.is_demoted.load(Relaxed) {
                 match single.replace(&self.dialer, moved.unwrap_or(current)).await {
                     Ok(()) => self.is_answering.store(true, Relaxed),
                     Err(error) => tracing::debug!(%error, "cannot connect to {}", self.name),
@@ -104,7 +114,7 @@ impl Server {
     /// Fails unless every primary answers.
     pub(super) async fn ping(&self) -> RedisResult<()> {
         let single = match &self.topology {
-            Topology::Cluster(cluster) => return cluster.shared.clone().ping().await.map(drop),
+            Topology::Cluster(cluster) => return cluster.ping(&self.dialer).await,
             Topology::Single(single) => single,
         };
         let mut socket = single.shared();
@@ -118,6 +128,7 @@ impl Server {
 
 impl Topology {
     async fn find(dialer: &Dialer, sentinels: Option<&mut Sentinels>) -> RedisResult<Self> {
+        let has_sentinels = sentinels.is_some();
         let client = match sentinels {
             Some(sentinels) => sentinels.primary(dialer).await?,
             None if dialer.nodes.len() > 1 => return Self::cluster(dialer).await,
@@ -138,13 +149,16 @@ impl Topology {
         Ok(Self::Single(Box::new(Single {
             current: Mutex::new((client, socket.with_heartbeat(dialer.patience))),
             has_hello: hello.is_some(),
-            wants_primary: AtomicBool::new(hello.is_some_and(|hello| !hello.is_replica)),
+            wants_primary: AtomicBool::new(
+                has_sentinels || hello.is_some_and(|hello| !hello.is_replica),
+            ),
             is_demoted: AtomicBool::new(false),
+            was_refused: AtomicBool::new(false),
         })))
     }
 
     async fn cluster(dialer: &Dialer) -> RedisResult<Self> {
-        // The driver waits for a node that has taken the connection without limit.
+        // The driver tries the nodes in turn.
         let connect = timeout(dialer.patience * 3, Cluster::connect(dialer));
         Ok(Self::Cluster(Box::new(connect.await.map_err(std::io::Error::from)??)))
     }
@@ -159,20 +173,13 @@ impl Single {
         lock(&self.current).0.clone()
     }
 
-    /// A write was refused with `READONLY`.
-    pub(super) fn note_replica(&self) {
-        self.wants_primary.store(true, Relaxed);
-        self.is_demoted.store(true, Relaxed);
-    }
-
     async fn replace(&self, dialer: &Dialer, client: Client) -> RedisResult<()> {
         let (old, mut fresh) =
             (self.shared(), dialer.open(&client).await?.with_heartbeat(dialer.patience));
-        let is_demoted = self.has_hello
-            && self.wants_primary.load(Relaxed)
-            && Hello::of(&mut fresh).await?.is_replica;
+        let found_replica = self.has_hello && Hello::of(&mut fresh).await?.is_replica;
+        let is_demoted = self.wants_primary.fetch_or(!found_replica, Relaxed) && found_replica;
         // A replica still serves reads, so it is better than nothing.
-        if !is_demoted || old.lost.is_cancelled() {
+        if !found_replica || old.lost.is_cancelled() {
             *lock(&self.current) = (client, fresh);
             old.lost.cancel();
         }

@@ -65,12 +65,20 @@ pub(super) fn not_connected(cause: &'static str) -> RedisError {
 }
 
 /// A command or a pipeline.
-pub(super) trait Request: Copy + Send {
+pub(super) trait Request: Copy + Send + Sync {
     type Reply: Send + Sync;
 
     fn commands(&self) -> impl Iterator<Item = &Cmd>;
 
     fn values(reply: &Self::Reply) -> &[Value];
+
+    /// Itself, if it is an atomic pipeline.
+    fn transaction(&self) -> Option<(&Pipeline, usize, usize)> {
+        None
+    }
+
+    /// Makes a reply of a pipeline's.
+    fn reply(values: Vec<Value>) -> Self::Reply;
 
     fn send_on(
         self,
@@ -89,6 +97,10 @@ impl Request for &Cmd {
         std::slice::from_ref(reply)
     }
 
+    fn reply(values: Vec<Value>) -> Value {
+        Value::Array(values)
+    }
+
     async fn send_on(self, socket: &mut (impl ConnectionLike + Send)) -> RedisResult<Value> {
         socket.req_packed_command(self).await
     }
@@ -103,6 +115,14 @@ impl Request for (&Pipeline, usize, usize) {
 
     fn values(reply: &Vec<Value>) -> &[Value] {
         reply
+    }
+
+    fn transaction(&self) -> Option<(&Pipeline, usize, usize)> {
+        Some(*self).filter(|_| self.0.is_transaction())
+    }
+
+    fn reply(values: Vec<Value>) -> Vec<Value> {
+        values
     }
 
     async fn send_on(self, socket: &mut (impl ConnectionLike + Send)) -> RedisResult<Vec<Value>> {

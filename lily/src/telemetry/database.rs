@@ -28,8 +28,22 @@ pub(crate) struct Monitor {
     pub(super) timeouts: AtomicU64,
 }
 
-/// An operation's name, its collection, and its text without values.
-type Description = (String, Option<String>, Option<String>);
+/// What a span says of its operation.
+#[derive(Default)]
+pub(crate) struct Description {
+    pub(crate) name: String,
+    pub(crate) collection: Option<String>,
+    /// Without values.
+    pub(crate) text: Option<String>,
+    /// The host, the port and the namespace, if they may differ from the store's.
+    pub(crate) place: Option<(String, u16, String)>,
+}
+
+impl Description {
+    pub(crate) fn named(name: String) -> Self {
+        Self { name, ..Self::default() }
+    }
+}
 
 impl Monitor {
     pub(crate) fn new(
@@ -57,13 +71,16 @@ impl Monitor {
 
     /// Its span is at `info` while Lily exports, and otherwise at `debug`, where it costs nothing by default.
     #[inline]
-    pub(crate) fn operation(self: &Arc<Self>, describe: impl FnOnce() -> Description) -> Operation {
+    pub(crate) fn operation(&self, describe: impl FnOnce() -> Description) -> Operation {
         let is_wanted = is_exported() || tracing::span_enabled!(Level::DEBUG);
         Operation(is_wanted.then(|| self.begin(describe())))
     }
 
-    fn begin(self: &Arc<Self>, (name, collection, text): Description) -> Box<Running> {
-        let target = collection.as_deref().or(text.is_some().then_some(&self.namespace));
+    fn begin(&self, description: Description) -> Box<Running> {
+        let Description { name, collection, text, place } = description;
+        let (host, port, namespace) =
+            place.unwrap_or_else(|| (self.host.clone(), self.port, self.namespace.clone()));
+        let target = collection.as_deref().or(text.is_some().then_some(&namespace));
         let title = target.map_or(name.clone(), |target| format!("{name} {target}"));
         macro_rules! span_at {
             ($level:expr) => {
@@ -74,20 +91,27 @@ impl Monitor {
                     otel.kind = "client",
                     otel.status_code = Empty,
                     db.system.name = self.system,
-                    db.namespace = self.namespace,
+                    db.namespace = namespace,
                     db.operation.name = name,
                     db.collection.name = collection,
                     db.query.text = text,
                     db.response.status_code = Empty,
-                    server.address = self.host,
-                    server.port = i64::from(self.port),
+                    server.address = host,
+                    server.port = i64::from(port),
                     "error.type" = Empty,
                 )
             };
         }
         let span = if is_exported() { span_at!(Level::INFO) } else { span_at!(Level::DEBUG) };
-        let (monitor, error) = (Arc::clone(self), Some(CANCELLED.to_owned()));
-        Box::new(Running { monitor, span, name, began: Instant::now(), error })
+        let mut attributes = vec![
+            ("db.system.name", self.system.to_owned()),
+            ("db.namespace", namespace),
+            ("db.operation.name", name),
+            ("server.address", host),
+        ];
+        attributes.extend(collection.map(|collection| ("db.collection.name", collection)));
+        let error = Some(CANCELLED.to_owned());
+        Box::new(Running { span, attributes, port, began: Instant::now(), error })
     }
 
     /// Counts a wait for a connection.
@@ -126,26 +150,30 @@ impl Operation {
 }
 
 struct Running {
-    monitor: Arc<Monitor>,
     span: Span,
-    name: String,
+    /// Those of the duration metric, but for the port.
+    attributes: Vec<(&'static str, String)>,
+    port: u16,
     began: Instant,
     error: Option<String>,
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if let Some(error) = self.error.as_deref() {
-            self.span.record("error.type", error).record("otel.status_code", "error");
-            if ![CANCELLED, OTHER].contains(&error) {
-                self.span.record("db.response.status_code", error);
+        if let Some(error) = self.error.take() {
+            self.span.record("otel.status_code", "error");
+            let is_code = ![CANCELLED, OTHER].contains(&error.as_str());
+            for key in
+                ["error.type"].into_iter().chain(is_code.then_some("db.response.status_code"))
+            {
+                self.span.record(key, error.as_str());
+                self.attributes.push((key, error.clone()));
             }
         }
         #[cfg(feature = "otlp")]
         databases::record_operation(
-            &self.monitor,
-            std::mem::take(&mut self.name),
-            self.error.take(),
+            std::mem::take(&mut self.attributes),
+            self.port,
             self.began.elapsed(),
         );
     }

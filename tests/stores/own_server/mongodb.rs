@@ -70,7 +70,10 @@ async fn a_write_waits_out_an_election() {
 async fn a_url_without_the_credentials_that_the_server_asks_for_is_refused() {
     let server = Server::with(Store::Mongo, "--auth").await;
     let admin = Client::with_uri_str(&server.url).await.unwrap().database("admin");
-    admin.run_command(doc! { "createUser": "me", "pwd": "word", "roles": ["root"] }).await.unwrap();
+    admin
+        .run_command(doc! { "createUser": "me", "pwd": "word", "roles": ["userAdmin"] })
+        .await
+        .unwrap();
     let error = connect(&server.url).await.unwrap_err().to_string();
     assert!(error.contains("requires authentication"), "{error}");
     connect(&(server.url.replace("//", "//me:word@") + "?authSource=admin")).await.unwrap();
@@ -88,4 +91,26 @@ async fn operations_that_meet_silence_give_their_connections_up() {
         () = until("both", async || proxy.silenced() == 2) => proxy.heal(),
     }
     within(5, "another", insert(&mongo, 3)).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs MongoDB's program"]
+async fn a_transaction_whose_commit_still_waits_for_a_connection_is_aborted() {
+    let set = Group::replica_set(1).await;
+    let mongo = connect(&format!("{}&maxPoolSize=1", set.mongodb_url())).await.unwrap();
+    insert(&mongo, 0).await.unwrap();
+    let token = CancellationToken::new();
+    let inner = token.clone();
+    let transaction = |db: Database| async move {
+        let mut session = db.client().start_session().await?;
+        session.start_transaction().await?;
+        db.collection("notes").insert_one(doc! { "_id": 1 }).session(&mut session).await?;
+        // One poll takes it as far as asking the pool.
+        let mut commit = session.commit_transaction().into_future();
+        assert!(futures_util::poll!(&mut commit).is_pending());
+        inner.cancel();
+        std::future::pending::<Result<()>>().await
+    };
+    assert!(mongo.run(&token, transaction).await.unwrap_err().is_cancelled());
+    within(5, "the same key", insert(&mongo, 1)).await.unwrap();
 }

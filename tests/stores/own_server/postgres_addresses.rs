@@ -63,6 +63,8 @@ async fn it_takes_what_psql_takes() {
         assert_eq!(text(&db, "current_user").await, user);
         assert_eq!(text(&db, HAS_TLS).await, has_tls.to_string(), "{url}");
     }
+    let error = refusal(&format!("host=localhost port={port} user= password={PASSWORD}")).await;
+    assert!(error.contains("`user` has no value"), "{error}");
     let by_address = format!("postgres://{login}@127.0.0.1:{port}/postgres");
     for (options, why) in [
         (format!("sslmode=verify-full&sslrootcert={root}"), "not valid for name"),
@@ -144,6 +146,15 @@ async fn it_fails_over_between_hosts() {
     let db = try_postgres(&three, |config| config.connect_timeout = ms(2000)).await.unwrap();
     assert!(is_at(&db, &second).await);
     within(2, "more connections", crate::common::fill_pool(&db, 4)).await.unwrap();
+
+    // Calls that give up sooner than a silence shows must not each use up an idle connection.
+    let proxy = Proxy::start(first.port()).await;
+    let two = url(&[proxy.port, second.port()], "");
+    let db = try_postgres(&two, |config| config.connect_timeout = ms(1000)).await.unwrap();
+    crate::common::fill_pool(&db, 16).await.unwrap();
+    proxy.silence();
+    let is_over = async || tokio::time::timeout(ms(500), is_at(&db, &second)).await == Ok(true);
+    within(5, "the second", until("the second", is_over)).await;
 
     let both = [first.port(), second.port()];
     let db = postgres(&url(&both, "target_session_attrs=read-write"), 1).await;

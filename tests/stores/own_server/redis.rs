@@ -35,6 +35,10 @@ async fn wait_counts_the_writes_that_went_by_the_shared_socket() {
     connection.set("a", 1).await.unwrap();
     assert_eq!(wait(&mut connection, 10_000).await.unwrap(), 1);
 
+    let mut kept = fresh(&redis);
+    redis::cmd("SELECT").arg(1).exec_async(&mut kept).await.unwrap();
+    assert_eq!(wait(&mut kept, 10_000).await.unwrap(), 1);
+
     pair.0[1].signal("STOP");
     for mut connection in [connection, fresh(&redis)] {
         connection.set("a", 2).await.unwrap();
@@ -42,6 +46,8 @@ async fn wait_counts_the_writes_that_went_by_the_shared_socket() {
     }
     fresh(&redis).set("a", 3).await.unwrap();
     assert_eq!(wait(&mut fresh(&redis), 200).await.unwrap(), 0);
+    assert_eq!(wait(&mut kept, 200).await.unwrap(), 0);
+    assert!(!kept.exists("a").await.unwrap(), "it has left its database");
 
     let mut connection = fresh(&redis);
     connection.set("a", 4).await.unwrap();
@@ -115,7 +121,7 @@ async fn it_follows_the_sentinels_to_a_new_primary() {
 #[tokio::test]
 #[ignore = "needs Redis's program"]
 async fn a_cluster_needs_no_setting_and_is_followed_through_a_failover() {
-    let Group(mut nodes) = Group::redis_cluster().await;
+    let Group(nodes) = Group::redis_cluster().await;
     let redis = connect(&nodes[0].url, |_| {}).await;
     let set = async |n: u32| fresh(&redis).set(format!("key{n}"), n).await;
     assert!(join_all((0..100).map(set)).await.iter().all(Result::is_ok));
@@ -131,17 +137,23 @@ async fn a_cluster_needs_no_setting_and_is_followed_through_a_failover() {
         redis::pipe().atomic().set("key1", 0).query_async::<Option<()>>(&mut watcher).await;
     assert_eq!(overwrite.unwrap(), None);
     assert!(wait(&mut fresh(&redis), 100).await.unwrap_err().to_string().contains("pipeline"));
+    // These two keys are on different nodes.
+    redis::cmd("WATCH").arg("a").exec_async(&mut watcher).await.unwrap();
+    assert!(redis::pipe().atomic().set("b", 0).exec_async(&mut watcher).await.is_err());
+    assert!(!fresh(&redis).exists("b").await.unwrap());
+    assert!(fresh(&redis).scan::<String>().await.is_err());
     // This key is on the first node, which has the replica.
     let mut durable = redis::pipe();
     durable.set("b", 1).ignore().cmd("WAIT").arg(1).arg(10_000);
     assert_eq!(durable.query_async::<(u32,)>(&mut fresh(&redis)).await.unwrap(), (1,));
 
-    nodes[0].stop();
+    nodes[0].signal("STOP");
+    assert_eq!(within(3, "a healthy shard", fresh(&redis).blpop("a", 0.01)).await.unwrap(), None);
     let get = async |n: u32| {
         fresh(&redis).get_int(format!("key{n}")).await.ok() == Some(Some(n as isize))
     };
     let all = async || join_all((0..100).map(get)).await == [true; 100];
-    within(15, "every key", until("every key", all)).await;
+    within(20, "every key", until("every key", all)).await;
     until("readiness", async || redis.check(never()).await.is_ok()).await;
 }
 
@@ -171,4 +183,41 @@ async fn a_cluster_never_runs_a_command_twice() {
         let after: isize = redis_command(&node, "GET count").await.unwrap();
         assert!(after <= before + 1 && after <= attempts, "at byte {at}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Redis's program"]
+async fn an_app_that_reads_from_a_replica_stays_ready_after_a_refused_write() {
+    let Group(pair) = Group::redis_pair().await;
+    let redis = connect(&pair[1].url, |_| {}).await;
+    assert!(fresh(&redis).set("a", 1).await.is_err());
+    redis.check(never()).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs Redis's program"]
+async fn a_silent_node_holds_up_only_its_own_keys() {
+    let Group(nodes) = Group::redis_cluster().await;
+    for node in &nodes {
+        redis_command::<()>(node, "CONFIG SET cluster-node-timeout 60000").await.unwrap();
+    }
+    let redis = connect(&nodes[1].url, |_| {}).await;
+    // The first is on the second node, and the other on the third.
+    fresh(&redis).mset(&[("c", 1), ("a", 1)]).await.unwrap();
+    nodes[1].signal("STOP");
+    let silent = async {
+        for _ in 0..2 {
+            assert!(fresh(&redis).get("c").await.is_err());
+        }
+    };
+    let healthy = async {
+        loop {
+            within(1, "a healthy shard", fresh(&redis).get("a")).await.unwrap();
+            tokio::time::sleep(ms(20)).await;
+        }
+    };
+    let _ = tokio::time::timeout(ms(12_000), async { tokio::join!(silent, healthy) }).await;
+    assert!(!redis.is_answering());
+    nodes[1].signal("CONT");
+    until("the node", async || fresh(&redis).get("c").await.is_ok()).await;
 }

@@ -130,19 +130,13 @@ pub(in crate::telemetry) fn record_wait(monitor: &Monitor, time: Duration) {
 }
 
 pub(in crate::telemetry) fn record_operation(
-    monitor: &Monitor,
-    name: String,
-    error: Option<String>,
+    attributes: Vec<(&'static str, String)>,
+    port: u16,
     time: Duration,
 ) {
     let Some(oldest) = oldest() else { return };
-    let mut attributes = vec![
-        KeyValue::new("db.system.name", monitor.system),
-        KeyValue::new("db.namespace", monitor.namespace.clone()),
-        KeyValue::new("db.operation.name", name),
-        KeyValue::new("server.address", monitor.host.clone()),
-        KeyValue::new("server.port", i64::from(monitor.port)),
-    ];
-    attributes.extend(error.map(|error| KeyValue::new("error.type", error)));
+    let attributes = attributes.into_iter().map(|(key, value)| KeyValue::new(key, value));
+    let attributes: Vec<_> =
+        attributes.chain([KeyValue::new("server.port", i64::from(port))]).collect();
     oldest.operations.record(time.as_secs_f64(), &attributes);
 }
