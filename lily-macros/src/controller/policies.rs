@@ -107,7 +107,9 @@ fn use_of(kind: &str, policy: &Expr, self_ty: &Type) -> TokenStream {
         }
         Expr::Path(_) => quote!(<#tokens as __lily::#injected>::policy(#here)),
         _ => {
-            quote_spanned!(policy.span()=> __lily::#value::policy(#here, || #tokens))
+            // Not in the user's span, or clippy would ask them to shorten a closure that they never wrote.
+            let make = quote!(|| #tokens);
+            quote_spanned!(policy.span()=> __lily::#value::policy(#here, #make))
         }
     }
 }

@@ -56,7 +56,8 @@ fn draw(rng: &mut Rng) -> (bool, Vec<u8>) {
         0 => return (false, b"GET /crowd/whole HT"[..rng.usize(..19)].into()),
         1 => return (false, format!("{get} HTTP/1.1\r\nhost: a\r\n\r\n").into()),
         2 => {
-            let head = format!("{post} HTTP/1.1\r\nhost: a\r\ncontent-length: 200000\r\n\r\n");
+            let declared = [length, 200_000][rng.usize(..2)];
+            let head = format!("{post} HTTP/1.1\r\nhost: a\r\ncontent-length: {declared}\r\n\r\n");
             return (false, [head.into_bytes(), vec![0; length]].concat());
         }
         3 => {
@@ -104,7 +105,9 @@ impl Transfers {
     }
 
     #[post("/whole")]
-    async fn whole(&self, _body: Bytes) {}
+    async fn whole(&self, body: Bytes) -> Bytes {
+        body
+    }
 
     #[post("/streamed")]
     async fn streamed(&self, mut body: BodyStream) -> Result<()> {
