@@ -4,6 +4,7 @@ mod common;
 mod mongodb;
 mod own_server;
 mod postgres;
+mod postgres_errors;
 mod postgres_migrations;
 mod postgres_pooler;
 mod postgres_storm;

@@ -2,7 +2,6 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use lily::postgres::tokio_postgres::Client;
-use lily::postgres::tokio_postgres::error::DbError;
 use lily::postgres::{CommitUnknown, Postgres, PostgresConfig};
 use lily::prelude::*;
 use lily_tests::stores::{Server, Store};
@@ -384,56 +383,6 @@ async fn a_listener_gets_notifications_on_a_channel_of_any_name() {
     fixture.observer.execute("SELECT pg_notify($1, 'hello')", &[&channel]).await.unwrap();
     assert_eq!(eventually("it", listener.recv()).await.unwrap().payload(), "hello");
     assert_eq!(fixture.count("notes").await, 0);
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL"]
-async fn an_errors_text_does_not_quote_the_row() {
-    let fixture = Fixture::start().await;
-    let error = fixture.db.query(&never(), "INSERT INTO notes VALUES ($1), ($1)", &[&4711]).await;
-    assert!(lily::postgres::is_unique_violation(error.as_ref().unwrap_err()));
-    let text = error.unwrap_err().to_string();
-    assert!(text.contains("notes_pkey") && !text.contains("4711"), "{text}");
-
-    #[derive(Debug, thiserror::Error)]
-    enum Wrapper {
-        #[error(transparent)]
-        Transparent(DbError),
-        #[error("saving failed: {0}")]
-        Quoting(#[source] DbError),
-    }
-    for sql in [
-        "INSERT INTO notes VALUES (4711), (4711)",
-        "SELECT 'x4711'::uuid",
-        "SELECT '4711000000000'::int",
-        "SELECT '4711 4711'::tsquery",
-    ] {
-        let error = fixture.db.execute(&never(), sql, &[]).await.unwrap_err();
-        let cause = || error.downcast_ref::<DbError>().unwrap().clone();
-        let forms: [Error; 3] = [
-            anyhow::Error::from(cause()).into(),
-            Wrapper::Transparent(cause()).into(),
-            Wrapper::Quoting(cause()).into(),
-        ];
-        for text in forms.iter().chain([&error]).map(Error::to_string) {
-            assert!(text.contains("ERROR") && !text.contains("4711"), "{text}");
-        }
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL"]
-async fn a_nul_from_the_client_is_its_fault_and_the_servers_own_is_not() {
-    let fixture = Fixture::start().await;
-    for (sql, value, status) in [
-        ("SELECT $1::text", "a\0b", 400),
-        ("SELECT $1::text::jsonb", r#""a\u0000b""#, 400),
-        ("SELECT convert_from(decode($1, 'hex'), 'UTF8')", "ff", 500),
-        ("SELECT convert_from(decode($1, 'hex'), 'UTF8')", "00", 500),
-    ] {
-        let error = fixture.db.execute(&never(), sql, &[&value]).await.unwrap_err();
-        assert_eq!(error.status(), status, "{sql}: {error}");
-    }
 }
 
 #[tokio::test]

@@ -135,19 +135,25 @@ async fn end(pool: &Pool, connection: Connection) {
     }
     // Without its client, the driver ends once the server has answered all that was asked.
     let mut driver = connection.into_driver();
+    let mut is_unheard = false;
     let stop = async {
         let mut pause = FIRST_PAUSE;
         // A cancel that overtakes its query is ignored, so one is not enough.
         while timeout(pause, &mut driver).await.is_err() {
             if !is_ending {
                 // Not raced against the driver: PgBouncer 1.18 crashes if a cancel's socket closes early.
+                is_unheard = pause == FIRST_PAUSE;
                 let _ = server.cancel(&link).await;
+                is_unheard = false;
             }
             pause = CANCEL_INTERVAL;
         }
     };
     if timeout(server.timeout, stop).await.is_err() && !driver.is_finished() {
         tracing::warn!("{} was not seen to stop a cancelled query", server.name);
+    }
+    if is_unheard {
+        // Not even the first cancel was answered.
         // Under short deadlines no call waits long enough for the watchdog, and each idle connection would cost one.
         server.note_silent(&link.endpoint);
         pool.retire_idle();

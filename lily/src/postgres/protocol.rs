@@ -80,7 +80,7 @@ struct Request {
     /// What puts its transaction back as it was, if it fails before its statement runs.
     undo: Option<&'static str>,
     is_quiet: bool,
-    has_rolled_back: bool,
+    has_committed: bool,
     /// It is Lily's own from end to end.
     is_hidden: bool,
     /// It binds a named statement, and the server has not yet confirmed that.
@@ -249,8 +249,10 @@ impl Protocol {
             b'2' => request.is_binding = false,
             b'C' => {
                 match body {
-                    b"COMMIT\0" => drop(self.link.commits.fetch_add(1, SeqCst)),
-                    b"ROLLBACK\0" => request.has_rolled_back = true,
+                    b"COMMIT\0" => {
+                        request.has_committed = true;
+                        self.link.commits.fetch_add(1, SeqCst);
+                    }
                     b"PREPARE\0" => self.link.has_sql_statements.store(true, SeqCst),
                     _ => {}
                 }
@@ -269,11 +271,11 @@ impl Protocol {
             // During `COPY FROM` the server ignores a `Sync`. The driver sends another with the data's end.
             b'G' => drop(self.sent.pop_front()),
             b'Z' => {
-                let Request { is_hidden, has_rolled_back, executes, .. } =
+                let Request { is_hidden, has_committed, executes, .. } =
                     self.sent.pop_front().unwrap_or_default();
                 self.link.status.store(body.first().copied().unwrap_or_default(), SeqCst);
                 if body == b"I" {
-                    self.leave_transaction(executes, has_rolled_back);
+                    self.leave_transaction(executes, has_committed);
                 }
                 return !is_hidden;
             }
@@ -282,15 +284,15 @@ impl Protocol {
         true
     }
 
-    fn leave_transaction(&self, executes: bool, has_rolled_back: bool) {
+    fn leave_transaction(&self, executes: bool, has_committed: bool) {
         if self.link.is_pooled() {
             *lock(&self.link.backend) = None;
         } else if executes && self.link.is_held.load(SeqCst) {
             // The borrower has ended the transaction. After a rollback its earlier statements are lost, so it must
             // not succeed. After a commit its later ones get a new transaction.
-            match has_rolled_back {
-                true => self.link.refuse(),
-                false => self.link.must_begin.store(true, SeqCst),
+            match has_committed {
+                true => self.link.must_begin.store(true, SeqCst),
+                false => self.link.refuse(),
             }
         }
     }
