@@ -1,5 +1,6 @@
 //! Waits on clients: each is timed, and the longest are ended first when something runs short.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
@@ -243,7 +244,16 @@ impl Load {
         self.evict(resource, false)
     }
 
-    /// The same. Memory that `is_spent` cannot be refused any more, so it may cost others their grace.
+    /// For a request that found no place when it came. Those who fill them may have only just begun to stall.
+    #[cold]
+    pub(crate) async fn finds_place(&self) -> bool {
+        if self.holds.is_timing.load(SeqCst) {
+            self.let_stalls_show().await;
+        }
+        self.make_room(Resource::Requests)
+    }
+
+    /// Like [`make_room`](Self::make_room). Memory that `is_spent` cannot be refused any more, so it may cost others their grace.
     #[cold]
     pub(super) fn evict(&self, resource: Resource, is_spent: bool) -> bool {
         let mut list = lock(&self.holds.list);
@@ -261,7 +271,10 @@ impl Load {
         let is_urgent = is_spent && used > limit + limit / 8;
         let rank = |state: &State| {
             let waiting = state.waiting.as_ref()?;
-            Some((waiting.standing(resource, now, is_urgent)?, waiting.since))
+            let standing = waiting.standing(resource, now, is_urgent)?;
+            // Of those who have done nothing wrong, as few as possible go.
+            let size = if standing == Standing::Moving { waiting.frees[index] } else { 0 };
+            Some((standing, Reverse(size), waiting.since))
         };
         let ranked = list.states.values().filter_map(|state| Some((rank(&lock(state))?, state)));
         let mut ranked: Vec<_> = ranked.collect();
@@ -269,7 +282,7 @@ impl Load {
 
         // More than is needed now, so that not every request searches.
         let (goal, mut wakers) = (limit - limit / 16, Vec::new());
-        for (ranked_as @ (standing, _), state) in ranked {
+        for (ranked_as @ (standing, ..), state) in ranked {
             let enough = match standing {
                 Standing::Stalled => goal,
                 Standing::Unread => limit,

@@ -72,6 +72,9 @@ impl Pipeline {
         if let Some(cors) = &route.cors {
             cors.grant_if_listed(&mut exchange.request);
         }
+        if exchange.request.admission.is_over_capacity && !route.endpoint.is_probe {
+            exchange.request.admission.is_over_capacity = !Box::pin(self.load.finds_place()).await;
+        }
         let mut refusal = self.refusal(&exchange);
         if self.load.queue.is_closed() && refusal.is_none() && !route.endpoint.is_probe {
             refusal = Box::pin(owner.wait_to_begin(&exchange)).await;

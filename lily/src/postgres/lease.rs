@@ -141,8 +141,8 @@ async fn end(pool: &Pool, connection: Connection) {
         // A cancel that overtakes its query is ignored, so one is not enough.
         while timeout(pause, &mut driver).await.is_err() {
             if !is_ending {
-                // Not raced against the driver: PgBouncer 1.18 crashes if a cancel's socket closes early.
                 is_unheard = pause == FIRST_PAUSE;
+                // Not raced against the driver: PgBouncer 1.18 crashes if a cancel's socket closes early.
                 let _ = server.cancel(&link).await;
                 is_unheard = false;
             }
@@ -153,8 +153,8 @@ async fn end(pool: &Pool, connection: Connection) {
         tracing::warn!("{} was not seen to stop a cancelled query", server.name);
     }
     if is_unheard {
-        // Not even the first cancel was answered.
-        // Under short deadlines no call waits long enough for the watchdog, and each idle connection would cost one.
+        // Not even the first cancel was answered. Under short deadlines no call waits long enough for the
+        // watchdog, and each idle connection would cost one.
         server.note_silent(&link.endpoint);
         pool.retire_idle();
     }
