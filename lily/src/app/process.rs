@@ -108,7 +108,9 @@ pub fn run_main<T: Termination>(main: impl Future<Output = T>) -> ExitCode {
     let process = PROCESS.get_or_init(Process::default);
     telemetry::log_panics();
     load::raise_descriptor_limit();
-    let runtime = match Builder::new_multi_thread().enable_all().build() {
+    let mut runtime = Builder::new_multi_thread();
+    // Under a flood, tasks overflow into the global queue. By default they wait there for seconds.
+    let runtime = match runtime.global_queue_interval(3).enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => {
             return Err::<(), _>(format_args!("cannot start the runtime: {error}")).report();

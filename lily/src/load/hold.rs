@@ -234,7 +234,7 @@ impl Load {
         let used = match resource {
             Resource::Memory => self.memory.used(),
             Resource::Descriptors => self.descriptors.used(),
-            Resource::Requests => self.in_flight.count(),
+            Resource::Requests => self.in_flight.count().saturating_sub(self.placeless.count()),
         };
         used.saturating_sub(self.holds.promised[resource as usize].load(Relaxed))
     }
@@ -247,10 +247,12 @@ impl Load {
     /// For a request that found no place when it came. Those who fill them may have only just begun to stall.
     #[cold]
     pub(crate) async fn finds_place(&self) -> bool {
-        if self.holds.is_timing.load(SeqCst) {
-            self.let_stalls_show().await;
+        if !self.holds.is_timing.load(SeqCst) {
+            return false;
         }
-        self.make_room(Resource::Requests)
+        self.let_stalls_show().await;
+        self.placeless.leave();
+        self.take_place()
     }
 
     /// Like [`make_room`](Self::make_room). Memory that `is_spent` cannot be refused any more, so it may cost others their grace.

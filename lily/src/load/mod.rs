@@ -25,6 +25,8 @@ use crate::settings::ServerSettings;
 /// The requests, the memory and the descriptors of one app.
 pub(crate) struct Load {
     pub(crate) in_flight: Gauge,
+    /// Those of them that found no place. They wait for their refusal, and must not keep others from one.
+    pub(crate) placeless: Gauge,
     max_in_flight: usize,
     pub(crate) memory: Pool,
     descriptors: Pool,
@@ -56,6 +58,7 @@ impl Load {
     pub(crate) fn new(settings: &ServerSettings) -> Arc<Self> {
         Arc::new(Self {
             in_flight: Gauge::default(),
+            placeless: Gauge::default(),
             max_in_flight: settings.max_in_flight,
             memory: Pool::new(settings.buffered_bodies),
             descriptors: Pool::new(system::descriptors_for_clients()),
@@ -74,7 +77,16 @@ impl Load {
     /// Counts one more request, and tells whether there is a place for it.
     #[inline]
     pub(crate) fn enter(&self) -> bool {
-        self.in_flight.enter() < self.max_in_flight || self.make_room(Resource::Requests)
+        self.in_flight.enter() < self.max_in_flight || self.take_place()
+    }
+
+    #[cold]
+    fn take_place(&self) -> bool {
+        let has_place = self.make_room(Resource::Requests);
+        if !has_place {
+            self.placeless.enter();
+        }
+        has_place
     }
 
     /// Counts a refusal, and gives its answer.
@@ -94,7 +106,7 @@ impl Load {
         let with_a_thread = async {
             // A runtime's only thread cannot watch itself.
             if !workers.is_single_threaded() {
-                let pace = self.queue.pace(workers, &self.in_flight);
+                let pace = self.queue.pace(workers, &self.in_flight, &self.refused);
                 #[cfg(feature = "mimalloc")]
                 let pace = async { tokio::join!(pace, system::return_memory(workers)) };
                 pace.await;

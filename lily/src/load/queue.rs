@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot};
@@ -27,6 +27,10 @@ const OVERLOADED_WAIT: Duration = Duration::from_millis(100);
 const PACE_KNOWN: Duration = Duration::from_millis(500);
 /// The most refusals without a wait, for each worker. Past it, the wait holds back clients that retry at once.
 const QUICK_REFUSALS_A_SECOND: f32 = 12_000.0;
+/// A worker that refuses this many is slow because of clients that retry at once, and not of what it lets through.
+const STORM_REFUSALS_A_SECOND: f32 = 50_000.0;
+/// In such a storm, rounds let more through for as long as they are shorter than this.
+const SLOW_STORM_ROUND: Duration = Duration::from_millis(300);
 /// Overload has ended when nothing was refused for this long.
 const CALM: Duration = Duration::from_secs(1);
 
@@ -100,12 +104,13 @@ impl Queue {
     }
 
     /// Watches the workers, and lets requests through while the gate is closed.
-    pub(super) async fn pace(&self, workers: &Workers, in_flight: &Gauge) {
+    pub(super) async fn pace(&self, workers: &Workers, in_flight: &Gauge, refused: &[AtomicU64]) {
         *lock(&self.lanes) = Some(Default::default());
         let mut pacer = Pacer {
             queue: self,
             workers,
             in_flight,
+            refused,
             rounds: 0,
             last_round: Instant::now(),
             overload: None,
@@ -126,6 +131,8 @@ struct Pacer<'a> {
     queue: &'a Queue,
     workers: &'a Workers,
     in_flight: &'a Gauge,
+    /// The app's counts of 503s, one for each reason.
+    refused: &'a [AtomicU64],
     rounds: usize,
     last_round: Instant,
     /// When it began, and how many requests it has refused.
@@ -137,12 +144,15 @@ impl Pacer<'_> {
     async fn run_rounds(&mut self) {
         let (mut quota, mut was_quick) = (self.workers.count(), !self.queue.is_closed());
         loop {
-            let (began, running) = (Instant::now(), self.running());
+            let (began, running, refused) = (Instant::now(), self.running(), self.refused());
             let Some(released) = self.release(quota, was_quick) else { return };
             self.workers.turn().await;
             let took = began.elapsed();
             was_quick = took < SLOW_TURN;
-            if took > 2 * SLOW_TURN {
+            let storm = STORM_REFUSALS_A_SECOND * took.as_secs_f32() * self.workers.count() as f32;
+            if !was_quick && took < SLOW_STORM_ROUND && (self.refused() - refused) as f32 > storm {
+                quota += if released == quota { quota } else { 0 };
+            } else if took > 2 * SLOW_TURN {
                 let fitting = quota as f32 * (2 * SLOW_TURN).div_duration_f32(took);
                 quota = (fitting as usize).max(quota / 2).max(self.workers.count());
             } else if was_quick && released == quota {
@@ -152,6 +162,10 @@ impl Pacer<'_> {
                 sleep_until(began + SHORTEST_ROUND).await;
             }
         }
+    }
+
+    fn refused(&self) -> u64 {
+        self.refused.iter().map(|count| count.load(Relaxed)).sum()
     }
 
     fn running(&self) -> usize {

@@ -57,6 +57,9 @@ impl Admission {
     pub(super) fn end(&mut self) {
         if std::mem::take(&mut self.is_in_flight) {
             self.release_buffer();
+            if self.is_over_capacity {
+                self.endpoint.load.placeless.leave();
+            }
             // In this order, so that no route still counts once the app is seen to be idle.
             self.endpoint.activity.running.leave();
             self.endpoint.load.in_flight.leave();
