@@ -23,6 +23,7 @@ use super::pem;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Names {
     Checked,
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     Ignored,
 }
 
