@@ -95,7 +95,7 @@ impl Harness {
         budget_returns(&served)?;
         self.clients.block_on(async {
             match served.fetch("POST /crowd/whole").await.0 {
-                204 => served.close().await.map(drop).map_err(|unclean| unclean.to_string()),
+                200 => served.close().await.map(drop).map_err(|unclean| unclean.to_string()),
                 status => Err(format!("after the crowd, a request got {status}")),
             }
         })
