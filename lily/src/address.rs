@@ -120,3 +120,14 @@ pub(crate) fn parse_network(text: &str) -> Option<IpNet> {
         _ => Some(network),
     }
 }
+
+/// Whether the address is this machine's, or in a range that the internet does not route.
+#[cfg(feature = "postgres")]
+pub(crate) fn is_private(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        // Clusters and VPNs also use the shared range, 100.64.0.0/10.
+        IpAddr::V4(ip) if matches!(ip.octets(), [100, 64..128, ..]) => true,
+        IpAddr::V4(ip) => ip.is_loopback() || ip.is_private() || ip.is_link_local(),
+        IpAddr::V6(ip) => ip.is_loopback() || ip.is_unique_local() || ip.is_unicast_link_local(),
+    }
+}

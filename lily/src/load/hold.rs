@@ -255,7 +255,8 @@ impl Load {
         self.take_place()
     }
 
-    /// Like [`make_room`](Self::make_room). Memory that `is_spent` cannot be refused any more, so it may cost others their grace.
+    /// Like [`make_room`](Self::make_room). Memory that `is_spent` cannot be refused any more, so it may cost
+    /// others their grace.
     #[cold]
     pub(super) fn evict(&self, resource: Resource, is_spent: bool) -> bool {
         let mut list = lock(&self.holds.list);

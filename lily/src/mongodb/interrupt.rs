@@ -99,8 +99,10 @@ impl Interrupter {
             () = unwanted.cancelled() => {}
             output = &mut operation => return Some(output),
         }
-        let has_stopped =
-            || Some(lock(&watch)).is_some_and(|it| it.must_stop || it.in_flight.is_empty());
+        let has_stopped = || {
+            let watch = lock(&watch);
+            watch.must_stop || watch.in_flight.is_empty()
+        };
         let stop = async {
             loop {
                 // The operation is not polled meanwhile, so it cannot pass its session on to another.

@@ -56,10 +56,9 @@ pub(super) async fn commit(lease: Lease, cancellation: &ExecutionCancellation) -
     let (pool, grace) = (Arc::clone(&lease.pool), lease.pool.commit_grace);
     let commit: BoxFuture<'static, _> = Box::pin(async move {
         let operation = lease.observe("COMMIT");
-        let (is_committed, error) = lease.commit().await;
-        let error = error.filter(|_| !is_committed);
-        operation.end(|| error.as_ref().map(error_type));
-        error.map_or(Ok(()), |error| Err(failure(error)))
+        let result = lease.commit().await;
+        operation.end(|| result.as_ref().err().map(error_type));
+        result.map_err(failure)
     });
     let mut awaited = Awaited { commit: Some(commit), pool };
     let out_of_time = async {

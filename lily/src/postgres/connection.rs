@@ -243,15 +243,24 @@ impl Connection {
     /// The second script keeps the session if the commit fails, since both are sent before any answer.
     async fn commit_and_begin(&self) -> Result<(), Error> {
         self.is_ending.store(true, SeqCst);
-        let commits = self.link.commits.load(SeqCst);
-        let commit = self.client.batch_execute("/*lily*/COMMIT;BEGIN");
+        let commit = self.commit_by("/*lily*/COMMIT;BEGIN");
         let begin = self.client.batch_execute("/*lily*/ROLLBACK;BEGIN");
         let (commit, begin) = join(commit, begin).await;
         self.is_ending.store(false, SeqCst);
         if begin.is_err() {
             self.link.cut();
         }
-        if self.link.commits.load(SeqCst) == commits { commit } else { Ok(()) }
+        commit.map(drop)
+    }
+
+    /// Runs a script that commits. It fails only if the server has not confirmed the commit, and otherwise tells
+    /// whether the rest of the script has succeeded too.
+    pub(super) async fn commit_by(&self, script: &str) -> Result<bool, Error> {
+        let commits = self.link.commits.load(SeqCst);
+        match self.client.batch_execute(script).await {
+            Err(error) if self.link.commits.load(SeqCst) == commits => Err(error),
+            result => Ok(result.is_ok()),
+        }
     }
 
     pub(super) fn observe(&self, sql: &str) -> Operation {

@@ -42,23 +42,21 @@ impl Lease {
         Self { held: Some((connection, place)), pool, is_clean: true }
     }
 
-    /// Commits and resets. It tells whether the server confirmed the commit, and gives the first error.
-    pub(super) async fn commit(self) -> (bool, Option<Error>) {
-        let commits = self.link.commits.load(SeqCst);
+    /// Commits and resets. It fails only if the server has not confirmed the commit.
+    pub(super) async fn commit(self) -> Result<(), Error> {
         self.link.is_held.store(false, SeqCst);
         self.is_ending.store(true, SeqCst);
-        let (error, is_reset) = if self.link.is_pooled() {
-            let commit = self.client.batch_execute("/*lily*/CLOSE ALL;COMMIT;BEGIN");
+        let (commit, is_reset) = if self.link.is_pooled() {
+            let commit = self.commit_by("/*lily*/CLOSE ALL;COMMIT;BEGIN");
             let (commit, reset) = Box::pin(join(commit, self.roll_back())).await;
-            (commit.err(), reset.is_ok())
+            (commit, reset.is_ok())
         } else {
-            let error = self.client.batch_execute(&self.scripts.commit).await.err();
-            let is_reset = error.is_none();
-            (error, is_reset)
+            let commit = self.commit_by(&self.scripts.commit).await;
+            let is_reset = matches!(commit, Ok(true));
+            (commit, is_reset)
         };
-        let is_committed = self.link.commits.load(SeqCst) != commits;
         self.settle(is_reset);
-        (is_committed, error)
+        commit.map(drop)
     }
 
     async fn roll_back(&self) -> Result<(), Error> {

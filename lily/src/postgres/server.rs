@@ -110,8 +110,11 @@ impl Server {
             }
         }
         let error = store::unreachable(&self.name, failure.to_string());
-        let full = is_full(&failure).then(|| Full(error.to_string()));
-        Err(full.into_iter().fold(error, Error::with_cause))
+        if is_full(&failure) {
+            let cause = Full(error.to_string());
+            return Err(error.with_cause(cause));
+        }
+        Err(error)
     }
 
     async fn connect_to(&self, endpoint: &Endpoint, role: Role) -> Result<Session> {

@@ -15,6 +15,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::conninfo::{ConnInfo, wrong};
 use super::endpoint::Socket;
+use crate::address::is_private;
 use crate::outbound::pem;
 use crate::outbound::verifier::{Names, Verifier};
 use crate::{Error, Result};
@@ -136,13 +137,4 @@ fn configure(config: &mut ClientConfig, info: &mut ConnInfo, is_direct: bool) ->
     info.choice("sslcertmode", &[("allow", ())])?;
     info.choice("gssencmode", &[("disable", ()), ("prefer", ())])?;
     Ok(())
-}
-
-fn is_private(address: IpAddr) -> bool {
-    match address.to_canonical() {
-        // Clusters and VPNs also use the shared range, 100.64.0.0/10.
-        IpAddr::V4(ip) if matches!(ip.octets(), [100, 64..128, ..]) => true,
-        IpAddr::V4(ip) => ip.is_loopback() || ip.is_private() || ip.is_link_local(),
-        IpAddr::V6(ip) => ip.is_loopback() || ip.is_unique_local() || ip.is_unicast_link_local(),
-    }
 }

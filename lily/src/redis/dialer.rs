@@ -10,7 +10,7 @@ use ::redis::{
     AsyncConnectionConfig, AsyncTypedCommands, Client, ConnectionAddr, ConnectionInfo,
     IntoConnectionInfo, RedisResult, TlsCertificates,
 };
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -42,10 +42,9 @@ impl Dialer {
         let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
         let tcp = first.tcp_settings().clone().set_nodelay(true).set_keepalive(keepalive);
         let first = first.set_tcp_settings(tcp);
-        if matches!(first.addr(), ConnectionAddr::TcpTls { .. })
-            && CryptoProvider::get_default().is_none()
-        {
+        if matches!(first.addr(), ConnectionAddr::TcpTls { .. }) {
             // The driver takes the process's provider. If none is chosen and two are compiled in, rustls panics.
+            // One that is already installed stays.
             let _ = aws_lc_rs::default_provider().install_default();
         }
         let patience = config.connect_timeout;
