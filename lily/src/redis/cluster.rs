@@ -1,17 +1,16 @@
 //! Redis Cluster. The driver routes each command, and follows failovers and resharding.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ::redis::cluster::ClusterClientBuilder;
 use ::redis::cluster_async::ClusterConnection;
 use ::redis::cluster_routing::{Route, SingleNodeRoutingInfo, SlotAddr};
-use ::redis::{AsyncTypedCommands, ConnectionInfo, ErrorKind, RedisResult, Value};
+use ::redis::{AsyncTypedCommands, ErrorKind, RedisResult, Value};
 use tokio::time::Instant;
 
 use super::commands::{is_named, words};
 use super::dialer::Dialer;
-use super::node::Node;
+use super::node::{Node, Nodes};
 use super::socket::Request;
 use crate::sync::lock;
 
@@ -19,56 +18,51 @@ const PRIMARIES_LIFE: Duration = Duration::from_secs(10);
 
 pub(super) struct Cluster {
     pub(super) shared: ClusterConnection<Node<true>>,
+    nodes: Arc<Nodes>,
     /// Where a connection of one's own starts, since the configured nodes may be gone. With when they were read.
-    primaries: Mutex<(Vec<ConnectionInfo>, Option<Instant>)>,
+    primaries: Mutex<(Vec<(String, u16)>, Instant)>,
 }
 
 impl Cluster {
     pub(super) async fn connect(dialer: &Dialer) -> RedisResult<Self> {
-        let client = builder(dialer, dialer.nodes.clone()).build()?;
+        let (nodes, addresses) = (Nodes::new(dialer.clone()), dialer.addresses());
+        let client = nodes.client(addresses.clone()).build()?;
         let shared = client.get_async_generic_connection().await?;
-        let cluster = Self { shared, primaries: Mutex::new((dialer.nodes.clone(), None)) };
-        cluster.read_primaries(dialer).await.map(|()| cluster)
+        let cluster = Self { shared, nodes, primaries: Mutex::new((addresses, Instant::now())) };
+        cluster.read_primaries().await.map(|()| cluster)
     }
 
     /// Fails unless every primary answers. A [`Node`] answers a bare `PING` by itself.
-    pub(super) async fn ping(&self, dialer: &Dialer) -> RedisResult<()> {
+    pub(super) async fn ping(&self) -> RedisResult<()> {
         self.shared.clone().ping_message("lily").await?;
-        let is_due = lock(&self.primaries).1.is_none_or(|read| read.elapsed() > PRIMARIES_LIFE);
-        if is_due { self.read_primaries(dialer).await } else { Ok(()) }
+        let is_due = lock(&self.primaries).1.elapsed() > PRIMARIES_LIFE;
+        if is_due { self.read_primaries().await } else { Ok(()) }
     }
 
-    async fn read_primaries(&self, dialer: &Dialer) -> RedisResult<()> {
+    async fn read_primaries(&self) -> RedisResult<()> {
         let mut shared = self.shared.clone();
         let ranges: Vec<Vec<Value>> =
             ::redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut shared).await?;
         let primary = |range: &Vec<Value>| match range.get(2)?.as_sequence()? {
             [Value::BulkString(host), Value::Int(port), ..] if !host.is_empty() => {
-                Some(dialer.node_at(str::from_utf8(host).ok()?, (*port).try_into().ok()?))
+                Some((String::from_utf8(host.clone()).ok()?, (*port).try_into().ok()?))
             }
             _ => None,
         };
         let found: Vec<_> = ranges.iter().filter_map(primary).collect();
-        let found = if found.is_empty() { dialer.nodes.clone() } else { found };
-        *lock(&self.primaries) = (found, Some(Instant::now()));
+        let (primaries, read) = &mut *lock(&self.primaries);
+        *read = Instant::now();
+        if !found.is_empty() {
+            *primaries = found;
+        }
         Ok(())
     }
 
-    pub(super) async fn open_own(&self, dialer: &Dialer) -> RedisResult<OwnCluster> {
-        let builder = builder(dialer, lock(&self.primaries).0.clone());
-        // A silent node must leave time for the next. Nothing is sent again, since another node would lack a `WATCH`.
-        let client = builder.connection_timeout(dialer.patience / 2).retries(0).build()?;
+    pub(super) async fn open_own(&self) -> RedisResult<OwnCluster> {
+        // Nothing is sent again, since another node would lack a `WATCH`.
+        let client = self.nodes.client(lock(&self.primaries).0.clone()).retries(0).build()?;
         Ok(OwnCluster { nodes: client.get_async_generic_connection().await?, watched: None })
     }
-}
-
-fn builder(dialer: &Dialer, nodes: Vec<ConnectionInfo>) -> ClusterClientBuilder {
-    let builder = ClusterClientBuilder::new(nodes)
-        .connection_timeout(dialer.patience)
-        .tcp_settings(dialer.nodes[0].tcp_settings().clone())
-        .min_retry_wait(50)
-        .max_retry_wait(1000);
-    dialer.certificates.clone().into_iter().fold(builder, ClusterClientBuilder::certs)
 }
 
 /// Refuses what the driver would send to a node where it means something else.

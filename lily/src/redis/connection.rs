@@ -89,7 +89,7 @@ impl Connection {
             Topology::Cluster(cluster) => {
                 cluster::check(request, false)?;
                 if request.commands().any(|command| is_named(command, "PING")) {
-                    cluster.ping(&self.server.dialer).await?;
+                    cluster.ping().await?;
                 }
                 request.send_on(&mut cluster.shared.clone()).await
             }
@@ -175,7 +175,7 @@ impl Own {
         let wait = monitor.wait();
         let socket = match topology {
             Topology::Cluster(cluster) => {
-                let open = timeout(dialer.patience, cluster.open_own(dialer));
+                let open = timeout(dialer.patience, cluster.open_own());
                 OwnSocket::Cluster(open.await.map_err(io::Error::from)??)
             }
             Topology::Single(single) => {

@@ -25,11 +25,12 @@ use crate::{Error, Result};
 /// A command that blocks would otherwise never learn of a machine that has vanished.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub(super) struct Dialer {
     /// The URL's server, and then the other nodes.
     pub(super) nodes: Vec<ConnectionInfo>,
     pub(super) patience: Duration,
-    pub(super) certificates: Option<TlsCertificates>,
+    certificates: Option<TlsCertificates>,
     /// With a `ca_file` Lily makes the handshake, since the driver refuses most self-signed certificates.
     tls: Option<TlsConnector>,
 }
@@ -66,6 +67,17 @@ impl Dialer {
             dialer.nodes.push(dialer.node_at(host, port));
         }
         Ok(dialer)
+    }
+
+    /// The host and port of each node, except for a Unix socket.
+    pub(super) fn addresses(&self) -> Vec<(String, u16)> {
+        let address = |node: &ConnectionInfo| match node.addr() {
+            ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
+                Some((host.clone(), *port))
+            }
+            _ => None,
+        };
+        self.nodes.iter().filter_map(address).collect()
     }
 
     /// The URL's settings, for another address.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use ::redis::{Client, ConnectionAddr, ErrorKind, RedisError, RedisResult, Value};
+use ::redis::{Client, ErrorKind, RedisError, RedisResult, Value};
 use tokio::time::{sleep, timeout};
 
 use super::RedisConfig;
@@ -54,14 +54,9 @@ impl Server {
         let dialer = Dialer::new(config)?;
         let names: Vec<_> = dialer.nodes.iter().map(|node| node.addr().to_string()).collect();
         let name = format!("Redis at {}", names.join(", "));
-        let (host, port) = match dialer.nodes[0].addr() {
-            ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
-                (host, *port)
-            }
-            _ => (&names[0], 0),
-        };
+        let (host, port) = dialer.addresses().into_iter().next().unwrap_or((names[0].clone(), 0));
         let database = dialer.nodes[0].redis_settings().db().to_string();
-        let monitor = Monitor::new("redis", host, port, &database, None);
+        let monitor = Monitor::new("redis", &host, port, &database, None);
         // The shared socket.
         monitor.open.enter();
         monitor.used.enter();
@@ -114,7 +109,7 @@ impl Server {
     /// Fails unless every primary answers.
     pub(super) async fn ping(&self) -> RedisResult<()> {
         let single = match &self.topology {
-            Topology::Cluster(cluster) => return cluster.ping(&self.dialer).await,
+            Topology::Cluster(cluster) => return cluster.ping().await,
             Topology::Single(single) => single,
         };
         let mut socket = single.shared();

@@ -95,8 +95,9 @@ impl Server {
     }
 
     /// A new server with TLS, whose self-signed certificate is an authority too, as `openssl req -x509` makes it.
-    pub async fn self_signed(store: Store) -> Self {
-        let server = Self::stopped(store, true);
+    pub async fn self_signed(store: Store, arguments: &str) -> Self {
+        let mut server = Self::stopped(store, true);
+        server.own.as_mut().unwrap().extra = arguments.to_owned();
         let mut parameters = rcgen::CertificateParams::new(["localhost".to_owned()]).unwrap();
         parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         let key = rcgen::KeyPair::generate().unwrap();

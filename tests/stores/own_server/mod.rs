@@ -180,7 +180,7 @@ async fn the_app_recovers_by_itself_after_a_restart() {
 #[ignore = "needs the three servers' programs"]
 async fn a_self_signed_certificate_is_trusted_as_its_own_authority() {
     for store in STORES {
-        let server = Server::self_signed(store).await;
+        let server = Server::self_signed(store, "").await;
         let built = using(store, &server.url, Some(server.ca_file())).build().await;
         match store {
             Store::Mongo => assert!(built.unwrap_err().to_string().contains("CA:FALSE")),

@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use lily::prelude::*;
 use lily::redis::{AsyncTypedCommands, Connection, Redis, RedisConfig, redis};
-use lily_tests::stores::{Group, Proxy, Server, Store, redis_command};
+use lily_tests::stores::{Group, PASSWORD, Proxy, Server, Store, redis_command};
 use lily_tests::{ms, until};
 
 use crate::common::{never, within};
@@ -220,4 +220,41 @@ async fn a_silent_node_holds_up_only_its_own_keys() {
     assert!(!redis.is_answering());
     nodes[1].signal("CONT");
     until("the node", async || fresh(&redis).get("c").await.is_ok()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Redis's program"]
+async fn a_command_that_blocks_on_a_silent_node_fails_within_the_connect_timeout() {
+    let Group(nodes) = Group::redis_cluster().await;
+    let redis = connect(&nodes[0].url, |config| config.connect_timeout = ms(1000)).await;
+    let mut blocked = fresh(&redis);
+    // The key is on the second node. A healthy one may block for longer than the timeout.
+    assert_eq!(blocked.blpop("c", 2.0).await.unwrap(), None);
+    nodes[1].signal("STOP");
+    assert!(within(3, "the command", blocked.blpop("c", 0.0)).await.is_err());
+}
+
+#[tokio::test]
+#[ignore = "needs Redis's program"]
+async fn a_cluster_takes_a_self_signed_certificate_as_its_authority() {
+    let bus = lily_tests::stores::free_port();
+    let options = format!(
+        "--cluster-enabled yes --cluster-port {bus} --tls-cluster yes --tls-ca-cert-file cert.pem \
+         --cluster-announce-ip 127.0.0.1 --unixsocket socket"
+    );
+    let node = Server::self_signed(Store::Redis, &options).await;
+    let plain = redis::Client::open(format!(
+        "redis+unix://{}?pass={PASSWORD}",
+        node.folder().join("socket").display()
+    ));
+    let mut admin = plain.unwrap().get_multiplexed_async_connection().await.unwrap();
+    redis::cmd("CLUSTER")
+        .arg(&["ADDSLOTSRANGE", "0", "16383"])
+        .exec_async(&mut admin)
+        .await
+        .unwrap();
+    until("the cluster", async || admin.set("a", 1).await.is_ok()).await;
+    let redis = connect(&node.url, |config| config.ca_file = Some(node.ca_file())).await;
+    assert_eq!(fresh(&redis).get_int("a").await.unwrap(), Some(1));
+    assert_eq!(fresh(&redis).blpop("queue", 0.01).await.unwrap(), None);
 }
