@@ -51,6 +51,19 @@ async fn an_errors_text_does_not_quote_the_row() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_missing_name_is_logged_only_if_the_statement_holds_it() {
+    let (_server, db) = start().await;
+    for kind in ["regclass", "regtype", "regproc", "regrole", "regnamespace", "regconfig"] {
+        let error = db.execute(&never(), &format!("SELECT $1::text::{kind}"), &[&"x4711"]).await;
+        let text = error.unwrap_err().to_string();
+        assert!(text.contains("? does not exist") && !text.contains("4711"), "{text}");
+    }
+    let error = db.execute(&never(), "SELECT FROM misspelt", &[]).await.unwrap_err();
+    assert!(error.to_string().contains("misspelt"), "{error}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_nul_from_the_client_is_its_fault_and_the_servers_own_is_not() {
     let (_server, db) = start().await;
     for (sql, value, status) in [

@@ -3,7 +3,7 @@
 use std::error::Error;
 
 #[cfg(feature = "postgres")]
-use tokio_postgres::error::{DbError, SqlState};
+use tokio_postgres::error::{DbError, ErrorPosition, SqlState};
 
 /// The refusal for an error that only a client's text can cause.
 #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
@@ -53,6 +53,16 @@ fn safe_text(error: &(dyn Error + 'static)) -> Option<String> {
     #[cfg(feature = "postgres")]
     if let Some(error) = error.downcast_ref::<DbError>() {
         let (code, message) = (error.code().code(), error.message());
+        // A name that the statement's text does not hold was a value, as in `$1::regclass`.
+        let is_lookup = matches!(code, "3F000" | "42601" | "42703" | "42704" | "42883" | "42P01");
+        if is_lookup && !matches!(error.position(), Some(ErrorPosition::Original(_))) {
+            let (start, end) = (message.find('"'), message.rfind('"'));
+            let (before, after) = (
+                &message[..start.unwrap_or(message.len())],
+                end.map_or("", |end| &message[end + 1..]),
+            );
+            return Some(format!("{} {code}: {before}?{after}", error.severity()));
+        }
         // These classes name only parts of the schema, and the last is the application's own `RAISE`.
         let message = match code.get(..2).unwrap_or_default() {
             "08" | "0A" | "21" | "23" | "25" | "26" | "28" | "2B" | "2D" | "3D" | "3F" | "40"
