@@ -1,11 +1,13 @@
 //! Statements that were prepared before the schema changed, and the ways to hold the pool.
 
+use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use futures_util::{SinkExt, TryStreamExt};
 use lily::postgres::tokio_postgres::types::private::BytesMut;
 use lily::postgres::tokio_postgres::types::{FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};
+use lily::postgres::tokio_postgres::{self, NoTls};
 use lily::postgres::{Parameters, Postgres, Row};
 use lily::prelude::*;
 use lily_tests::stores::{Server, Store};
@@ -321,4 +323,97 @@ async fn the_fields_of_a_composite_type_are_those_that_it_has_now() {
     let swap = "ALTER TYPE price DROP ATTRIBUTE net; ALTER TYPE price ADD ATTRIBUTE net int";
     observer.batch_execute(swap).await.unwrap();
     assert_eq!(first_field().await, "tax");
+}
+
+/// A time whose encoding runs a migration, which so falls between preparing a statement and running it.
+#[derive(Debug)]
+struct MigratingTime {
+    url: String,
+    migration: Mutex<Option<&'static str>>,
+}
+
+impl ToSql for MigratingTime {
+    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, lily::BoxError> {
+        if let Some(migration) = self.migration.lock().unwrap().take() {
+            let migrate = async {
+                let (client, driver) = tokio_postgres::connect(&self.url, NoTls).await.unwrap();
+                tokio::spawn(driver);
+                client.batch_execute(migration).await.unwrap();
+            };
+            std::thread::scope(|scope| {
+                scope.spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(migrate));
+            });
+        }
+        (SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000)).to_sql(kind, out)
+    }
+
+    fn accepts(kind: &Type) -> bool {
+        <SystemTime as ToSql>::accepts(kind)
+    }
+
+    to_sql_checked!();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn a_routine_that_is_replaced_just_after_it_was_prepared_gets_no_wrong_value_pooler_or_not() {
+    let server = Server::any(Store::Postgres).await;
+    let (observer, pooler) = (server.observer().await, server.pooler("transaction", 2).await);
+    let zone = "DO $$ BEGIN
+        EXECUTE format('ALTER DATABASE %I SET timezone = %L', current_database(), 'America/New_York');
+    END $$";
+    observer.batch_execute(zone).await.unwrap();
+    let schema = "DROP SCHEMA public CASCADE; CREATE SCHEMA public;
+        CREATE TABLE t (v timestamptz); CREATE TABLE earlier (v int);
+        CREATE PROCEDURE p(timestamp) LANGUAGE sql AS 'SELECT';
+        CREATE FUNCTION f(timestamp) RETURNS void LANGUAGE sql AS 'SELECT'";
+    let migration = "DROP ROUTINE p, f;
+        CREATE PROCEDURE p(timestamptz) LANGUAGE sql AS 'INSERT INTO t VALUES ($1)';
+        CREATE FUNCTION f(timestamptz) RETURNS void LANGUAGE sql AS 'INSERT INTO t VALUES ($1)'";
+    let stored = "SELECT coalesce(string_agg(extract(epoch FROM v)::int::text, ' '), '') FROM t";
+    for (url, is_pooled) in [(&server.url, false), (&pooler.url, true)] {
+        let db = postgres(url, 1).await;
+        for (way, sql) in WAYS.iter().flat_map(|way| [(way, "CALL p($1)"), (way, "SELECT f($1)")]) {
+            observer.batch_execute(schema).await.unwrap();
+            let time = MigratingTime { url: server.url.clone(), migration: Some(migration).into() };
+            let result = run(&db, way, sql, &[&time]).await;
+            let stored = text(&db, stored).await;
+            match result {
+                // Inside a transaction the server may still call the old routine, which stores nothing.
+                Ok(_) if stored.is_empty() => {
+                    assert!(is_pooled || ["first", "transaction"].contains(way))
+                }
+                Ok(_) => assert_eq!(stored, "1000000", "{way} {sql}"),
+                Err(error) => {
+                    assert!(is_pooled || sql.starts_with("CALL"), "{way} {sql}: {error}");
+                    assert!(
+                        error.to_string().contains("a migration changed"),
+                        "{way} {sql}: {error}"
+                    );
+                    assert_eq!(stored, "", "{way} {sql}");
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn a_procedure_commits_behind_the_check_and_says_why_not_behind_a_pooler() {
+    let server = Server::any(Store::Postgres).await;
+    let schema = "CREATE TABLE t (v text); CREATE PROCEDURE p(v text) LANGUAGE plpgsql
+        AS 'BEGIN INSERT INTO t VALUES (v); COMMIT; PERFORM v::int; END'";
+    server.observer().await.batch_execute(schema).await.unwrap();
+    let db = postgres(&server.url, 1).await;
+    for way in ["query", "run", "stream"] {
+        run(&db, way, "CALL p($1)", &[&"1"]).await.unwrap();
+        run(&db, way, "CALL p($1)", &[&"no number"]).await.unwrap_err();
+    }
+    let pooler = server.pooler("transaction", 2).await;
+    let pooled = postgres(&pooler.url, 1).await;
+    for way in ["query", "run", "stream"] {
+        let error = run(&pooled, way, "CALL p($1)", &[&"1"]).await.unwrap_err().to_string();
+        assert!(error.contains("pooler in transaction mode"), "{way}: {error}");
+    }
+    assert_eq!(text(&db, "SELECT count(*) FROM t").await, "6");
 }

@@ -13,7 +13,7 @@ use tokio_postgres::types::{Kind, Type, WrongType};
 use tokio_postgres::{Client, Column, Error, Row, Statement};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::link::{Backend, Link, select_backend};
+use super::link::{Backend, Link, Refusal, select_backend};
 use super::protocol::{is_call, may_be_stale};
 use super::scripts::Scripts;
 use super::{Parameters, sql};
@@ -182,12 +182,21 @@ impl Connection {
         }
     }
 
+    /// Acts on what a statement's error says about the connection.
+    pub(super) fn note_failure(&self, error: &Error) {
+        match error.code() {
+            // The server may have been demoted, and a new connection may find the primary.
+            Some(&SqlState::READ_ONLY_SQL_TRANSACTION) => self.retires_in.store(0, Relaxed),
+            Some(&SqlState::INVALID_TRANSACTION_TERMINATION) if self.link.is_pooled() => {
+                self.link.refuse(Refusal::CommittingProcedure);
+            }
+            _ => {}
+        }
+    }
+
     /// Whether to prepare and run the statement again. `stale` is the link's count from before the attempt.
     pub(super) async fn recover(&self, sql: &str, error: &Error, stale: u32, attempt: u8) -> bool {
-        if error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) {
-            // The server may have been demoted, and a new connection may find the primary.
-            self.retires_in.store(0, Relaxed);
-        }
+        self.note_failure(error);
         // The driver refused the values and sent nothing. They may be meant for the types after a migration.
         if error.source().is_some_and(|cause| cause.is::<WrongType>()) {
             lock(&self.statements).remove(sql);
@@ -195,7 +204,7 @@ impl Connection {
             return attempt == 1;
         }
         // The count may have risen for another statement that runs beside this one. Then this one has failed as
-        // a whole, unless it is a procedure, and so it does no harm to run it again.
+        // a whole, so it does no harm to run it again. But a procedure may have committed a part.
         if !error.code().is_some_and(|code| may_be_stale(code.code().as_bytes())) || is_call(sql) {
             return false;
         }
@@ -230,7 +239,7 @@ impl Connection {
 
     async fn take_turn(&self, sql: &str) -> tokio::sync::MutexGuard<'_, ()> {
         if sql::controls_transaction(sql, true) {
-            self.link.refuse();
+            self.link.refuse(Refusal::UncountedStatement);
         }
         let turn = self.turn.lock().await;
         // Anew, or `now()` would be the time at which the last statement ended.
@@ -309,7 +318,7 @@ impl Deref for Connection {
     fn deref(&self) -> &Client {
         self.was_bypassed.store(true, Relaxed);
         if self.commits_each.load(Relaxed) {
-            self.link.refuse();
+            self.link.refuse(Refusal::UncountedStatement);
         }
         &self.client
     }

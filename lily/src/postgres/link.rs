@@ -7,6 +7,7 @@ use tokio::task::AbortHandle;
 use tokio_postgres::SimpleQueryMessage;
 
 use super::endpoint::Endpoint;
+use crate::{Error, Result};
 
 /// Shared by a connection's [`Wire`](super::wire::Wire), its borrower and the watchdog.
 pub(super) struct Link {
@@ -28,8 +29,8 @@ pub(super) struct Link {
     pub(super) status: AtomicU8,
     /// Its borrower works inside a transaction that only Lily may end.
     pub(super) is_held: AtomicBool,
-    /// It was cut, because its borrower did something that cannot work.
-    pub(super) was_refused: AtomicBool,
+    /// Why Lily cut it, if its borrower's work could not be allowed to go on.
+    pub(super) refusal: OnceLock<Refusal>,
     /// The next request is to begin a transaction.
     pub(super) must_begin: AtomicBool,
     /// Counts the commits that the server has confirmed.
@@ -64,7 +65,7 @@ impl Link {
             is_cut: AtomicBool::new(false),
             status: AtomicU8::new(b'I'),
             is_held: AtomicBool::new(false),
-            was_refused: AtomicBool::new(false),
+            refusal: OnceLock::new(),
             must_begin: AtomicBool::new(false),
             commits: AtomicU32::new(0),
             stale_statements: AtomicU32::new(0),
@@ -85,15 +86,51 @@ impl Link {
         self.must_begin.load(SeqCst) || self.status.load(SeqCst) != b'I'
     }
 
-    pub(super) fn refuse(&self) {
-        self.was_refused.store(true, SeqCst);
+    pub(super) fn refuse(&self, refusal: Refusal) {
+        self.refusal.get_or_init(|| refusal);
         self.cut();
+    }
+
+    /// Fails with the reason if the link was cut by [`refuse`](Self::refuse).
+    pub(super) fn check_refusal(&self) -> Result<()> {
+        self.refusal.get().map_or(Ok(()), |refusal| Err(Error::internal(refusal.reason())))
     }
 
     /// Closes the socket. Nothing more is sent, and whoever waits for an answer gets an error.
     pub(super) fn cut(&self) {
         self.is_cut.store(true, SeqCst);
         self.driver.get().inspect(|driver| driver.abort());
+    }
+}
+
+/// Work that Lily stops by closing the connection, which rolls its transaction back.
+#[derive(Clone, Copy)]
+pub(super) enum Refusal {
+    UncountedStatement,
+    OwnEnd,
+    CommittingProcedure,
+    TypesChanged,
+}
+
+impl Refusal {
+    fn reason(self) -> &'static str {
+        match self {
+            Self::UncountedStatement => {
+                "behind a pooler in transaction mode, `run` has only `query`, `query_one`, `query_opt` and \
+                 `execute`, and no `BEGIN` or `COMMIT`. Use `transaction`"
+            }
+            Self::OwnEnd => {
+                "rolled back, because the work sent a `ROLLBACK` of its own, or behind a pooler in transaction \
+                 mode a `COMMIT`. Return an error to roll back, and `Ok` to commit"
+            }
+            Self::CommittingProcedure => {
+                "rolled back, because a procedure tried to commit. A pooler in transaction mode would then pass \
+                 the session on before it is reset. Use a second `Postgres`, whose URL names the server itself"
+            }
+            Self::TypesChanged => {
+                "rolled back, because a migration changed a statement's types just after it was prepared"
+            }
+        }
     }
 }
 

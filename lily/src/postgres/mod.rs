@@ -46,12 +46,6 @@ use crate::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTr
 /// How long readiness waits for a connection before it looks at those that are lent.
 const CHECK_PATIENCE: Duration = Duration::from_millis(500);
 
-const RUN_REFUSED: &str = "behind a pooler in transaction mode, `run` has only `query`, `query_one`, \
-    `query_opt` and `execute`, and no `BEGIN` or `COMMIT`. Use `transaction`";
-
-const END_REFUSED: &str = "rolled back, because the work sent a `ROLLBACK` of its own, or behind a pooler in \
-    transaction mode a `COMMIT`. Return an error to roll back, and `Ok` to commit";
-
 /// The values of a statement's `$1`, `$2` and so on.
 pub type Parameters<'a> = &'a [&'a (dyn tokio_postgres::types::ToSql + Sync)];
 
@@ -101,6 +95,9 @@ macro_rules! one_statement {
                     output
                 });
                 operation.end(|| result.as_ref().err().map(error_type));
+                if result.is_err() {
+                    lease.link.check_refusal()?;
+                }
                 match is_reset {
                     Some(is_reset) => lease.settle(is_reset),
                     None => lease.give_back(),
@@ -189,9 +186,7 @@ impl Postgres {
             lease.commits_each.store(true, SeqCst);
         }
         let result = cancellation.run(self.pool.holding(work(&lease))).await?;
-        if lease.link.was_refused.load(SeqCst) {
-            return Err(Error::internal(RUN_REFUSED));
-        }
+        lease.link.check_refusal()?;
         let is_open = !lease.link.is_pooled() && lease.link.is_in_transaction();
         lease.give_back();
         match result {
@@ -244,6 +239,7 @@ impl Postgres {
             }
             Err(error) => {
                 operation.end(|| Some(error_type(&error)));
+                lease.link.check_refusal()?;
                 lease.give_back();
                 Err(error.into())
             }
@@ -268,9 +264,7 @@ async fn conclude<T>(
     cancellation: &ExecutionCancellation,
 ) -> Result<T> {
     let committable = async {
-        if lease.link.was_refused.load(SeqCst) {
-            return Err(Error::internal(END_REFUSED));
-        }
+        lease.link.check_refusal()?;
         let value = result?;
         if lease.has_unfinished() {
             return Err(Error::internal("rolled back, because a statement was dropped half-way"));

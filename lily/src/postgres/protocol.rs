@@ -1,12 +1,17 @@
 //! Follows the messages between the driver and the server, and adds to them in three cases.
 //!
 //! After a migration the server plans a prepared statement again, but keeps the types of its parameters. So a
-//! value can be stored as what its column no longer is. Ahead of such a statement goes a check, which has the
-//! server infer the types afresh and fail if they differ. It travels in the same packet, before the same `Sync`,
-//! so the statement runs only if the check passed, and under the locks that the check took.
+//! value can be stored as what its column no longer is. Between such a statement's `Bind` and its `Execute` goes a
+//! check, which has the server infer the types afresh and fail if they differ. It travels before the same `Sync`,
+//! so the statement runs only if the check passed. A check ahead of the `Bind` could miss a migration that the
+//! `Bind` then sees, since nothing locks a function against being replaced.
+//!
+//! From version 18, a procedure cannot commit once a check has run in its transaction. So for a `CALL` the server
+//! only describes the statement again, and the `Execute` is held back until Lily has compared the description.
 //!
 //! Behind a pooler, a named statement would stay in a session that goes to someone else. So there each one is
-//! sent as the unnamed statement, which is parsed again whenever it is bound.
+//! sent as the unnamed statement, which is parsed and described again whenever it is bound. If the description has
+//! changed, the connection is closed before its transaction can commit.
 //!
 //! A transaction's `BEGIN` travels with its first statement, which spares a round trip. Nothing more is sent until
 //! the server has confirmed it, or a statement behind a `BEGIN` that was cancelled would commit alone.
@@ -19,12 +24,12 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use tokio_postgres::types::Type;
 
-use super::link::Link;
+use super::link::{Link, Refusal};
 use super::sql::{controls_transaction, first_word};
 use crate::sync::lock;
 
 /// A message's tag and length.
-pub(super) const HEADER: usize = 5;
+const HEADER: usize = 5;
 
 /// Fails, by a cast that cannot succeed, unless the statement `lily_check` has these parameter types.
 const COMPARISON: &str = "SELECT FROM pg_catalog.pg_prepared_statements WHERE CASE \
@@ -51,6 +56,8 @@ pub(super) struct Protocol {
     sent: VecDeque<Request>,
     /// A `BEGIN` was written and is not yet confirmed.
     is_beginning: bool,
+    /// A `CALL` is bound, and waits for its description to be compared.
+    is_comparing: bool,
     /// Whether `lily_compare` is prepared. After a failed check it may not be, as after `DEALLOCATE ALL`.
     has_comparison: bool,
     /// Whether the link has an `undo`, which the next statement outdates.
@@ -61,11 +68,26 @@ pub(super) struct Protocol {
 struct Statement {
     /// The body of its `Parse`, after the name.
     definition: Box<[u8]>,
-    /// Messages that go ahead of its `Bind`.
-    prelude: Vec<u8>,
-    /// How many answers those get.
-    answers: u8,
-    has_columns: bool,
+    description: Description,
+    check: Check,
+}
+
+/// How a statement's parameters are checked after its `Bind`.
+#[derive(Default)]
+enum Check {
+    #[default]
+    None,
+    /// The server compares their types with these ids, which are written as an array.
+    OnServer(String),
+    /// The server describes the statement, and Lily compares that.
+    ByDescription,
+}
+
+/// The bodies of a statement's `ParameterDescription` and `RowDescription`.
+#[derive(Clone, Default)]
+struct Description {
+    parameters: Box<[u8]>,
+    columns: Box<[u8]>,
 }
 
 /// The messages up to a `Sync`, or one simple query.
@@ -77,6 +99,12 @@ struct Request {
     prepares: Option<Box<[u8]>>,
     /// How many of its next answers are to Lily's own messages.
     hidden: u8,
+    /// The same for the answers that follow that of its `Bind`.
+    hidden_after_bind: u8,
+    /// The driver takes a stream for begun at `BindComplete`, so it gets that only once the check has passed.
+    defers_bind: bool,
+    /// It was put among the sent ones before its `Sync`.
+    is_listed: bool,
     /// What puts its transaction back as it was, if it fails before its statement runs.
     undo: Option<&'static str>,
     is_quiet: bool,
@@ -85,6 +113,8 @@ struct Request {
     is_hidden: bool,
     /// It binds a named statement, and the server has not yet confirmed that.
     is_binding: bool,
+    /// How the server must describe its statement.
+    expected: Option<Box<Description>>,
 }
 
 impl Protocol {
@@ -96,13 +126,15 @@ impl Protocol {
             next,
             sent,
             is_beginning: false,
+            is_comparing: false,
             has_comparison: false,
             has_undo: false,
         }
     }
 
-    pub(super) fn is_beginning(&self) -> bool {
-        self.is_beginning
+    /// Whether the messages that `send` gave back must still wait.
+    pub(super) fn is_holding(&self) -> bool {
+        self.is_beginning || self.is_comparing
     }
 
     pub(super) fn expects_answer(&self) -> bool {
@@ -118,18 +150,24 @@ impl Protocol {
         // The startup message has no tag. It begins with its length, whose first byte is zero.
         while let Some((tag @ 1.., length)) = header(messages) {
             // The request with the `BEGIN` executes, so a request that does not is the next one.
-            if self.is_beginning && !self.next.executes {
+            if self.is_comparing || self.is_beginning && !self.next.executes {
                 return messages;
             }
             let message;
             (message, messages) = messages.split_at(length);
             if is_pooled && self.would_release_session(tag, &message[HEADER..]) {
-                self.link.refuse();
+                self.link.refuse(Refusal::OwnEnd);
                 return &[];
             }
-            match self.named(tag, &message[HEADER..], out) {
-                Some((before, after)) if is_pooled => put(out, tag, &[before, b"\0", after]),
-                _ => out.extend_from_slice(message),
+            match self.note(tag, &message[HEADER..]) {
+                Some((before, name, after)) => {
+                    let put_message = |out: &mut Vec<u8>| match is_pooled {
+                        true => put(out, tag, &[before, b"\0", after]),
+                        false => out.extend_from_slice(message),
+                    };
+                    if tag == b'B' { self.bind(name, put_message, out) } else { put_message(out) }
+                }
+                None => out.extend_from_slice(message),
             }
         }
         out.extend_from_slice(messages);
@@ -152,7 +190,7 @@ impl Protocol {
         self.link.must_begin.store(false, SeqCst);
         self.is_beginning = true;
         out.extend_from_slice(BEGIN);
-        let request = Request { executes: true, hidden: ANSWERS_TO_COMMAND, ..Request::default() };
+        let request = Request { executes: true, hidden: ANSWERS_TO_BEGIN, ..Request::default() };
         if alone {
             put(out, b'S', &[]);
             self.sent.push_back(Request { is_hidden: true, ..request });
@@ -161,14 +199,9 @@ impl Protocol {
         }
     }
 
-    /// Notes one of the driver's messages, and writes what goes ahead of it. If it names a statement, this
-    /// gives what stands before and after the name.
-    fn named<'a>(
-        &mut self,
-        tag: u8,
-        body: &'a [u8],
-        out: &mut Vec<u8>,
-    ) -> Option<(&'a [u8], &'a [u8])> {
+    /// Notes one of the driver's messages. If it names a statement, this gives its body in three parts, with
+    /// the name in the middle.
+    fn note<'a>(&mut self, tag: u8, body: &'a [u8]) -> Option<(&'a [u8], &'a [u8], &'a [u8])> {
         let name_at = match tag {
             b'P' => 0,
             b'B' => text(body).0.len() + 1,
@@ -180,7 +213,8 @@ impl Protocol {
                         *lock(&self.link.undo) = None;
                     }
                     self.next.is_quiet = body.starts_with(QUIET.as_bytes());
-                    self.sent.push_back(std::mem::take(&mut self.next));
+                    self.sent
+                        .extend(Some(std::mem::take(&mut self.next)).filter(|it| !it.is_listed));
                 }
                 return None;
             }
@@ -193,47 +227,70 @@ impl Protocol {
                 self.statements.insert(name.into(), statement);
                 self.next.prepares = Some(name.into());
             }
-            b'B' => self.precede_bind(name, out),
             b'C' => drop(self.statements.remove(name)),
             _ => {}
         }
-        Some((before, after))
+        Some((before, name, after))
     }
 
-    fn precede_bind(&mut self, name: &[u8], out: &mut Vec<u8>) {
-        let Some(statement) = self.statements.get(name) else { return };
-        (self.next.is_binding, self.next.hidden) = (true, self.next.hidden + statement.answers);
-        let lacks_comparison = statement.answers == ANSWERS_TO_CHECK
-            && !std::mem::replace(&mut self.has_comparison, true);
-        self.next.hidden += 2 * u8::from(lacks_comparison);
-        let put_prelude = |out: &mut Vec<u8>| {
-            if lacks_comparison {
-                put(out, b'C', &[b"Slily_compare\0"]);
-                put(out, b'P', &[b"lily_compare\0", COMPARISON.as_bytes(), b"\0\0\0"]);
-            }
-            out.extend_from_slice(&statement.prelude);
-        };
+    /// Writes the `Bind` of the statement `name`, with Lily's own messages around it.
+    fn bind(&mut self, name: &[u8], put_bind: impl FnOnce(&mut Vec<u8>), out: &mut Vec<u8>) {
+        let Some(statement) = self.statements.get(name) else { return put_bind(out) };
+        let (request, is_pooled) = (&mut self.next, self.link.is_pooled());
+        let Statement { definition, description, check } = statement;
+        request.is_binding = true;
         // A failure would abort the transaction. With a savepoint the statement can be prepared again.
-        let needs_savepoint = self.link.status.load(SeqCst) == b'T'
-            && (statement.answers > 0 || statement.has_columns)
-            && !self.link.is_pooled()
+        let has_savepoint = self.link.status.load(SeqCst) == b'T'
+            && !(is_pooled || self.is_beginning)
+            && match check {
+                Check::None => !description.columns.is_empty(),
+                Check::OnServer(_) => true,
+                Check::ByDescription => false,
+            }
             && !self.sent.iter().any(|request| request.executes);
-        if self.is_beginning || !needs_savepoint {
-            self.next.undo = self.is_beginning.then_some("ROLLBACK;BEGIN");
-            return put_prelude(out);
+        if has_savepoint {
+            request.undo = Some("ROLLBACK TO lily_check;RELEASE lily_check");
+            request.hidden += put_command(out, "SAVEPOINT lily_check");
+        } else if self.is_beginning {
+            request.undo = Some("ROLLBACK;BEGIN");
         }
-        self.next.undo = Some("ROLLBACK TO lily_check;RELEASE lily_check");
-        out.extend_from_slice(SAVEPOINT);
-        put_prelude(out);
-        // This is where the server notices that the columns have changed.
-        put(out, b'D', &[b"S", name, b"\0"]);
-        out.extend_from_slice(RELEASE);
-        self.next.hidden += 2 * ANSWERS_TO_COMMAND + 2;
+        if is_pooled {
+            request.hidden += put_description(out, definition);
+        }
+        if matches!(check, Check::OnServer(_)) && !std::mem::replace(&mut self.has_comparison, true)
+        {
+            put(out, b'C', &[b"Slily_compare\0"]);
+            put(out, b'P', &[b"lily_compare\0", COMPARISON.as_bytes(), b"\0\0\0"]);
+            request.hidden += 2;
+        }
+        put_bind(out);
+        request.hidden_after_bind = match check {
+            Check::None => 0,
+            Check::OnServer(ids) => put_comparison(out, definition, ids),
+            Check::ByDescription => put_description(out, definition),
+        };
+        if has_savepoint {
+            request.hidden_after_bind += put_command(out, "RELEASE lily_check");
+        }
+        request.defers_bind = matches!(check, Check::OnServer(_));
+        let is_described = matches!(check, Check::ByDescription);
+        if is_pooled || is_described {
+            request.expected = Some(Box::new(description.clone()));
+        }
+        if is_described && !is_pooled {
+            // `Flush` has the server answer without ending the implicit transaction.
+            put(out, b'H', &[]);
+            let rest = Request { executes: true, is_listed: true, ..Request::default() };
+            let bound = std::mem::replace(request, rest);
+            self.sent.push_back(Request { executes: true, is_listed: true, ..bound });
+            self.is_comparing = true;
+        }
     }
 
-    /// Notes a message from the server, and tells whether the driver is to get it.
+    /// Notes a message from the server, and tells whether the driver is to get it. This may change its `tag`.
     #[inline]
-    pub(super) fn receive(&mut self, tag: u8, body: &[u8]) -> bool {
+    pub(super) fn receive(&mut self, sent_tag: &mut u8, body: &[u8]) -> bool {
+        let tag = *sent_tag;
         let Some(request) = self.sent.front_mut() else {
             if tag == b'K' {
                 self.link.cancel_key.get_or_init(|| body.to_vec());
@@ -244,9 +301,19 @@ impl Protocol {
             b'1' | b'2' | b'3' | b'C' | b'n' | b't' | b'T' if request.hidden > 0 => {
                 request.hidden -= 1;
                 self.is_beginning &= body != b"BEGIN\0";
-                return false;
+                if request.expected.as_ref().is_some_and(|it| it.differs(tag, body)) {
+                    self.link.refuse(Refusal::TypesChanged);
+                }
+                let is_checked = request.hidden == 0 && !request.is_binding;
+                self.is_comparing &= !(is_checked && request.is_listed);
+                // The check's last answer is a `CloseComplete`, which differs from `BindComplete` only in its tag.
+                *sent_tag = b'2';
+                return is_checked && request.defers_bind;
             }
-            b'2' => request.is_binding = false,
+            b'2' => {
+                (request.is_binding, request.hidden) = (false, request.hidden_after_bind);
+                return !request.defers_bind;
+            }
             b'C' => {
                 match body {
                     b"COMMIT\0" => {
@@ -262,7 +329,7 @@ impl Protocol {
             b't' | b'T' => {
                 let name = request.prepares.as_ref();
                 match name.and_then(|name| self.statements.get_mut(name)) {
-                    Some(statement) if tag == b'T' => statement.has_columns = true,
+                    Some(statement) if tag == b'T' => statement.description.columns = body.into(),
                     Some(statement) => statement.learn_types(body, self.link.is_pooled()),
                     None => {}
                 }
@@ -292,7 +359,7 @@ impl Protocol {
             // not succeed. After a commit its later ones get a new transaction.
             match has_committed {
                 true => self.link.must_begin.store(true, SeqCst),
-                false => self.link.refuse(),
+                false => self.link.refuse(Refusal::OwnEnd),
             }
         }
     }
@@ -305,6 +372,7 @@ impl Protocol {
         if self.is_beginning && request.hidden > 0 {
             self.link.cut();
         }
+        self.is_comparing &= !request.is_listed;
         let in_check = std::mem::take(&mut request.hidden) > 0;
         if let Some(name) = request.prepares.take() {
             self.statements.remove(&name);
@@ -312,8 +380,7 @@ impl Protocol {
         self.has_comparison &= !in_check;
         let code = fields.split(|byte| *byte == 0).find_map(|field| field.strip_prefix(b"C"));
         let code = code.unwrap_or_default();
-        let is_stale =
-            may_be_stale(code) && if code == MISMATCH { in_check } else { request.is_binding };
+        let is_stale = may_be_stale(code) && (in_check || request.is_binding && code != MISMATCH);
         self.link.has_stale_cache.fetch_or(is_stale, SeqCst);
         if is_stale && !self.link.is_pooled() {
             *lock(&self.link.undo) = request.undo.filter(|_| is_last);
@@ -323,28 +390,31 @@ impl Protocol {
     }
 }
 
+impl Description {
+    fn differs(&self, tag: u8, body: &[u8]) -> bool {
+        match tag {
+            b't' => *self.parameters != *body,
+            b'T' | b'n' => *self.columns != *body,
+            _ => false,
+        }
+    }
+}
+
 impl Statement {
     /// `types` is a `ParameterDescription`: a count and that many type ids, as at the end of a `Parse`.
     fn learn_types(&mut self, types: &[u8], is_pooled: bool) {
-        let (sql, out) = (text(&self.definition).0, &mut self.prelude);
-        if is_pooled {
-            put(out, b'P', &[b"\0", sql, b"\0", types]);
-            self.answers = 1;
-            return;
-        }
         let ids = types.get(2..).unwrap_or_default().as_chunks().0.iter();
         let ids = ids.map(|id| u32::from_be_bytes(*id));
         let is_unambiguous = |id| UNAMBIGUOUS.iter().any(|known| known.oid() == id);
-        if ids.clone().all(is_unambiguous) || is_call(&String::from_utf8_lossy(sql)) {
-            return;
-        }
-        let ids = format!("{{{}}}", ids.map(|id| id.to_string()).collect::<Vec<_>>().join(","));
-        let length = (ids.len() as u32).to_be_bytes();
-        put(out, b'C', &[b"Slily_check\0"]);
-        put(out, b'P', &[b"lily_check\0", &self.definition]);
-        put(out, b'B', &[b"\0lily_compare\0", b"\0\0\0\x01", &length, ids.as_bytes(), b"\0\0"]);
-        put(out, b'E', &[b"\0\0\0\0\0"]);
-        self.answers = ANSWERS_TO_CHECK;
+        self.description.parameters = types.into();
+        self.check = if ids.clone().all(is_unambiguous) {
+            Check::None
+        } else if is_pooled || is_call(&String::from_utf8_lossy(text(&self.definition).0)) {
+            Check::ByDescription
+        } else {
+            let ids: Vec<_> = ids.map(|id| id.to_string()).collect();
+            Check::OnServer(format!("{{{}}}", ids.join(",")))
+        };
     }
 }
 
@@ -357,19 +427,43 @@ pub(super) fn may_be_stale(code: &[u8]) -> bool {
     matches!(code, MISMATCH | b"0A000" | b"26000" | b"XX000" | [b'4', b'2', ..])
 }
 
-/// A procedure may commit, which it cannot do behind a check. So a `CALL` is prepared each time instead.
+/// A procedure may fail after it has committed a part, so most errors do not allow running it again. It is
+/// prepared each time, which leaves little for a migration to outdate.
 pub(super) fn is_call(sql: &str) -> bool {
     first_word(sql).eq_ignore_ascii_case("call")
 }
 
 /// `Parse`, `Bind` and `Execute` of the unnamed statement.
 const BEGIN: &[u8] = b"P\0\0\0\x0d\0BEGIN\0\0\0B\0\0\0\x0c\0\0\0\0\0\0\0\0E\0\0\0\x09\0\0\0\0\0";
-const SAVEPOINT: &[u8] =
-    b"P\0\0\0\x1c\0SAVEPOINT lily_check\0\0\0B\0\0\0\x0c\0\0\0\0\0\0\0\0E\0\0\0\x09\0\0\0\0\0";
-const RELEASE: &[u8] =
-    b"P\0\0\0\x1a\0RELEASE lily_check\0\0\0B\0\0\0\x0c\0\0\0\0\0\0\0\0E\0\0\0\x09\0\0\0\0\0";
-const ANSWERS_TO_COMMAND: u8 = 3;
-const ANSWERS_TO_CHECK: u8 = 4;
+const ANSWERS_TO_BEGIN: u8 = 3;
+
+// Each of these writes messages of Lily's own, and tells how many answers they get.
+
+fn put_command(out: &mut Vec<u8>, sql: &str) -> u8 {
+    put(out, b'P', &[b"\0", sql.as_bytes(), b"\0\0\0"]);
+    1 + put_execution(out, &[b"lily\0\0\0\0\0\0\0\0"])
+}
+
+fn put_comparison(out: &mut Vec<u8>, definition: &[u8], ids: &str) -> u8 {
+    put(out, b'C', &[b"Slily_check\0"]);
+    put(out, b'P', &[b"lily_check\0", definition]);
+    let length = (ids.len() as u32).to_be_bytes();
+    2 + put_execution(out, &[b"lily\0lily_compare\0\0\0\0\x01", &length, ids.as_bytes(), b"\0\0"])
+}
+
+/// It uses the portal `lily`, since the driver's statement may be bound to the unnamed one.
+fn put_execution(out: &mut Vec<u8>, bind: &[&[u8]]) -> u8 {
+    put(out, b'B', bind);
+    put(out, b'E', &[b"lily\0\0\0\0\0"]);
+    put(out, b'C', &[b"Plily\0"]);
+    3
+}
+
+fn put_description(out: &mut Vec<u8>, definition: &[u8]) -> u8 {
+    put(out, b'P', &[b"\0", definition]);
+    put(out, b'D', &[b"S\0"]);
+    3
+}
 
 /// The tag of the message that `bytes` begin with, and its whole length.
 pub(super) fn header(bytes: &[u8]) -> Option<(u8, usize)> {

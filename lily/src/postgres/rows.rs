@@ -45,6 +45,8 @@ impl Reading {
     async fn end(self, error: Option<tokio_postgres::Error>) -> Result<()> {
         let Self { lease, cancellation, operation, .. } = self;
         operation.end(|| error.as_ref().map(error_type));
+        error.iter().for_each(|error| lease.note_failure(error));
+        lease.link.check_refusal()?;
         if error.is_none() && lease.link.is_pooled() {
             return commit(lease, &cancellation).await;
         }

@@ -13,7 +13,7 @@ use tokio_util::io::poll_read_buf;
 
 use super::endpoint::Socket;
 use super::link::Link;
-use super::protocol::{HEADER, Protocol, header};
+use super::protocol::{Protocol, header};
 use crate::sync::lock;
 
 const READ_SIZE: usize = 8 * 1024;
@@ -28,7 +28,7 @@ pub(super) struct Wire {
     outgoing: Vec<u8>,
     /// How much of `outgoing` was written.
     written: usize,
-    /// The driver's messages that wait for a `BEGIN` to be confirmed.
+    /// The driver's messages that wait for a `BEGIN` to be confirmed, or for a `CALL` to be checked.
     held: Vec<u8>,
     incoming: BytesMut,
     /// How many bytes, from the front of `incoming`, go to the driver. They may not all have arrived.
@@ -54,14 +54,17 @@ impl Wire {
 
     /// Moves what has arrived to `buffer`, without the answers to Lily's own messages.
     fn deliver(&mut self, buffer: &mut ReadBuf<'_>) {
-        let (incoming, mut read) = (&self.incoming[..], 0);
+        let (incoming, mut read) = (&mut self.incoming[..], 0);
         loop {
             // The messages from `read` to `end` all pass, and are copied at once.
             let (mut end, mut hidden) = (read + self.passing, 0);
             while let Some((tag, length)) = incoming.get(end..).and_then(header) {
                 // Rows can be of any size, and are passed on as they come.
                 if !matches!(tag, b'D' | b'd') {
-                    let Some(body) = incoming.get(end + HEADER..end + length) else { break };
+                    let Some([tag, _, _, _, _, body @ ..]) = incoming.get_mut(end..end + length)
+                    else {
+                        break;
+                    };
                     // A hidden message can be skipped only once all before it is delivered.
                     if end - read > buffer.remaining() {
                         break;
@@ -81,6 +84,10 @@ impl Wire {
             if hidden == 0 {
                 break;
             }
+            if self.link.refusal.get().is_some() {
+                // The rows that follow may not have the types that the driver expects.
+                return self.incoming.clear();
+            }
         }
         self.incoming.advance(read);
     }
@@ -95,7 +102,7 @@ impl Wire {
         if self.link.is_cut.load(SeqCst) {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
-        if !self.held.is_empty() && !self.protocol.is_beginning() {
+        if !self.held.is_empty() && !self.protocol.is_holding() {
             let held = std::mem::take(&mut self.held);
             self.translate(&held);
         }
