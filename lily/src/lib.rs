@@ -26,58 +26,38 @@
 //! Start with the macros [`controller`], [`service`], [`middleware`] and [`guard`], and with
 //! [`AppBuilder`].
 
-mod address;
 mod app;
-mod cancellation;
-#[cfg(feature = "compression")]
-mod compression;
 mod container;
 mod error;
-mod extract;
-#[cfg(feature = "files")]
-mod files;
-mod forward;
-mod lifecycle;
-mod load;
+mod integrations;
 mod outbound;
+mod parse;
 mod pipeline;
-mod probe;
-#[cfg(feature = "rate-limit")]
-mod rate_limit;
-mod request;
-mod response;
-mod role;
+mod runtime;
 mod server;
 mod settings;
-mod sync;
-mod syntax;
+mod support;
 mod telemetry;
-mod text;
-mod time;
-#[cfg(feature = "tower")]
-mod tower;
-mod validation;
-#[cfg(feature = "websocket")]
-mod websocket;
+mod web;
 
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
-#[cfg(feature = "jwt")]
-pub mod jwt;
-#[cfg(feature = "mongodb")]
-pub mod mongodb;
 #[cfg(feature = "openapi")]
 pub mod openapi;
-#[cfg(feature = "postgres")]
-pub mod postgres;
 pub mod prelude;
-#[cfg(feature = "redis")]
-pub mod redis;
 pub mod rules;
-#[cfg(feature = "testing")]
-pub mod testing;
 
+#[cfg(feature = "jwt")]
+pub use crate::integrations::jwt;
+#[cfg(feature = "mongodb")]
+pub use crate::integrations::mongodb;
+#[cfg(feature = "postgres")]
+pub use crate::integrations::postgres;
+#[cfg(feature = "redis")]
+pub use crate::integrations::redis;
+#[cfg(feature = "testing")]
+pub use crate::integrations::testing;
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
 #[cfg(feature = "cookies")]
@@ -95,55 +75,55 @@ pub use tokio_util::sync::CancellationToken;
 pub use {garde, http, tokio, tracing};
 
 pub use crate::app::{App, AppBuilder, StartError};
-pub use crate::cancellation::{
-    CancelReason, Cancelled, CleanupCancellation, ExecutionCancellation,
-};
 pub use crate::container::{
     BackgroundService, Container, ContainerBuilder, Job, Local, Locals, Scoped, ServiceTrait,
 };
-pub use crate::error::{BoxError, BuildError, Error, Location, Problem, Result};
-pub use crate::extract::{
-    ClientIp, Form, FromRequest, Json, LastEventId, Needs, OptionalFromRequest, Query, Service,
-    Wrapper,
+pub use crate::error::{
+    BoxError, BuildError, CancelReason, Cancelled, Error, Location, Problem, Result,
 };
-pub use crate::lifecycle::{CleanupCounts, ShutdownError, ShutdownReport};
+pub use crate::parse::validation::{parse_validated, validate};
+pub use crate::pipeline::RequireRole;
 pub use crate::pipeline::{
     AllowOrigin, Cors, Exchange, Guard, Middleware, Next, RouteInfo, TerminationContext,
     TerminationReason, TerminationState,
 };
-pub use crate::request::{BodyStream, Principal, Request, Tasks};
-pub use crate::response::{
-    Body, Created, Event, IntoResponse, Redirect, Response, Sse, SseClosed, SseSender, Streaming,
-};
-pub use crate::role::RequireRole;
+pub use crate::runtime::cancellation::{CleanupCancellation, ExecutionCancellation};
+pub use crate::runtime::supervision::{CleanupCounts, ShutdownError, ShutdownReport};
 pub use crate::settings::{
     LogFormat, LogSettings, OtlpSettings, RequestSettings, Secret, ServerSettings, Settings,
     ShutdownSettings, Tls,
 };
-pub use crate::validation::{parse_validated, validate};
+pub use crate::web::extract::{
+    ClientIp, Form, FromRequest, Json, LastEventId, Needs, OptionalFromRequest, Query, Service,
+    Wrapper,
+};
+pub use crate::web::request::{BodyStream, Principal, Request, Tasks};
+pub use crate::web::response::{
+    Body, Created, Event, IntoResponse, Redirect, Response, Sse, SseClosed, SseSender, Streaming,
+};
 
 #[cfg(feature = "compression")]
-pub use crate::compression::Compression;
-#[cfg(feature = "headers")]
-pub use crate::extract::Header;
-#[cfg(feature = "multipart")]
-pub use crate::extract::{Multipart, Part};
+pub use crate::integrations::compression::Compression;
 #[cfg(feature = "files")]
-pub use crate::files::{Download, Folder};
+pub use crate::integrations::files::{Download, Folder};
 #[cfg(feature = "rate-limit")]
-pub use crate::rate_limit::RateLimit;
+pub use crate::integrations::rate_limit::RateLimit;
 #[cfg(all(feature = "rate-limit", feature = "redis"))]
-pub use crate::rate_limit::SharedRateLimit;
+pub use crate::integrations::rate_limit::SharedRateLimit;
+#[cfg(feature = "tower")]
+pub use crate::integrations::tower::{HttpService, Inner};
+#[cfg(feature = "websocket")]
+pub use crate::integrations::websocket::{Message, WebSocket, WebSocketUpgrade};
 #[cfg(feature = "otlp")]
 pub use crate::telemetry::trace_headers;
-#[cfg(feature = "tower")]
-pub use crate::tower::{HttpService, Inner};
-#[cfg(feature = "websocket")]
-pub use crate::websocket::{Message, WebSocket, WebSocketUpgrade};
+#[cfg(feature = "headers")]
+pub use crate::web::extract::Header;
+#[cfg(feature = "multipart")]
+pub use crate::web::extract::{Multipart, Part};
 #[cfg(feature = "cookies")]
 pub use crate::{
-    extract::{PrivateCookies, SignedCookies},
-    request::{CookieKey, Cookies, SecuredCookies},
+    web::extract::{PrivateCookies, SignedCookies},
+    web::request::{CookieKey, Cookies, SecuredCookies},
 };
 
 /// An allocator that gives memory back to the system after a burst, which glibc's often does not. It is mimalloc.

@@ -18,17 +18,17 @@ pub use crate::container::{
     Built, Component, Group, Key, Lifetime, NotImplemented, Registration, Role,
 };
 pub use crate::error::{AsError, Inside, NoError, NotAProblem, Problem, ProblemType};
-pub use crate::extract::{NotAWrapper, NotAnExtractor, named_as_sent};
 #[cfg(feature = "openapi")]
 pub use crate::openapi::operation::Undescribed;
-pub use crate::pipeline::{Action, Controller, OnDisconnect, Policies, Routes};
-pub use crate::probe::Probe;
-pub use crate::response::NotAResponse;
-pub use crate::rules::*;
-pub use crate::validation::{
+pub use crate::parse::validation::{
     CheckedByParser, Gap, InChars, InItems, Length, NotCheckedByParser, NotValidated, Rules, Seen,
     Spy, apply, choose_variant, deserialize_checked, dive, finite, flattened,
 };
+pub use crate::pipeline::{Action, Controller, OnDisconnect, Policies, Routes};
+pub use crate::rules::*;
+pub use crate::support::probe::Probe;
+pub use crate::web::extract::{NotAWrapper, NotAnExtractor, named_as_sent};
+pub use crate::web::response::NotAResponse;
 pub use crate::{Cors, validate};
 pub use crate::{FromRequest, IntoResponse, Location, Response};
 

@@ -5,13 +5,13 @@
 use std::sync::Arc;
 
 pub use crate::container::{Constructed, Inject, Injectable, OneConstructorPerType};
-pub use crate::extract::{Borrowed, PathParameter};
+pub use crate::parse::validation::HasLength;
 pub use crate::pipeline::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
-pub use crate::validation::HasLength;
+pub use crate::web::extract::{Borrowed, PathParameter};
 
 use crate::container::{BackgroundService, Component, Instance, Run, concrete};
 use crate::error::Location;
-use crate::probe::Probe;
+use crate::support::probe::Probe;
 
 /// A controller has one impl with routes, so that the policies on it cover all of its actions.
 pub trait OneRoutedImplPerController {}

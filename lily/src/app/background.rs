@@ -3,12 +3,13 @@ use std::sync::Arc;
 
 use super::StartError;
 use super::control::Control;
-use crate::cancellation::{Countdown, ExecutionCancellation};
 use crate::container::{Activity, Instance, Run};
 use crate::error::Error;
-use crate::lifecycle::{Outcome, supervise};
-use crate::sync::lock;
-use crate::time::{Alarm, FOREVER, Stage};
+use crate::runtime::cancellation::{Countdown, ExecutionCancellation};
+use crate::runtime::supervision::{Outcome, supervise};
+use crate::runtime::time::{Alarm, Stage};
+use crate::support::FOREVER;
+use crate::support::sync::lock;
 
 /// A background service that is constructed and not yet running.
 pub(super) struct Background {

@@ -8,12 +8,12 @@ use super::{App, interrupt};
 use crate::container::{Container, ContainerBuilder, check_group};
 use crate::error::{BuildError, Error, Location, Mistakes};
 use crate::pipeline::{AppPolicies, Blueprint, Cors, Guard, Middleware};
-use crate::request::Request;
-use crate::response::Response;
 use crate::rules::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
 use crate::server::{Certificate, Server};
 use crate::settings::{self, Settings, Sources, Tls, TlsChoice};
 use crate::telemetry::Telemetry;
+use crate::web::request::Request;
+use crate::web::response::Response;
 
 type Edit = Box<dyn FnOnce(&mut Settings) + Send>;
 

@@ -18,11 +18,11 @@ use super::health::Polls;
 use super::process::Process;
 use super::signals::Signals;
 use crate::container::Container;
-use crate::lifecycle::{Entry, ShutdownReport};
+use crate::runtime::supervision::{Entry, ShutdownReport};
+use crate::runtime::time::Stage;
 use crate::server::{Listener, Server};
-use crate::sync::lock;
+use crate::support::sync::lock;
 use crate::telemetry::Telemetry;
-use crate::time::Stage;
 
 /// How the app was asked to start.
 pub(super) struct Start {
@@ -243,7 +243,7 @@ impl Control {
                 .activities()
                 .chain(self.background.iter().map(|service| &service.activity));
             report.still_running.extend(activities.filter_map(|activity| activity.describe()));
-            store.ledger.report(&mut report);
+            store.cleanup_log.report(&mut report);
         }
         timeline.advance(Stage::Closed);
         report.elapsed = began.elapsed();

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use crate::error::Error;
-use crate::lifecycle::ShutdownError;
+use crate::runtime::supervision::ShutdownError;
 
 /// Why an app did not start, or did not end well.
 #[derive(Clone)]

@@ -11,9 +11,9 @@ use tokio_util::sync::CancellationToken;
 use crate::container::Instance;
 use crate::error::{Error, Location, Result};
 use crate::pipeline::{Mount, MountKind};
-use crate::request::Request;
-use crate::response::{IntoResponse, Response};
-use crate::sync::{BoxFuture, lock};
+use crate::support::sync::{BoxFuture, lock};
+use crate::web::request::Request;
+use crate::web::response::{IntoResponse, Response};
 
 /// Anyone can ask, so the checks' verdict stands for this long.
 const VERDICT_LIFE: Duration = Duration::from_secs(1);

@@ -27,10 +27,10 @@ pub use error::StartError;
 pub use process::run_main;
 
 use crate::container::Container;
-use crate::lifecycle::{ShutdownError, ShutdownReport};
 use crate::pipeline::RouteInfo;
+use crate::runtime::supervision::{ShutdownError, ShutdownReport};
 use crate::server::Listener;
-use crate::sync::lock;
+use crate::support::sync::lock;
 
 /// A built application. Clones share it.
 ///

@@ -11,10 +11,10 @@ use crate::container::{Instance, check_group};
 use crate::error::{BuildError, Mistakes, Result};
 use crate::openapi::OpenApi;
 use crate::pipeline::{AppPolicies, Blueprint, Mount, MountKind};
-use crate::request::Request;
-use crate::response::Response;
 use crate::settings::{Settings, Sources};
-use crate::sync::BoxFuture;
+use crate::support::sync::BoxFuture;
+use crate::web::request::Request;
+use crate::web::response::Response;
 
 const OFFLINE: &str = "default-src 'self' data: blob:; script-src 'unsafe-inline'; \
                        style-src 'unsafe-inline'; frame-ancestors 'none'";

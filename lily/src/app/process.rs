@@ -11,9 +11,10 @@ use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 
 use super::signals::Signals;
-use crate::lifecycle::Workers;
-use crate::sync::lock;
-use crate::{load, telemetry};
+use crate::runtime::load;
+use crate::runtime::supervision::Workers;
+use crate::support::sync::lock;
+use crate::telemetry;
 
 /// How long blocking work that is no request's, such as a file write, may delay a clean exit.
 const BLOCKING_GRACE: Duration = Duration::from_secs(1);

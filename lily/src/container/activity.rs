@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use super::graph::reachable;
 use super::{Link, Store};
-use crate::lifecycle::Gauge;
-use crate::sync::lock;
+use crate::runtime::supervision::Gauge;
+use crate::support::sync::lock;
 
 /// A kind of work that uses services: a route, a background service, the jobs of a `Scoped`.
 /// While any of it runs, what it can reach is not disposed.

@@ -6,8 +6,8 @@ use super::graph::Graph;
 use super::replacement::Replacement;
 use super::{Component, Container, Owner, Role, Store, check_group, registered};
 use crate::error::{BuildError, Mistakes};
+use crate::parse::text::is_same_key;
 use crate::settings::{self, OWN_TABLES, Settings, Sources};
-use crate::text::is_same_key;
 
 /// Builds a [`Container`] that the caller owns. Its methods match those of
 /// [`AppBuilder`](crate::AppBuilder).

@@ -7,7 +7,7 @@ use super::hooks::Hooks;
 use super::{Arguments, Dependency, Key, Run};
 use crate::error::{Error, Location, Result};
 use crate::settings::{Settings, Sources};
-use crate::sync::BoxFuture;
+use crate::support::sync::BoxFuture;
 
 /// A constructed component, without its type.
 pub(crate) type Instance = Arc<dyn Any + Send + Sync>;
@@ -249,13 +249,13 @@ impl Component {
         self
     }
 
-    /// Gives the service what a [`Probe`](crate::probe::Probe) found.
+    /// Gives the service what a [`Probe`](crate::support::probe::Probe) found.
     pub fn hooks(&mut self, hooks: Option<Hooks>) -> &mut Self {
         self.hooks = hooks;
         self
     }
 
-    /// Makes it a background service, with what a [`Probe`](crate::probe::Probe) found.
+    /// Makes it a background service, with what a [`Probe`](crate::support::probe::Probe) found.
     pub fn background(&mut self, run: Option<Run>) -> &mut Self {
         self.run = run;
         self

@@ -11,11 +11,12 @@ use tracing::Instrument;
 use super::Store;
 use super::hooks::Hooks;
 use super::scope::Made;
-use crate::cancellation::CleanupCancellation;
 use crate::error::Result;
-use crate::lifecycle::{Outcome, ShutdownReport, attempt, span_of};
-use crate::sync::lock;
-use crate::time::{FOREVER, Stage, Timeline};
+use crate::runtime::cancellation::CleanupCancellation;
+use crate::runtime::supervision::{Outcome, ShutdownReport, attempt, span_of};
+use crate::runtime::time::{Stage, Timeline};
+use crate::support::FOREVER;
+use crate::support::sync::lock;
 
 impl Store {
     /// Begins to close a container that no app's shutdown will close.
@@ -78,7 +79,7 @@ impl Store {
             self.slots[node].undisposed.fetch_sub(1, Ordering::Relaxed);
             match self.dispose_apart(instance, hooks, timeline).instrument(span_of(&what)).await {
                 Some(outcome) => {
-                    if self.ledger.record(what, outcome, timeline) {
+                    if self.cleanup_log.record(what, outcome, timeline) {
                         report.disposed.push(name);
                     }
                 }
@@ -91,7 +92,7 @@ impl Store {
         let is_left = |node: &usize| self.slots[*node].undisposed.load(Ordering::Relaxed) > 0;
         let left = (0..self.slots.len()).filter(is_left);
         report.undisposed.extend(left.map(|node| self.graph.name(node)));
-        self.ledger.report(report);
+        self.cleanup_log.report(report);
     }
 
     /// Runs one `dispose` on this task's clock. `None` means that it was not seen to end.

@@ -4,10 +4,10 @@ use std::any::TypeId;
 
 use super::service::NothingToDo;
 use super::{BackgroundService, Instance, ServiceTrait, concrete};
-use crate::cancellation::{CleanupCancellation, ExecutionCancellation};
 use crate::error::Result;
-use crate::probe::Probe;
-use crate::sync::BoxFuture;
+use crate::runtime::cancellation::{CleanupCancellation, ExecutionCancellation};
+use crate::support::probe::Probe;
+use crate::support::sync::BoxFuture;
 
 /// A service's [`ServiceTrait`], without its type.
 #[derive(Clone, Copy)]

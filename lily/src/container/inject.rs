@@ -3,8 +3,8 @@ use std::sync::Arc;
 
 use super::scope::{Made, ScopeContext};
 use super::{Binding, Instance, Key, Link, Local, Scoped, Store};
-use crate::cancellation::ExecutionCancellation;
 use crate::error::{Error, Location, Result};
+use crate::runtime::cancellation::ExecutionCancellation;
 
 /// In which form a dependency is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -43,7 +43,7 @@ pub use service::{BackgroundService, ServiceTrait};
 pub(crate) use store::Store;
 
 use crate::error::{Error, Result};
-use crate::lifecycle::{ShutdownError, ShutdownReport};
+use crate::runtime::supervision::{ShutdownError, ShutdownReport};
 
 /// The services of an app, or of a program that builds its own container.
 ///

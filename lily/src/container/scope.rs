@@ -9,11 +9,11 @@ use std::task::{Context, Poll};
 
 use super::graph::eager;
 use super::{Arguments, Built, Instance, Lifetime, Locals, Recipe, Store};
-use crate::cancellation::ExecutionCancellation;
 use crate::error::Result;
-use crate::lifecycle::Cleanup;
-use crate::sync::{BoxFuture, lock};
-use crate::time::Timeline;
+use crate::runtime::cancellation::ExecutionCancellation;
+use crate::runtime::supervision::Cleanup;
+use crate::runtime::time::Timeline;
+use crate::support::sync::{BoxFuture, lock};
 
 /// What a request or a job lends to the scoped services that are made for it.
 #[derive(Clone, Copy)]
@@ -221,6 +221,6 @@ impl Store {
     }
 
     fn release(&self, made: Made, timeline: &Timeline) {
-        self.ledger.release(made.instance, &self.graph.component(made.node).key, timeline);
+        self.cleanup_log.release(made.instance, &self.graph.component(made.node).key, timeline);
     }
 }

@@ -6,10 +6,10 @@ use std::sync::{Arc, Weak};
 use tokio::task::JoinHandle;
 
 use super::{Binding, Key, Locals, Scope, ScopeContext, Store};
-use crate::cancellation::ExecutionCancellation;
 use crate::error::{Error, Result};
-use crate::lifecycle::{Cleanup, Entry};
-use crate::time::Timeline;
+use crate::runtime::cancellation::ExecutionCancellation;
+use crate::runtime::supervision::{Cleanup, Entry};
+use crate::runtime::time::Timeline;
 
 /// How a long-lived thing reaches a scoped service: in a request's scope with [`get`](Self::get),
 /// or in a fresh one with [`run`](Self::run).
@@ -151,7 +151,7 @@ impl OpenScope {
         let (mut scope, running) = (std::mem::take(&mut self.scope), self.running.take());
         let (store, timeline) = (Arc::clone(&self.store), Arc::clone(&self.timeline));
         Some(self.store.workers.spawn(tracing::Instrument::in_current_span(async move {
-            scope.dispose(&store, &mut Cleanup::new(&store.ledger, timeline)).await;
+            scope.dispose(&store, &mut Cleanup::new(&store.cleanup_log, timeline)).await;
             drop(running);
         })))
     }

@@ -3,8 +3,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use crate::cancellation::{CleanupCancellation, ExecutionCancellation};
 use crate::error::Result;
+use crate::runtime::cancellation::{CleanupCancellation, ExecutionCancellation};
 
 /// The start and the end of a service. It is optional, and `#[service]` finds it by itself.
 ///

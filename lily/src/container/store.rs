@@ -9,17 +9,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::graph::{Graph, reachable};
 use super::{Activity, Consumer, Instance, Key, Lifetime, Recipe, Scope};
-use crate::cancellation::ExecutionCancellation;
 use crate::error::{BuildError, Error, Location, Mistakes, Result};
-use crate::lifecycle::{Ledger, Outcome, ShutdownReport, Workers, supervise};
+use crate::runtime::cancellation::ExecutionCancellation;
+use crate::runtime::supervision::{CleanupLog, Outcome, ShutdownReport, Workers, supervise};
+use crate::runtime::time::Timeline;
 use crate::settings::{OWN_TABLES, Settings, Sources};
-use crate::sync::BoxFuture;
-use crate::time::Timeline;
+use crate::support::sync::BoxFuture;
 
 /// The inside of a container: the graph, and what has been made from it.
 pub(crate) struct Store {
     pub(crate) graph: Graph,
-    pub(crate) ledger: Ledger,
+    pub(crate) cleanup_log: CleanupLog,
     pub(crate) workers: Workers,
     /// Fires when the container begins to close.
     pub(crate) closing: CancellationToken,
@@ -60,7 +60,7 @@ impl Store {
         Arc::new(Self {
             slots: graph.nodes.iter().map(|_| Slot::default()).collect(),
             graph,
-            ledger: Ledger::new(settings.request.cleanup),
+            cleanup_log: CleanupLog::new(settings.request.cleanup),
             workers: Workers::current(),
             closing: CancellationToken::new(),
             root: Scope::default(),

@@ -1,6 +1,7 @@
 //! The error of application code, and the error of `build()`.
 
 mod build;
+mod cancelled;
 mod drivers;
 mod problem;
 
@@ -15,9 +16,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 pub(crate) use build::Mistakes;
 pub use build::{BuildError, Location};
+pub use cancelled::{CancelReason, Cancelled};
 pub use problem::{AsError, Inside, NoError, NotAProblem, Problem, ProblemType};
-
-use crate::cancellation::{CancelReason, ExecutionCancellation};
 
 /// Any standard error, boxed.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -171,10 +171,10 @@ impl Error {
     }
 
     /// A token does not know why it was cancelled, but the signal that it follows does.
-    pub(crate) fn with_reason_of(mut self, signal: &ExecutionCancellation) -> Self {
+    pub(crate) fn with_reason_of(mut self, raised: Option<CancelReason>) -> Self {
         if self.status() == StatusCode::SERVICE_UNAVAILABLE
             && self.cause().and_then(|cause| cancel_reason(cause)) == Some(CancelReason::Token)
-            && let Some(reason) = signal.raised()
+            && let Some(reason) = raised
         {
             let Details { status, message, .. } = Self::cancelled(reason).0.0;
             (self.0.0.status, self.0.0.message) = (status, message);

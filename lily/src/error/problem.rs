@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::Error;
-use crate::probe::Probe;
+use crate::support::probe::Probe;
 
 /// An application's error that knows its status. Implement it with `#[derive(Problem)]`.
 pub trait Problem: StdError + 'static {

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::operation::problem;
 use super::{OpenApi, Operation, names};
 use crate::error::{Location, Mistakes};
-use crate::syntax::parameter_names;
+use crate::support::syntax::parameter_names;
 
 pub(super) const PROBLEM: &str = "ProblemDetails";
 /// Where references to the requests' types point until those have their names.

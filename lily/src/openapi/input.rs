@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use super::document::INPUTS;
 use super::fields::{as_fields, with_variants};
 use super::{Operation, rules};
-use crate::cancellation::ExecutionCancellation;
 use crate::container::Local;
-use crate::extract::{ClientIp, Form, Json, LastEventId, Query, Service};
-use crate::request::{BodyStream, Tasks};
+use crate::runtime::cancellation::ExecutionCancellation;
+use crate::web::extract::{ClientIp, Form, Json, LastEventId, Query, Service};
+use crate::web::request::{BodyStream, Tasks};
 
 const FORM: &str = "application/x-www-form-urlencoded";
 
@@ -43,11 +43,11 @@ impl Input for Tasks {}
 impl<T> Input for Local<T> {}
 impl<T: ?Sized> Input for Service<T> {}
 #[cfg(feature = "cookies")]
-impl Input for crate::request::Cookies {}
+impl Input for crate::web::request::Cookies {}
 #[cfg(feature = "cookies")]
-impl Input for crate::extract::PrivateCookies {}
+impl Input for crate::web::extract::PrivateCookies {}
 #[cfg(feature = "cookies")]
-impl Input for crate::extract::SignedCookies {}
+impl Input for crate::web::extract::SignedCookies {}
 
 impl<T: Input> Input for Option<T> {
     fn describe(operation: &mut Operation<'_>) {
@@ -128,7 +128,7 @@ impl Input for LastEventId {
 }
 
 #[cfg(feature = "headers")]
-impl<T: headers::Header> Input for crate::extract::Header<T> {
+impl<T: headers::Header> Input for crate::web::extract::Header<T> {
     fn describe(operation: &mut Operation<'_>) {
         // OpenAPI ignores a parameter of this name.
         if T::name() == http::header::AUTHORIZATION {
@@ -153,7 +153,7 @@ impl<T: headers::Header> Input for crate::extract::Header<T> {
 }
 
 #[cfg(feature = "multipart")]
-impl Input for crate::extract::Multipart {
+impl Input for crate::web::extract::Multipart {
     fn describe(operation: &mut Operation<'_>) {
         parsed_body(operation, "multipart/form-data", json!({ "type": "object" }));
     }

@@ -10,9 +10,9 @@ use super::rules::ContentCheck;
 use super::{Input, Output};
 use crate::container::Key;
 use crate::error::Location;
-use crate::extract::Wrapper;
-use crate::probe::Probe;
-use crate::validation::violations;
+use crate::parse::validation::violations;
+use crate::support::probe::Probe;
+use crate::web::extract::Wrapper;
 
 /// The description of one route, to which its guards, its extractors and its return type add.
 pub struct Operation<'a> {

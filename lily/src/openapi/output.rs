@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::Operation;
 use crate::error::ProblemType;
-use crate::extract::Json;
-use crate::response::{Created, Redirect, Response, Sse, Streaming};
+use crate::web::extract::Json;
+use crate::web::response::{Created, Redirect, Response, Sse, Streaming};
 
 /// A return type that can say which responses it makes.
 ///

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::samples::{Sampler, Style, Trial};
-use crate::lifecycle::contain;
-use crate::validation::{MOST_FAULTS, Violation, collector};
+use crate::parse::validation::{MOST_FAULTS, Violation, collector};
+use crate::runtime::supervision::contain;
 
 /// Checks an extractor's content as the action's own code does.
 pub(super) type ContentCheck = fn(&dyn Any) -> Vec<Violation>;

@@ -8,8 +8,8 @@ use ureq::tls::{Certificate, TlsConfig};
 use ureq::typestate::AgentScope;
 
 use super::pem::authorities;
-use crate::address::Host;
 use crate::error::Result;
+use crate::support::address::Host;
 
 /// An HTTP client for `url`, which trusts the certificates in `ca_file`, or else the system's.
 pub(crate) fn agent(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::de::{Deserialize, Deserializer, Error};
 
-use crate::time::FOREVER;
+use crate::support::FOREVER;
 
 pub(crate) const fn connect_timeout() -> Duration {
     Duration::from_secs(5)

@@ -8,11 +8,11 @@ use tokio::time::Instant;
 
 use super::termination::Invocations;
 use super::{Exchange, Pipeline, cors};
-use crate::cancellation::ExecutionCancellation;
 use crate::error::Error;
-use crate::load::Shortage;
-use crate::request::{Incoming, Parameters, Request};
-use crate::time::Stage;
+use crate::runtime::cancellation::ExecutionCancellation;
+use crate::runtime::load::Shortage;
+use crate::runtime::time::Stage;
+use crate::web::request::{Incoming, Parameters, Request};
 
 /// hyper's own limit on HTTP/1.1, which HTTP/2 is held to as well.
 const MOST_HEADERS: usize = 100;
@@ -94,9 +94,9 @@ impl Pipeline {
         let request = &exchange.request;
         if self.timeline.stage() >= Stage::Cancelling {
             Some(Error::overloaded("The server is shutting down."))
-        } else if request.admission.is_over_capacity && !request.endpoint().is_probe {
+        } else if request.admission.is_over_capacity && !request.endpoint().is_health_check {
             Some(self.load.refuse(Shortage::Requests))
-        } else if exchange.is_surplus && !request.endpoint().is_probe {
+        } else if exchange.is_surplus && !request.endpoint().is_health_check {
             Some(self.load.refuse(Shortage::Descriptors))
         } else if let Some(why) = exchange.wrong_host {
             Some(wrong_host(why))

@@ -7,13 +7,13 @@ use super::plan::{AppPolicies, MountKind, Plan, PlannedPolicy, PlannedRoute, Tar
 use super::route::{Route, Step};
 use super::router::{Router, check_plain};
 use super::{Pipeline, RouteInfo};
-use crate::address::parse_network;
 use crate::container::{Consumer, Store};
 use crate::error::{BuildError, Mistakes};
-use crate::load::Load;
-use crate::request::Endpoint;
+use crate::runtime::load::Load;
+use crate::runtime::time::Timeline;
 use crate::settings::Settings;
-use crate::time::Timeline;
+use crate::support::address::parse_network;
+use crate::web::request::Endpoint;
 
 /// A pipeline of which nothing is constructed yet.
 pub(crate) struct Blueprint {
@@ -93,15 +93,16 @@ impl Blueprint {
             let links = recipes.map(|recipe| &recipe.links[..]).chain([&route.needs[..]]);
             let body_limit = route.body_limit.map(|limit| limit.try_into().unwrap_or(usize::MAX));
             let links = links.chain(route.cors.iter().map(|cors| cors.links()));
-            let is_probe = matches!(route.target, Target::Mount { kind: MountKind::Probe, .. });
+            let is_health_check =
+                matches!(route.target, Target::Mount { kind: MountKind::Probe, .. });
             let links: Vec<_> = links.collect();
             Arc::new(Endpoint {
-                activity: if is_probe {
+                activity: if is_health_check {
                     store.track_all(label.clone())
                 } else {
                     store.track_links(label.clone(), links)
                 },
-                is_probe,
+                is_health_check,
                 label,
                 template: info.map(|info| info.path),
                 body_limit: body_limit.unwrap_or(settings.request.body_limit),

@@ -8,19 +8,20 @@ use tracing::Instrument;
 
 use super::route::Step;
 use super::{Exchange, Pipeline, TerminationContext, TerminationReason};
-use crate::cancellation::{CancelReason, Countdown};
-use crate::lifecycle::{Cleanup, Outcome, supervise};
-use crate::request::Tasks;
-use crate::time::{Alarm, Stage};
+use crate::error::CancelReason;
+use crate::runtime::cancellation::Countdown;
+use crate::runtime::supervision::{Cleanup, Outcome, supervise};
+use crate::runtime::time::{Alarm, Stage};
+use crate::web::request::Tasks;
 
 /// A request whose response has ended. It is in flight until `finish`.
-pub(super) struct Remains {
+pub(super) struct PendingCleanup {
     pub(super) countdown: Countdown,
     pub(super) reason: TerminationReason,
     pub(super) exchange: Box<Exchange>,
 }
 
-impl Remains {
+impl PendingCleanup {
     /// Ends the request here and now if nothing needs waiting for, and otherwise in a task of its
     /// own, so that the client's next request does not wait.
     #[inline]
@@ -43,7 +44,7 @@ impl Remains {
     fn spawn(mut self, pipeline: Arc<Pipeline>) {
         let clean_up = async move {
             let store = &pipeline.routes[self.exchange.route].endpoint.store;
-            let mut cleanup = Cleanup::new(&store.ledger, Arc::clone(&pipeline.timeline));
+            let mut cleanup = Cleanup::new(&store.cleanup_log, Arc::clone(&pipeline.timeline));
             self.await_helpers(&mut cleanup.alarm).await;
             self.countdown.cancellation.seal();
             self.run_hooks(&pipeline, &mut cleanup).await;
@@ -66,7 +67,7 @@ impl Remains {
 
     async fn run_hooks(&mut self, pipeline: &Pipeline, cleanup: &mut Cleanup<'_>) {
         let route = &pipeline.routes[self.exchange.route];
-        let (ledger, label) = (&route.endpoint.store.ledger, &route.endpoint.label);
+        let (cleanup_log, label) = (&route.endpoint.store.cleanup_log, &route.endpoint.label);
         while let Some((position, mut state)) = self.exchange.invocations.pop_open() {
             let Step::Middleware(middleware) = &route.steps[position] else { continue };
             let was_abandoned = self.exchange.invocations.was_abandoned(position);
@@ -77,14 +78,14 @@ impl Remains {
                 write!(f, "the termination hook of {} on {label}", middleware.key())
             });
             cleanup.run(what, |signal| middleware.terminate(context, signal)).await;
-            ledger.release(state, label, &pipeline.timeline);
+            cleanup_log.release(state, label, &pipeline.timeline);
         }
     }
 
     fn finish(&mut self, pipeline: &Pipeline) {
         let endpoint = &pipeline.routes[self.exchange.route].endpoint;
         while let Some(local) = self.exchange.request.locals.pop() {
-            endpoint.store.ledger.release(local, &endpoint.label, &pipeline.timeline);
+            endpoint.store.cleanup_log.release(local, &endpoint.label, &pipeline.timeline);
         }
         if pipeline.timeline.stage() > Stage::Serving {
             let was_cancelled =

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::{Cors, Policy};
 use crate::container::{Component, Instance, Key};
 use crate::error::{Location, Result};
-use crate::extract::Needs;
-use crate::request::Request;
-use crate::response::Response;
-use crate::sync::BoxFuture;
+use crate::support::sync::BoxFuture;
+use crate::web::extract::Needs;
+use crate::web::request::Request;
+use crate::web::response::Response;
 
 /// Extracts an action's arguments, calls it, and makes a response of what it returns.
 pub(crate) type Call = for<'a> fn(&'a Instance, &'a mut Request) -> BoxFuture<'a, Result<Response>>;

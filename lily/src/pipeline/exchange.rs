@@ -3,9 +3,9 @@ use std::fmt;
 use super::TerminationState;
 use super::termination::Invocations;
 use crate::error::Result;
-use crate::request::{CheckedHost, Request};
-use crate::response::Response;
 use crate::telemetry::Observation;
+use crate::web::request::{CheckedHost, Request};
+use crate::web::response::Response;
 
 /// A request on its way through the middleware.
 pub struct Exchange {

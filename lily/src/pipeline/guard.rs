@@ -1,10 +1,10 @@
-use crate::cancellation::ExecutionCancellation;
 use crate::error::Result;
-use crate::extract::Needs;
 #[cfg(feature = "openapi")]
 use crate::openapi::Operation;
-use crate::request::Request;
-use crate::sync::BoxFuture;
+use crate::runtime::cancellation::ExecutionCancellation;
+use crate::support::sync::BoxFuture;
+use crate::web::extract::Needs;
+use crate::web::request::Request;
 
 /// Decides whether a request may go on to its route's middleware and action.
 ///

@@ -2,10 +2,10 @@ use std::fmt;
 
 use super::route::{Route, Step};
 use super::{Exchange, TerminationContext};
-use crate::cancellation::{CleanupCancellation, ExecutionCancellation};
 use crate::error::Result;
-use crate::response::{Body, Response};
-use crate::sync::BoxFuture;
+use crate::runtime::cancellation::{CleanupCancellation, ExecutionCancellation};
+use crate::support::sync::BoxFuture;
+use crate::web::response::{Body, Response};
 
 /// Code that runs around the rest of a request's pipeline.
 ///

@@ -16,6 +16,7 @@ mod path;
 mod plan;
 mod planner;
 mod policy;
+mod require_role;
 mod route;
 mod router;
 mod termination;
@@ -38,6 +39,7 @@ pub(crate) use outgoing::RequiredHeader;
 pub(crate) use plan::{AppPolicies, Mount, MountKind};
 use policy::Policy;
 pub use policy::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
+pub use require_role::RequireRole;
 pub use route::RouteInfo;
 #[cfg(feature = "tower")]
 pub(crate) use router::with_path;
@@ -45,10 +47,10 @@ pub use termination::{TerminationContext, TerminationReason, TerminationState};
 pub(crate) use transport::{Delivery, Transport};
 
 use crate::container::Activity;
-use crate::load::Load;
-use crate::request::Parameters;
+use crate::runtime::load::Load;
+use crate::runtime::time::Timeline;
 use crate::telemetry::Observer;
-use crate::time::Timeline;
+use crate::web::request::Parameters;
 
 /// An app's routes, ready to serve.
 pub(crate) struct Pipeline {

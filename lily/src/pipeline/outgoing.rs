@@ -5,12 +5,12 @@ use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{Method, StatusCode, Version};
 
-use crate::cancellation::ExecutionCancellation;
 use crate::error::{Error, Result};
-use crate::lifecycle::contain;
-use crate::request::Request;
-use crate::response::{Body, Response};
-use crate::syntax::content_length;
+use crate::runtime::cancellation::ExecutionCancellation;
+use crate::runtime::supervision::contain;
+use crate::support::syntax::content_length;
+use crate::web::request::Request;
+use crate::web::response::{Body, Response};
 
 /// A response's body as a transport gets it: it never panics, and its length never lies.
 pub(crate) enum Outgoing {

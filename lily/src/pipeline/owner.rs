@@ -13,16 +13,16 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
-use super::cleanup::Remains;
+use super::cleanup::PendingCleanup;
 use super::route::Route;
 use super::{Delivery, Exchange, Next, Outgoing, Pipeline, TerminationReason, Transport};
-use crate::cancellation::{CancelReason, Cancelled, Countdown};
-use crate::error::Error;
-use crate::lifecycle::{Outcome, contain, poll_supervised};
-use crate::load::{Cut, Shortage, Turn};
-use crate::request::{Request, Takeover, Tasks};
-use crate::response::Response;
-use crate::time::{Alarm, Allowance, Stage};
+use crate::error::{CancelReason, Cancelled, Error};
+use crate::runtime::cancellation::Countdown;
+use crate::runtime::load::{Cut, Shortage, Turn};
+use crate::runtime::supervision::{Outcome, contain, poll_supervised};
+use crate::runtime::time::{Alarm, Allowance, Stage};
+use crate::web::request::{Request, Takeover, Tasks};
+use crate::web::response::Response;
 
 struct Owner<'a, T> {
     pipeline: &'a Pipeline,
@@ -45,7 +45,7 @@ impl Pipeline {
         alarm: &mut Alarm,
     ) -> impl Future<Output = Option<Box<Exchange>>> {
         let span = match &self.observer {
-            Some(observer) if !exchange.request.endpoint().is_probe => {
+            Some(observer) if !exchange.request.endpoint().is_health_check => {
                 exchange.observation.insert(observer.begin(&mut exchange.request)).span.clone()
             }
             _ => Span::none(),
@@ -72,11 +72,11 @@ impl Pipeline {
         if let Some(cors) = &route.cors {
             cors.grant_if_listed(&mut exchange.request);
         }
-        if exchange.request.admission.is_over_capacity && !route.endpoint.is_probe {
+        if exchange.request.admission.is_over_capacity && !route.endpoint.is_health_check {
             exchange.request.admission.is_over_capacity = !Box::pin(self.load.finds_place()).await;
         }
         let mut refusal = self.refusal(&exchange);
-        if self.load.queue.is_closed() && refusal.is_none() && !route.endpoint.is_probe {
+        if self.load.queue.is_closed() && refusal.is_none() && !route.endpoint.is_health_check {
             refusal = Box::pin(owner.wait_to_begin(&exchange)).await;
         }
         let mut response = match refusal {
@@ -126,7 +126,7 @@ impl Pipeline {
         if let Some(reader) = &mut sending.body_reader {
             poll_fn(|cx| owner.poll_body_read(cx, reader)).await;
         }
-        Remains { exchange, countdown: owner.countdown, reason }.clean_up(self)
+        PendingCleanup { exchange, countdown: owner.countdown, reason }.clean_up(self)
     }
 }
 

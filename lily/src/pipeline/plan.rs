@@ -12,8 +12,8 @@ use super::route::Step;
 use super::{Cors, Policy, RouteInfo};
 use crate::container::{Instance, Key, Link, Recipe, Store};
 use crate::error::{BuildError, Location};
-use crate::lifecycle::contain;
-use crate::response::Reshape;
+use crate::runtime::supervision::contain;
+use crate::web::response::Reshape;
 
 /// What the builder adds to the controllers' own routes and policies.
 #[derive(Default)]

@@ -16,9 +16,9 @@ use super::termination::MOST_STEPS;
 use super::{Controller, Cors, OnDisconnect, Policy, RouteInfo, Routes};
 use crate::container::{Key, Link, Role, Store, registered};
 use crate::error::{Location, Mistakes};
-use crate::extract::Needs;
 use crate::settings::Settings;
-use crate::time::FOREVER;
+use crate::support::FOREVER;
+use crate::web::extract::Needs;
 
 struct Planner<'a> {
     store: &'a Store,

@@ -7,7 +7,7 @@ use super::route::Step;
 use super::{Guard, Middleware};
 use crate::container::{Component, Injectable, Instance, Key, concrete};
 use crate::error::Location;
-use crate::extract::Needs;
+use crate::web::extract::Needs;
 
 /// One use of a guard or a middleware.
 pub struct Policy {

@@ -10,8 +10,8 @@ use super::guard::AnyGuard;
 use super::middleware::AnyMiddleware;
 use crate::container::Instance;
 use crate::error::{Error, Location};
-use crate::request::{Endpoint, Request};
-use crate::response::{Reshape, Response, render};
+use crate::web::request::{Endpoint, Request};
+use crate::web::response::{Reshape, Response, render};
 
 /// One guard or middleware in a route's chain.
 #[derive(Clone)]

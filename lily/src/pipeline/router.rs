@@ -7,9 +7,9 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use super::path::{encode_template, normalize};
 use super::{MountKind, RouteInfo};
 use crate::error::{Error, Mistakes, Result};
-use crate::request::Parameters;
-use crate::response::{IntoResponse, Response};
-use crate::syntax::items;
+use crate::support::syntax::items;
+use crate::web::request::Parameters;
+use crate::web::response::{IntoResponse, Response};
 
 /// Finds a request's route. Each method has a tree of its own, so `POST /orders/new` does not hide
 /// `GET /orders/{id}`.

@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::fmt;
 
-use crate::cancellation::CancelReason;
-use crate::request::Request;
+use crate::error::CancelReason;
+use crate::web::request::Request;
 
 /// Why a middleware's invocation never returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,8 +2,8 @@ use std::task::{Context, Poll};
 
 use super::Outgoing;
 use crate::error::Error;
-use crate::load::{Cut, Lane};
-use crate::request::Upgraded;
+use crate::runtime::load::{Cut, Lane};
+use crate::web::request::Upgraded;
 
 /// One request's end of a connection.
 pub(crate) trait Transport {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::patience::Patience;
+use super::idle_timer::IdleTimer;
 use super::wire::{Socket, Wire};
 use super::{Server, http1, http2};
-use crate::load::{Hold, Stake, Wait};
 use crate::pipeline::Peer;
-use crate::time::{Alarm, Stage};
+use crate::runtime::load::{Hold, Stake, Wait};
+use crate::runtime::time::{Alarm, Stage};
 
 /// How HTTP/2's preface starts, and no HTTP/1 request does.
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
@@ -20,7 +20,7 @@ const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 const LINGER_SILENCE: Duration = Duration::from_secs(2);
 
 /// How a connection is to be closed.
-pub(super) enum Parting {
+pub(super) enum CloseMode {
     Close,
     /// The client may still be sending. Closing now would answer that with a reset, which can
     /// destroy a response that it has not read yet.
@@ -48,21 +48,21 @@ pub(super) async fn serve(server: &Server, socket: Box<dyn Socket>, peer: Peer) 
     let (wire, opened) = (Wire::new(socket, hold), Instant::now());
     let sniff = poll_fn(|cx| wire.poll_starts_with(cx, HTTP2_PREFACE));
     let head_timeout = server.settings.server.head_timeout;
-    let sniff = Patience::for_new_client().wait(&mut alarm, head_timeout, sniff);
+    let sniff = IdleTimer::for_new_client().wait(&mut alarm, head_timeout, sniff);
     let Some(Some(has_preface)) = Box::pin(wire.hold.idle(sniff)).await else { return };
     let connection = Connection { server, wire: &wire, peer };
-    let parting = if agreed_http2.unwrap_or(has_preface) {
+    let close_mode = if agreed_http2.unwrap_or(has_preface) {
         Box::pin(http2::serve(connection, &mut alarm)).await
     } else {
         http1::serve(connection, &mut alarm, opened + head_timeout).await
     };
     wire.forget_buffers();
     wire.hold.moved();
-    match parting {
-        Parting::Close => {}
-        Parting::Linger => linger(server, &wire, &mut alarm, Stage::Draining).await,
-        Parting::AwaitReader => linger(server, &wire, &mut alarm, Stage::Cancelling).await,
-        Parting::Reset => wire.reset_on_close(),
+    match close_mode {
+        CloseMode::Close => {}
+        CloseMode::Linger => linger(server, &wire, &mut alarm, Stage::Draining).await,
+        CloseMode::AwaitReader => linger(server, &wire, &mut alarm, Stage::Cancelling).await,
+        CloseMode::Reset => wire.reset_on_close(),
     }
 }
 
@@ -73,7 +73,7 @@ async fn secure(
     alarm: &mut Alarm,
 ) -> Option<(Box<dyn Socket>, Option<bool>)> {
     let Some(tls) = &server.tls else { return Some((socket, None)) };
-    let handshake = Patience::for_new_client().wait(
+    let handshake = IdleTimer::for_new_client().wait(
         alarm,
         server.settings.server.head_timeout,
         tls.acceptor().accept(socket),
@@ -88,8 +88,8 @@ async fn secure(
 
 /// Reads on until the client closes or falls silent, but for no longer than a request may take.
 async fn linger(server: &Server, wire: &Wire, alarm: &mut Alarm, hurries_from: Stage) {
-    let mut patience =
-        Patience::new(server.settings.request.cooperation).hurrying_from(hurries_from);
+    let mut idle_timer =
+        IdleTimer::new(server.settings.request.cooperation).hurrying_from(hurries_from);
     let mut last_heard = Instant::now();
     let end = last_heard + server.settings.request.timeout;
     poll_fn(|cx| {
@@ -102,7 +102,7 @@ async fn linger(server: &Server, wire: &Wire, alarm: &mut Alarm, hurries_from: S
         if wire.hold.poll_wait(cx, Wait::Excused, Stake::CONNECTION).is_ready() {
             return Poll::Ready(());
         }
-        patience.poll_over(cx, alarm, end.min(last_heard + LINGER_SILENCE))
+        idle_timer.poll_over(cx, alarm, end.min(last_heard + LINGER_SILENCE))
     })
     .await;
 }

@@ -15,7 +15,7 @@ use super::tcp::Tcp;
 use super::wire::Socket;
 use super::{Server, connection};
 use crate::pipeline::Peer;
-use crate::time::{Alarm, Stage};
+use crate::runtime::time::{Alarm, Stage};
 
 /// The kernel caps it at its own maximum.
 const BACKLOG: u32 = 4096;

@@ -3,8 +3,8 @@
 mod connection;
 mod http1;
 mod http2;
+mod idle_timer;
 mod listener;
-mod patience;
 mod tcp;
 mod tls;
 mod wire;
@@ -14,8 +14,8 @@ use std::sync::Arc;
 pub(crate) use listener::Listener;
 pub(crate) use tls::Certificate;
 
-use crate::lifecycle::Gauge;
 use crate::pipeline::Pipeline;
+use crate::runtime::supervision::Gauge;
 use crate::settings::Settings;
 
 /// What all connections of an app share.

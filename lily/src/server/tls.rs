@@ -9,7 +9,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::error::Mistakes;
 use crate::settings::{Pem, Tls, TlsChoice};
-use crate::sync::lock;
+use crate::support::sync::lock;
 
 /// The certificate in use, which follows its files.
 pub(crate) struct Certificate {

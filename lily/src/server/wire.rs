@@ -13,9 +13,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop;
 use tokio_rustls::server::TlsStream;
 
-use crate::load::{Cut, Hold, Stake, Wait};
-use crate::request::Upgraded;
-use crate::sync::lock;
+use crate::runtime::load::{Cut, Hold, Stake, Wait};
+use crate::support::sync::lock;
+use crate::web::request::Upgraded;
 
 /// How much is read ahead of the protocol, to see whether the stream ends behind it.
 const MOST_AHEAD: usize = 16 * 1024;

@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use tracing_subscriber::filter::Targets;
 
 use super::{KIB, LogFormat, MIB, Settings, Sources, Tls, TlsChoice};
-use crate::address::parse_network;
 use crate::error::Mistakes;
-use crate::text::{is_same_key, parse_duration};
-use crate::time::FOREVER;
+use crate::parse::text::{is_same_key, parse_duration};
+use crate::support::FOREVER;
+use crate::support::address::parse_network;
 
 pub(crate) const OWN_TABLES: [&str; 6] = ["request", "server", "shutdown", "log", "otlp", "tls"];
 

@@ -6,7 +6,7 @@ use std::env;
 use std::time::Duration;
 
 use super::OtlpSettings;
-use crate::time::FOREVER;
+use crate::support::FOREVER;
 
 pub(crate) struct Variables {
     pub(crate) is_disabled: bool,

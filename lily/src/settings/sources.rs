@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::redact::without_values;
 use crate::error::{BoxError, BuildError, Mistakes};
-use crate::text::{self, Id, Kinds, Mismatch, ROOT, Refusal, Tree, is_same_key};
+use crate::parse::text::{self, Id, Kinds, Mismatch, ROOT, Refusal, Tree, is_same_key};
 
 const DEFAULT_FILE: &str = "lily.toml";
 const PREFIX: &str = "LILY__";

@@ -11,7 +11,7 @@ use tracing::{Level, Span};
 
 #[cfg(feature = "otlp")]
 use super::otlp::databases;
-use crate::lifecycle::Gauge;
+use crate::runtime::supervision::Gauge;
 
 /// One store of the process.
 pub(crate) struct Monitor {

@@ -19,7 +19,7 @@ use writer::WRITER;
 
 use crate::container::Store;
 use crate::error::Mistakes;
-use crate::load::Load;
+use crate::runtime::load::Load;
 use crate::settings::Settings;
 
 /// The part of the process's telemetry that one app owns.

@@ -8,9 +8,9 @@ use tracing::Span;
 
 #[cfg(feature = "otlp")]
 use super::otlp::{Meters, Trace};
-use crate::cancellation::CancelReason;
-use crate::request::Request;
-use crate::response::Response;
+use crate::error::CancelReason;
+use crate::web::request::Request;
+use crate::web::response::Response;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const LONGEST_ID: usize = 128;

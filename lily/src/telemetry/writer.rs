@@ -5,7 +5,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use crate::sync::lock;
+use crate::support::sync::lock;
 
 /// Lines that would take the buffer past this are dropped, and counted.
 const MOST_BUFFERED: usize = 8 << 20;

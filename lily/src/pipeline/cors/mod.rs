@@ -9,9 +9,9 @@ use http::{HeaderName, HeaderValue};
 
 use self::policy::{ANY, Ask};
 pub(super) use self::policy::{CorsPolicy, asked_method};
-use crate::address::Origin;
 use crate::container::{Binding, Dependency, Graph, Instance, Want};
 use crate::error::{Location, Mistakes, Result};
+use crate::support::address::Origin;
 
 /// A service that decides which origins may call the app, for [`Cors::allow_origins_from`].
 ///

@@ -7,12 +7,12 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderValue, Method};
 
-use crate::address::Origin;
 use crate::container::{Binding, Instance, Link};
 use crate::error::{Error, Result};
-use crate::request::{Grant, Request};
-use crate::response::{IntoResponse, Response};
-use crate::sync::BoxFuture;
+use crate::support::address::Origin;
+use crate::support::sync::BoxFuture;
+use crate::web::request::{Grant, Request};
+use crate::web::response::{IntoResponse, Response};
 
 pub(super) const ANY: HeaderValue = HeaderValue::from_static("*");
 

@@ -11,15 +11,15 @@ use http_body::{Frame, SizeHint};
 
 use crate::error::Result;
 use crate::pipeline::{Exchange, Outgoing, Peer, Pipeline};
-use crate::request::{Expectation, Incoming};
-use crate::sync::lock;
+use crate::support::sync::lock;
+use crate::web::request::{Expectation, Incoming};
 
 /// Where hyper leaves a request, and finds its response.
 pub(super) struct Mailbox<'a> {
     pub(super) pipeline: &'a Pipeline,
     pub(super) peer: Peer,
     pub(super) requests: Mutex<Requests>,
-    pub(super) response: Mutex<Option<http::Response<LentBody>>>,
+    pub(super) response: Mutex<Option<http::Response<TrackedBody>>>,
 }
 
 #[derive(Default)]
@@ -33,10 +33,10 @@ pub(super) struct Requests {
 
 /// hyper's service, and also that service's future. It needs no waker, since whoever fills the mailbox
 /// polls hyper next.
-pub(super) struct Courier<'a>(pub(super) &'a Mailbox<'a>);
+pub(super) struct MailboxService<'a>(pub(super) &'a Mailbox<'a>);
 
-impl hyper::service::Service<http::Request<hyper::body::Incoming>> for Courier<'_> {
-    type Response = http::Response<LentBody>;
+impl hyper::service::Service<http::Request<hyper::body::Incoming>> for MailboxService<'_> {
+    type Response = http::Response<TrackedBody>;
     type Error = Infallible;
     type Future = Self;
 
@@ -58,8 +58,8 @@ impl hyper::service::Service<http::Request<hyper::body::Incoming>> for Courier<'
     }
 }
 
-impl Future for Courier<'_> {
-    type Output = Result<http::Response<LentBody>, Infallible>;
+impl Future for MailboxService<'_> {
+    type Output = Result<http::Response<TrackedBody>, Infallible>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
@@ -72,7 +72,7 @@ impl Future for Courier<'_> {
 }
 
 /// What a session shares with the bodies that it lends to hyper.
-pub(super) struct Loan {
+pub(super) struct BodyProgress {
     /// How the current body ended, once hyper will get no more from it.
     pub(super) end: Mutex<Option<Result<()>>>,
     /// The most bytes of a whole body to hand over at once.
@@ -83,18 +83,18 @@ pub(super) struct Loan {
     pub(super) most_unsent: AtomicUsize,
 }
 
-impl Loan {
+impl BodyProgress {
     pub(super) fn is_full(&self) -> bool {
         self.unsent.load(Relaxed) >= self.most_unsent.load(Relaxed)
     }
 }
 
-pub(super) struct LentBody {
+pub(super) struct TrackedBody {
     pub(super) body: Outgoing,
-    pub(super) loan: Arc<Loan>,
+    pub(super) progress: Arc<BodyProgress>,
 }
 
-impl http_body::Body for LentBody {
+impl http_body::Body for TrackedBody {
     type Data = Bytes;
     type Error = Infallible;
 
@@ -103,21 +103,21 @@ impl http_body::Body for LentBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let Self { body, loan } = &mut *self;
+        let Self { body, progress } = &mut *self;
         let is_stream = body.length().is_none();
         // The session polls again once that has gone out.
-        if is_stream && loan.is_full() {
+        if is_stream && progress.is_full() {
             return Poll::Pending;
         }
-        match ready!(body.poll_chunk(cx, loan.portion)) {
+        match ready!(body.poll_chunk(cx, progress.portion)) {
             Ok(chunk) => {
                 if let Some(chunk) = chunk.as_ref().filter(|_| is_stream) {
-                    loan.unsent.store(loan.unsent.load(Relaxed) + chunk.len(), Relaxed);
+                    progress.unsent.store(progress.unsent.load(Relaxed) + chunk.len(), Relaxed);
                 }
                 Poll::Ready(chunk.map(Frame::data).map(Ok))
             }
             Err(error) => {
-                *lock(&self.loan.end) = Some(Err(error));
+                *lock(&self.progress.end) = Some(Err(error));
                 // Told of an error, hyper would close without flushing even the status.
                 Poll::Pending
             }
@@ -133,8 +133,8 @@ impl http_body::Body for LentBody {
     }
 }
 
-impl Drop for LentBody {
+impl Drop for TrackedBody {
     fn drop(&mut self) {
-        lock(&self.loan.end).get_or_insert(Ok(()));
+        lock(&self.progress.end).get_or_insert(Ok(()));
     }
 }

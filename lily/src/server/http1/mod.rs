@@ -17,11 +17,11 @@ use std::task::Poll;
 use tokio::time::Instant;
 
 use self::relay::Relay;
-use self::session::{Break, Session};
-use super::connection::{Connection, Parting};
-use super::patience::{LAST_CALL, Patience};
-use crate::load::Stake;
-use crate::time::Alarm;
+use self::session::{Session, SessionEnd};
+use super::connection::{CloseMode, Connection};
+use super::idle_timer::{IdleTimer, LAST_CALL};
+use crate::runtime::load::Stake;
+use crate::runtime::time::Alarm;
 
 /// A response up to this size is cheaper to copy behind its head than to write beside it.
 const SMALL_RESPONSE: u64 = 16 * 1024;
@@ -58,7 +58,7 @@ pub(super) async fn serve(
     connection: Connection<'_>,
     alarm: &mut Alarm,
     first_head_by: Instant,
-) -> Parting {
+) -> CloseMode {
     let mut history = History { waiting: Waiting::Head(first_head_by), small_in_a_row: 0 };
     let relay = Relay::for_this_task().await;
     loop {
@@ -67,19 +67,19 @@ pub(super) async fn serve(
         drop(session);
         connection.wire.forget_buffers();
         match ending {
-            Break::Close(parting) => return parting,
-            Break::Renew => {}
-            Break::Rest { until } => {
-                let (mut patience, wire) = (Patience::new(LAST_CALL), connection.wire);
+            SessionEnd::Close(close_mode) => return close_mode,
+            SessionEnd::Renew => {}
+            SessionEnd::Rest { until } => {
+                let (mut idle_timer, wire) = (IdleTimer::new(LAST_CALL), connection.wire);
                 let has_input = poll_fn(|cx| match wire.poll_has_input(cx) {
                     Poll::Pending if wire.poll_wait(cx, 0, Stake::CONNECTION).is_ready() => {
                         false.into()
                     }
-                    Poll::Pending => patience.poll_over(cx, alarm, until).map(|()| false),
+                    Poll::Pending => idle_timer.poll_over(cx, alarm, until).map(|()| false),
                     ready => ready,
                 });
                 if !has_input.await {
-                    return Parting::Close;
+                    return CloseMode::Close;
                 }
             }
         }

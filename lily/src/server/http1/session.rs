@@ -12,17 +12,17 @@ use hyper_util::rt::TokioIo;
 use tokio::task::coop;
 use tokio::time::Instant;
 
-use super::mailbox::{Courier, LentBody, Loan, Mailbox};
+use super::mailbox::{BodyProgress, Mailbox, MailboxService, TrackedBody};
 use super::relay::Relay;
 use super::{History, Waiting};
-use crate::load::Stake;
 use crate::pipeline::{Delivery, Exchange, Outgoing, Transport};
-use crate::request::{Interest, Upgraded};
-use crate::server::connection::{Connection, Parting};
-use crate::server::patience::{LAST_CALL, Patience};
+use crate::runtime::load::Stake;
+use crate::runtime::time::{Alarm, Stage};
+use crate::server::connection::{CloseMode, Connection};
+use crate::server::idle_timer::{IdleTimer, LAST_CALL};
 use crate::server::wire::Wire;
-use crate::sync::lock;
-use crate::time::{Alarm, Stage};
+use crate::support::sync::lock;
+use crate::web::request::{Interest, Upgraded};
 
 /// hyper's default for its buffers, which a longer head would not fit into.
 const BUFFER_LIMIT: usize = 408 * 1024;
@@ -34,8 +34,8 @@ const HEAD_BUFFER: usize = 24 * 1024;
 const REST_AFTER: Duration = Duration::from_millis(500);
 
 /// Why a session ended.
-pub(super) enum Break {
-    Close(Parting),
+pub(super) enum SessionEnd {
+    Close(CloseMode),
     /// The next is to write in the other way.
     Renew,
     /// The connection idles, and may do so until then.
@@ -53,12 +53,12 @@ enum Finish {
 /// The life of one hyper connection.
 pub(super) struct Session<'a> {
     /// `None` once a response was cut, or the connection was upgraded.
-    hyper: Option<hyper_http1::Connection<TokioIo<&'a Wire>, Courier<'a>>>,
+    hyper: Option<hyper_http1::Connection<TokioIo<&'a Wire>, MailboxService<'a>>>,
     connection: &'a Connection<'a>,
     mailbox: &'a Mailbox<'a>,
     relay: &'a Relay,
     history: &'a mut History,
-    loan: Arc<Loan>,
+    progress: Arc<BodyProgress>,
     is_copying: bool,
     /// hyper was polled at the end of the last response, in this same poll of the task.
     is_just_polled: bool,
@@ -75,7 +75,7 @@ impl<'a> Session<'a> {
         relay: &Relay,
         history: &mut History,
         alarm: &mut Alarm,
-    ) -> Break {
+    ) -> SessionEnd {
         let pipeline = &connection.server.pipeline;
         let mailbox = Mailbox {
             pipeline,
@@ -85,12 +85,12 @@ impl<'a> Session<'a> {
         };
         let mut session = Session::new(connection, &mailbox, relay, history);
         loop {
-            let mut patience = Patience::new(LAST_CALL);
-            let exchange = match poll_fn(|cx| session.poll_request(cx, alarm, &mut patience)).await
-            {
-                Ok(exchange) => exchange,
-                Err(ending) => return session.end(ending),
-            };
+            let mut idle_timer = IdleTimer::new(LAST_CALL);
+            let exchange =
+                match poll_fn(|cx| session.poll_request(cx, alarm, &mut idle_timer)).await {
+                    Ok(exchange) => exchange,
+                    Err(ending) => return session.end(ending),
+                };
             connection.wire.end_wait();
             session.version = exchange.request().version();
             let vacant = pipeline.serve(exchange, &mut session, alarm).await;
@@ -99,7 +99,11 @@ impl<'a> Session<'a> {
                 // HTTP/1.0 has no chunks, so there a plain close would look like the body's end.
                 let must_reset =
                     session.version == Version::HTTP_10 || connection.wire.is_write_blocked();
-                return Break::Close(if must_reset { Parting::Reset } else { Parting::Close });
+                return SessionEnd::Close(if must_reset {
+                    CloseMode::Reset
+                } else {
+                    CloseMode::Close
+                });
             }
             (session.history.waiting, session.is_just_polled) =
                 (Waiting::Idle(Instant::now()), true);
@@ -120,7 +124,7 @@ impl<'a> Session<'a> {
             .max_header_size(head_limit)
             .max_buf_size(head_limit.max(BUFFER_LIMIT))
             .writev(!is_copying)
-            .serve_connection(TokioIo::new(connection.wire), Courier(mailbox));
+            .serve_connection(TokioIo::new(connection.wire), MailboxService(mailbox));
         let pipeline = mailbox.pipeline;
         let portion = if is_copying { COPIED_PORTION } else { usize::MAX };
         Self {
@@ -129,7 +133,7 @@ impl<'a> Session<'a> {
             mailbox,
             relay,
             history,
-            loan: Arc::new(Loan {
+            progress: Arc::new(BodyProgress {
                 end: Mutex::new(None),
                 portion,
                 unsent: 0.into(),
@@ -149,8 +153,8 @@ impl<'a> Session<'a> {
         &mut self,
         cx: &mut Context<'_>,
         alarm: &mut Alarm,
-        patience: &mut Patience,
-    ) -> Poll<Result<Box<Exchange>, Break>> {
+        idle_timer: &mut IdleTimer,
+    ) -> Poll<Result<Box<Exchange>, SessionEnd>> {
         let was_just_polled = mem::take(&mut self.is_just_polled);
         if !was_just_polled {
             self.poll_hyper();
@@ -166,16 +170,16 @@ impl<'a> Session<'a> {
         if let Some(finish) = self.finished {
             // If hyper has refused a head, more of that may be coming too.
             let is_client_sending = self.is_body_unread || finish == Finish::Failed;
-            return Poll::Ready(Err(Break::Close(if is_client_sending {
-                Parting::Linger
+            return Poll::Ready(Err(SessionEnd::Close(if is_client_sending {
+                CloseMode::Linger
             } else {
-                Parting::Close
+                CloseMode::Close
             })));
         }
         let (wire, settings) = (self.connection.wire, &self.connection.server.settings.server);
         let is_between_requests = !self.is_body_unread && !wire.is_write_blocked();
         if is_between_requests && self.is_copying != self.history.favours_copying() {
-            return Poll::Ready(Err(Break::Renew));
+            return Poll::Ready(Err(SessionEnd::Renew));
         }
         if matches!(self.history.waiting, Waiting::Idle(_)) && wire.has_news() {
             self.history.waiting = Waiting::Head(Instant::now() + settings.head_timeout);
@@ -184,24 +188,26 @@ impl<'a> Session<'a> {
             if matches!(self.history.waiting, Waiting::Head(_)) { HEAD_BUFFER } else { 0 };
         match self.history.waiting {
             Waiting::Idle(since) if is_between_requests && settings.idle_timeout > REST_AFTER => {
-                let rest = || Break::Rest { until: since + settings.idle_timeout };
-                patience.poll_over(cx, alarm, since + REST_AFTER).map(|()| Err(rest()))
+                let rest = || SessionEnd::Rest { until: since + settings.idle_timeout };
+                idle_timer.poll_over(cx, alarm, since + REST_AFTER).map(|()| Err(rest()))
             }
             _ if wire.poll_wait(cx, buffers, Stake::CONNECTION).is_ready() => {
-                Poll::Ready(Err(Break::Close(Parting::Close)))
+                Poll::Ready(Err(SessionEnd::Close(CloseMode::Close)))
             }
             waiting => {
                 let limit = match waiting {
                     Waiting::Head(limit) => limit,
                     Waiting::Idle(since) => since + settings.idle_timeout,
                 };
-                patience.poll_over(cx, alarm, limit).map(|()| Err(Break::Close(Parting::Close)))
+                idle_timer
+                    .poll_over(cx, alarm, limit)
+                    .map(|()| Err(SessionEnd::Close(CloseMode::Close)))
             }
         }
     }
 
     /// Returns to the wire what hyper has read of the next request.
-    fn end(mut self, ending: Break) -> Break {
+    fn end(mut self, ending: SessionEnd) -> SessionEnd {
         if let Some(hyper) = self.hyper.take() {
             self.connection.wire.unread(&hyper.into_parts().read_buf);
         }
@@ -220,21 +226,21 @@ impl<'a> Session<'a> {
     /// Follows a response that hyper has not written yet.
     #[inline(never)]
     fn poll_unfinished(&mut self, cx: &mut Context<'_>) -> Poll<Delivery> {
-        let (wire, loan) = (self.connection.wire, &self.loan);
+        let (wire, progress) = (self.connection.wire, &self.progress);
         wire.watch(cx);
         if wire.is_broken() || self.finished.is_some() {
             return Poll::Ready(Delivery::Broken);
         }
         if wire.is_write_blocked() {
-            let unsent = HEAD_BUFFER + self.whole_length + loan.unsent.load(Relaxed);
+            let unsent = HEAD_BUFFER + self.whole_length + progress.unsent.load(Relaxed);
             return wire.poll_wait(cx, unsent, Stake::BOTH).map(Delivery::Cut);
         }
         wire.end_wait();
-        if loan.is_full() {
+        if progress.is_full() {
             cx.waker().wake_by_ref();
         }
-        loan.unsent.store(0, Relaxed);
-        loan.most_unsent.store(self.mailbox.pipeline.load.memory.portion(), Relaxed);
+        progress.unsent.store(0, Relaxed);
+        progress.most_unsent.store(self.mailbox.pipeline.load.memory.portion(), Relaxed);
         Poll::Pending
     }
 
@@ -286,8 +292,8 @@ impl Transport for Session<'_> {
         {
             Pin::new(hyper).graceful_shutdown();
         }
-        let loan = Arc::clone(&self.loan);
-        *lock(&self.mailbox.response) = Some(response.map(|body| LentBody { body, loan }));
+        let progress = Arc::clone(&self.progress);
+        *lock(&self.mailbox.response) = Some(response.map(|body| TrackedBody { body, progress }));
     }
 
     #[inline]
@@ -295,10 +301,11 @@ impl Transport for Session<'_> {
         self.poll_hyper();
         let wire = self.connection.wire;
         // hyper tries to flush before it returns, so if no write is waiting, everything is out.
-        let end = lock(&self.loan.end).take_if(|_| !wire.is_write_blocked() && !wire.is_broken());
+        let end =
+            lock(&self.progress.end).take_if(|_| !wire.is_write_blocked() && !wire.is_broken());
         let Some(end) = end else { return self.poll_unfinished(cx) };
         wire.end_wait();
-        self.loan.unsent.store(0, Relaxed);
+        self.progress.unsent.store(0, Relaxed);
         Poll::Ready(end.map_or_else(Delivery::Failed, |()| Delivery::Sent))
     }
 

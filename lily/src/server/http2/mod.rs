@@ -21,13 +21,13 @@ use tokio::time::Instant;
 use self::frame::Frame;
 use self::paced::Paced;
 use self::stream::{Http2Stream, Streams};
-use super::connection::{Connection, Parting};
-use super::patience::{LAST_CALL, Patience};
+use super::connection::{CloseMode, Connection};
+use super::idle_timer::{IdleTimer, LAST_CALL};
 use super::wire::Wire;
-use crate::load::Stake;
-use crate::request::{CONNECTION_WINDOW, Expectation, Inbox, Incoming, Inflow};
-use crate::syntax::content_length;
-use crate::time::{Alarm, Stage};
+use crate::runtime::load::Stake;
+use crate::runtime::time::{Alarm, Stage};
+use crate::support::syntax::content_length;
+use crate::web::request::{CONNECTION_WINDOW, Expectation, Inbox, Incoming, Inflow};
 
 const MOST_STREAMS: u32 = 200;
 const STREAM_WINDOW: u32 = CONNECTION_WINDOW / 4;
@@ -40,7 +40,7 @@ const SEND_BUFFER: usize = 256 * 1024;
 /// How long a client has to acknowledge GOAWAY, which shows that no request is still on its way.
 const GOAWAY_GRACE: Duration = Duration::from_millis(100);
 
-pub(super) async fn serve(connection: Connection<'_>, alarm: &mut Alarm) -> Parting {
+pub(super) async fn serve(connection: Connection<'_>, alarm: &mut Alarm) -> CloseMode {
     let settings = &connection.server.settings;
     let (wire, read) = (connection.wire, &AtomicUsize::new(0));
     let handshake = h2::server::Builder::new()
@@ -52,8 +52,9 @@ pub(super) async fn serve(connection: Connection<'_>, alarm: &mut Alarm) -> Part
         .max_send_buffer_size(SEND_BUFFER)
         .max_header_list_size(settings.server.head_limit.try_into().unwrap_or(u32::MAX))
         .handshake(tokio::io::join(Paced { wire, read }, wire));
-    let handshake = Patience::for_new_client().wait(alarm, settings.server.head_timeout, handshake);
-    let Some(Ok(h2)) = wire.hold.idle(handshake).await else { return Parting::Close };
+    let handshake =
+        IdleTimer::for_new_client().wait(alarm, settings.server.head_timeout, handshake);
+    let Some(Ok(h2)) = wire.hold.idle(handshake).await else { return CloseMode::Close };
     let load = &connection.server.pipeline.load;
     let mut http2 = Http2 {
         connection,
@@ -73,20 +74,20 @@ pub(super) async fn serve(connection: Connection<'_>, alarm: &mut Alarm) -> Part
             read.store(0, Ordering::Relaxed);
             http2.h2.poll_closed(cx)
         });
-        Patience::new(LAST_CALL).wait(alarm, LAST_CALL, closed).await;
+        IdleTimer::new(LAST_CALL).wait(alarm, LAST_CALL, closed).await;
     }
     // A client that is still reading sends window updates.
     let quiet_for = http2.quiet.map_or(Duration::ZERO, |quiet| quiet.since.elapsed());
     if http2.connection.wire.is_write_blocked() {
-        Parting::Reset
+        CloseMode::Reset
     } else if http2.streams.sent_large.load(Ordering::Relaxed)
         && quiet_for < settings.server.head_timeout
     {
-        Parting::AwaitReader
+        CloseMode::AwaitReader
     } else if quiet_for < settings.request.cooperation {
-        Parting::Linger
+        CloseMode::Linger
     } else {
-        Parting::Close
+        CloseMode::Close
     }
 }
 
@@ -99,7 +100,7 @@ enum Ending {
 /// A time in which the connection has no request.
 struct Quiet {
     since: Instant,
-    patience: Patience,
+    idle_timer: IdleTimer,
 }
 
 struct Http2<'a> {
@@ -147,7 +148,7 @@ impl Http2<'_> {
         let is_blocked = self.connection.wire.is_write_blocked();
         let quiet = self.quiet.get_or_insert_with(|| Quiet {
             since: Instant::now(),
-            patience: Patience::new(GOAWAY_GRACE),
+            idle_timer: IdleTimer::new(GOAWAY_GRACE),
         });
         let mut limit = quiet.since + settings.server.idle_timeout;
         if is_blocked {
@@ -158,7 +159,7 @@ impl Http2<'_> {
             // The ends of finished responses are still going out, and the drain waits for them.
             alarm.poll_at(cx, limit)
         } else {
-            quiet.patience.poll_over(cx, alarm, limit)
+            quiet.idle_timer.poll_over(cx, alarm, limit)
         };
         over.map(|()| Ending::GaveUp)
     }

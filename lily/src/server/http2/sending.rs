@@ -9,8 +9,8 @@ use h2::SendStream;
 
 use super::frame::Frame;
 use super::stream::Streams;
-use crate::load::{Hold, Stake, Wait};
 use crate::pipeline::{Delivery, Outgoing};
+use crate::runtime::load::{Hold, Stake, Wait};
 
 /// About what a stream and its task cost to keep.
 const FOOTPRINT: usize = 6 * 1024;

@@ -12,9 +12,9 @@ use tokio::sync::oneshot;
 use super::frame::Frame;
 use super::sending::Sending;
 use super::{MOST_STREAMS, head};
-use crate::load::{Lane, Load, Stake};
 use crate::pipeline::{Delivery, Outgoing, Transport};
-use crate::request::{Expectation, Intake, Interest};
+use crate::runtime::load::{Lane, Load, Stake};
+use crate::web::request::{Expectation, Intake, Interest};
 
 /// A response up to this size counts as sent once `h2` has it, which spares its task a wake-up.
 const SMALL_RESPONSE: usize = 16 * 1024;

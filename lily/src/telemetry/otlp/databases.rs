@@ -8,7 +8,7 @@ use std::time::Duration;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Histogram, Meter};
 
-use crate::sync::lock;
+use crate::support::sync::lock;
 use crate::telemetry::database::Monitor;
 
 /// The buckets that the conventions advise, in seconds.

@@ -11,7 +11,7 @@ use opentelemetry_sdk::trace::{
     BatchConfigBuilder, BatchSpanProcessor, Span, SpanData, SpanExporter, SpanProcessor,
 };
 
-use crate::sync::lock;
+use crate::support::sync::lock;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(60);
 

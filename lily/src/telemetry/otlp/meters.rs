@@ -17,10 +17,10 @@ use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use crate::container::Store;
-use crate::load::Load;
-use crate::request::Request;
+use crate::runtime::load::Load;
 use crate::settings::{Settings, TlsChoice};
 use crate::telemetry::observer::name;
+use crate::web::request::Request;
 
 /// The buckets that the conventions advise, in seconds.
 const BUCKETS: [f64; 14] =
@@ -50,7 +50,7 @@ impl Meters {
             .u64_observable_counter("lily.cleanup.failures")
             .with_description("Termination hooks, disposals and destructors that went wrong")
             .with_callback(move |counter| {
-                let Some(counts) = store.upgrade().map(|store| store.ledger.counts()) else {
+                let Some(counts) = store.upgrade().map(|store| store.cleanup_log.counts()) else {
                     return;
                 };
                 let kinds = [

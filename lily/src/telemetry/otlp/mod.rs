@@ -40,7 +40,7 @@ pub(super) use self::tracer::layer_was_installed;
 use super::console::BoxLayer;
 use crate::container::Store;
 use crate::error::Result;
-use crate::load::Load;
+use crate::runtime::load::Load;
 use crate::settings::otel::Variables;
 use crate::settings::{OtlpSettings, Settings};
 

@@ -11,7 +11,7 @@ use opentelemetry_sdk::trace::{Sampler, SamplingDecision, SamplingResult, Should
 use super::losses::Losses;
 use crate::settings::OtlpSettings;
 use crate::settings::otel::Sampling;
-use crate::sync::lock;
+use crate::support::sync::lock;
 
 /// For how many seconds unused credit is saved up.
 const BURST_SECONDS: f64 = 5.0;

@@ -1,0 +1,123 @@
+use std::path::{Component, Path, PathBuf};
+
+use http::HeaderValue;
+use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::send::{no_such_file, off_the_workers};
+use crate::error::Result;
+use crate::pipeline::RequiredHeader;
+use crate::web::response::{Body, IntoResponse, Response};
+
+const NOT_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+/// One file as a response, with ranges and conditional requests. One that is absent is a 404.
+///
+/// A browser shows it in a sandbox, where no script runs, unless it is a PDF, a raster image, audio or video.
+/// A path that goes down and climbs back, as `invoices/../../secret` does, is a 404. The path may be absolute
+/// or start with `..`, so a client's text must not be its start.
+///
+/// An action whose return type names it gets `request.file_timeout`.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// async fn invoice(id: u64) -> Download {
+///     Download::new(format!("invoices/{id}.pdf")).save_as(format!("Invoice {id}.pdf"))
+/// }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Download {
+    path: PathBuf,
+    name: Option<String>,
+    allows_scripts: bool,
+}
+
+impl Download {
+    /// Sends this file for the browser to show, with the media type that its extension suggests.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), name: None, allows_scripts: false }
+    }
+
+    /// Makes the browser save it under this name, which then also decides its media type.
+    pub fn save_as(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Leaves the sandbox out, for a page that is the application's own.
+    pub fn allow_scripts(mut self) -> Self {
+        self.allows_scripts = true;
+        self
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl IntoResponse for Download {
+    const IS_FILE: bool = true;
+
+    fn into_response(self) -> Result<Response> {
+        let disposition = self.name.as_deref().map(attachment).transpose()?;
+        if climbs_back(&self.path) {
+            return Err(no_such_file().with_cause("the path of a download has `..` after a name"));
+        }
+        let mut response = Response::new(Body::deferred(move |request, own_headers| {
+            let own_type = own_headers.get(CONTENT_TYPE).cloned();
+            Box::pin(off_the_workers(request, move |asked| {
+                let name = self.name.as_ref().map_or(&*self.path, Path::new);
+                let mut response = asked.send(&self.path, name)?;
+                let media_type = own_type.as_ref().or(response.headers().get(CONTENT_TYPE));
+                if !self.allows_scripts && !media_type.is_some_and(is_passive) {
+                    // Browsers enforce it together with any policy of the app's.
+                    let sandbox = HeaderValue::from_static("sandbox");
+                    response
+                        .extensions_mut()
+                        .insert(RequiredHeader(CONTENT_SECURITY_POLICY, sandbox));
+                }
+                Ok(response)
+            }))
+        }));
+        let headers = response.headers_mut();
+        headers.extend(disposition.map(|value| (CONTENT_DISPOSITION, value)));
+        // It came through an action, so it may be one user's.
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("private, no-cache"));
+        Ok(response)
+    }
+}
+
+fn climbs_back(path: &Path) -> bool {
+    let mut below = path.components().skip_while(|part| !matches!(part, Component::Normal(_)));
+    below.any(|part| part == Component::ParentDir)
+}
+
+/// Whether a browser shows this type in a viewer of its own, which runs no script under the app's origin,
+/// and which a sandbox can break.
+fn is_passive(media_type: &HeaderValue) -> bool {
+    let media_type = media_type.to_str().unwrap_or_default().to_ascii_lowercase();
+    let essence = media_type.split(';').next().unwrap_or_default().trim();
+    let is_media = ["image/", "audio/", "video/"].iter().any(|top| essence.starts_with(top));
+    // Of a list of types, a browser takes the last.
+    !media_type.contains(',')
+        && (essence == "application/pdf" || is_media && !essence.contains("xml"))
+}
+
+/// The name twice: exactly, and in plain ASCII for clients that know no better.
+fn attachment(name: &str) -> Result<HeaderValue> {
+    let plain = name.replace(|c: char| !(c.is_ascii_alphanumeric() || " .-_()".contains(c)), "_");
+    Ok(format!(
+        "attachment; filename=\"{plain}\"; filename*=UTF-8''{}",
+        utf8_percent_encode(name, NOT_IN_NAMES)
+    )
+    .try_into()?)
+}
+
+#[cfg(feature = "openapi")]
+impl crate::openapi::Output for Download {
+    fn describe(operation: &mut crate::openapi::Operation<'_>) {
+        crate::web::response::Streaming::describe(operation);
+        operation
+            .response(206, "The range that was asked for.", Some(("*/*", serde_json::json!({}))))
+            .response(304, "The client's copy is current.", None);
+    }
+}

@@ -1,0 +1,157 @@
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{ACCEPT, ALLOW, CACHE_CONTROL};
+use http::{HeaderValue, Method, StatusCode, Uri};
+use percent_encoding::percent_decode_str;
+
+use super::send::{FileRequest, io_error, no_such_file, off_the_workers};
+use crate::app::AppBuilder;
+use crate::container::{Instance, concrete};
+use crate::error::{Error, Location, Result};
+use crate::pipeline::{Mount, MountKind};
+use crate::support::sync::BoxFuture;
+use crate::support::syntax::{items, media_type};
+use crate::web::request::Request;
+use crate::web::response::{IntoResponse, Redirect, Response};
+
+const INDEX: &str = "index.html";
+
+/// A folder of static files, for [`AppBuilder::files`], with ranges and conditional requests.
+///
+/// Nothing outside it is served, and nothing whose name starts with a dot, through a symlink either.
+/// A subfolder gives its `index.html`, and is never listed.
+///
+/// ```no_run
+/// use lily::prelude::*;
+///
+/// let builder = AppBuilder::from_config().files("/", Folder::new("dist").fallback("index.html"));
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Folder {
+    root: PathBuf,
+    fallback: Option<PathBuf>,
+    max_age: Option<Duration>,
+}
+
+impl Folder {
+    /// The files under `root`. Browsers keep them, and ask each time whether they have changed.
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into(), fallback: None, max_age: None }
+    }
+
+    /// Sends this file of the folder when a browser navigates to a path that has none, as a single-page app
+    /// needs. A missing script or API call still gets 404.
+    pub fn fallback(mut self, file: impl Into<PathBuf>) -> Self {
+        self.fallback = Some(file.into());
+        self
+    }
+
+    /// Lets browsers use the files this long without asking. HTML is still checked each time. Shared caches
+    /// may not keep them, since a guard may stand before the folder.
+    pub fn max_age(mut self, max_age: Duration) -> Self {
+        self.max_age = Some(max_age);
+        self
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if !self.root.is_dir() {
+            return Err(format!("`{}` is not a folder", self.root.display()));
+        }
+        match &self.fallback {
+            Some(file) if !self.locate(file).is_ok_and(|path| path.is_file()) => Err(format!(
+                "the fallback `{}` is not a file in `{}`",
+                file.display(),
+                self.root.display()
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Where `relative` really leads, if that may be served.
+    fn locate(&self, relative: &Path) -> Result<PathBuf> {
+        let is_public = |path: &Path| {
+            path.components().all(|part| matches!(part, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b".")))
+        };
+        if !is_public(relative) {
+            return Err(no_such_file());
+        }
+        // The root too, each time: a deploy may swap it through a symlink.
+        let root = self.root.canonicalize()?;
+        let real = root.join(relative).canonicalize().map_err(io_error)?;
+        if real.strip_prefix(&root).is_ok_and(is_public) { Ok(real) } else { Err(no_such_file()) }
+    }
+
+    fn answer(&self, asked: &FileRequest, below: &str, uri: &Uri) -> Result<Response> {
+        let mut relative = decode(below)?;
+        let mut found = self.locate(&relative);
+        if found.as_ref().is_ok_and(|path| path.is_dir()) {
+            relative.push(INDEX);
+            found = self.locate(&relative);
+            if found.is_ok() && !uri.path().ends_with('/') {
+                // The page's relative links need the slash. The target is relative too, so it names no host.
+                let (name, query) =
+                    (uri.path().rsplit('/').next().unwrap_or_default(), uri.query());
+                return Redirect::temporary(format!(
+                    "./{name}/{}",
+                    query.map(|query| format!("?{query}")).unwrap_or_default()
+                ))
+                .into_response();
+            }
+        }
+        let wants_page = || items(&asked.headers, ACCEPT).any(|kind| kind.contains("text/html"));
+        let is_missing = found.as_ref().is_err_and(|error| error.status() == StatusCode::NOT_FOUND);
+        if let Some(fallback) = self.fallback.as_ref().filter(|_| is_missing && wants_page()) {
+            (found, relative) = (self.locate(fallback), fallback.clone());
+        }
+        let mut response = asked.send(&found?, &relative)?;
+        let is_page = media_type(response.headers()).contains("html");
+        let caching = match self.max_age.filter(|_| !is_page) {
+            Some(max_age) => format!("private, max-age={}", max_age.as_secs()).try_into()?,
+            None => HeaderValue::from_static("no-cache"),
+        };
+        response.headers_mut().insert(CACHE_CONTROL, caching);
+        Ok(response)
+    }
+}
+
+/// Splits first and decodes then, as the router does, so that a policy and the folder see the same path.
+fn decode(below: &str) -> Result<PathBuf> {
+    let segments = below.strip_prefix('/').unwrap_or(below).split_terminator('/');
+    segments
+        .map(|segment| percent_decode_str(segment).decode_utf8().ok())
+        .map(|name| name.filter(|name| !matches!(&**name, "" | ".") && !name.contains(['/', '\\'])))
+        .map(|name| name.map(String::from).ok_or_else(no_such_file))
+        .collect()
+}
+
+fn serve<'a>(folder: &'a Instance, request: &'a mut Request) -> BoxFuture<'a, Result<Response>> {
+    Box::pin(async move {
+        let (folder, below) =
+            (concrete::<Folder>(Arc::clone(folder)), request.path_below_mount().to_owned());
+        let (uri, is_read) =
+            (request.uri().clone(), matches!(*request.method(), Method::GET | Method::HEAD));
+        let response =
+            off_the_workers(request, move |asked| folder.answer(asked, &below, &uri)).await?;
+        let refusal = || {
+            Error::new(StatusCode::METHOD_NOT_ALLOWED, "A file can only be read.")
+                .with_header(ALLOW, HeaderValue::from_static("GET, HEAD"))
+        };
+        if is_read { Ok(response) } else { Err(refusal()) }
+    })
+}
+
+impl AppBuilder {
+    /// Serves a folder under `prefix`, behind the app's middleware and guards, with `request.file_timeout` as
+    /// its deadline. A path that has an action is left to it.
+    #[track_caller]
+    pub fn files(mut self, prefix: &'static str, folder: Folder) -> Self {
+        let name = format!("the folder {}", folder.root.display());
+        let kind = MountKind::Folder { has_fallback: folder.fallback.is_some() };
+        let target = folder.check().map(|()| (Arc::new(folder) as Instance, serve as _));
+        self.policies.mounts.push(Mount { prefix, name, location: Location::here(), kind, target });
+        self
+    }
+}

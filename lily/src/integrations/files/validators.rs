@@ -1,0 +1,87 @@
+//! A file's `ETag` and `Last-Modified`.
+//!
+//! Size and modification time cannot tell two versions apart, since reproducible builds give every file one
+//! time. So the tag is a hash of the content, which replicas also agree on.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use aws_lc_rs::digest::{self, Digest, SHA256};
+use hashlink::LruCache;
+use headers::ETag;
+
+use crate::error::Result;
+use crate::support::sync::lock;
+
+/// Reading a larger file would hold up its first byte, so its tag is a hash of its [`Version`].
+const LARGEST_HASHED: u64 = 32 << 20;
+const MOST_REMEMBERED: usize = 10_000;
+/// The coarsest step of a file system's clock. Two writes within it can leave the same times.
+const CLOCK_STEP: Duration = Duration::from_secs(2);
+
+static HASHES: LazyLock<Mutex<LruCache<Version, u128>>> =
+    LazyLock::new(|| Mutex::new(LruCache::new(MOST_REMEMBERED)));
+
+/// What differs on this machine once a file has been written to or replaced.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Version {
+    path: PathBuf,
+    size: u64,
+    modified: SystemTime,
+    inode: u64,
+    /// Unlike `modified`, this is not kept by tools that copy or unpack files.
+    changed: SystemTime,
+}
+
+/// The tag of an open file, and when it last changed. The file is left at its start.
+pub(super) fn of(file: &mut File, path: &Path, metadata: &Metadata) -> Result<(ETag, SystemTime)> {
+    let (size, modified, now) = (metadata.len(), metadata.modified()?, SystemTime::now());
+    let (inode, changed) = inode_and_change(metadata);
+    let version = Version { path: path.to_owned(), size, modified, inode, changed };
+    // A modification time in the future comes from another machine's clock, and says nothing.
+    let date = if modified > now { changed } else { modified.max(changed) }.clamp(UNIX_EPOCH, now);
+    let remembered = lock(&HASHES).get(&version).copied();
+    let hash = match remembered {
+        Some(hash) => hash,
+        None if size > LARGEST_HASHED => {
+            shorten(digest::digest(&SHA256, format!("{version:?}").as_bytes()))
+        }
+        None => {
+            let hash = hash_content(file, size)?;
+            if date + CLOCK_STEP < now {
+                lock(&HASHES).insert(version, hash);
+            }
+            hash
+        }
+    };
+    Ok((format!("\"{hash:032x}\"").parse()?, date))
+}
+
+#[cfg(unix)]
+fn inode_and_change(metadata: &Metadata) -> (u64, SystemTime) {
+    use std::os::unix::fs::MetadataExt;
+    let since = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+    (metadata.ino(), UNIX_EPOCH + since)
+}
+
+#[cfg(not(unix))]
+fn inode_and_change(metadata: &Metadata) -> (u64, SystemTime) {
+    (0, metadata.created().unwrap_or(UNIX_EPOCH))
+}
+
+fn hash_content(file: &mut File, size: u64) -> io::Result<u128> {
+    let (mut hash, mut buffer) = (digest::Context::new(&SHA256), vec![0; 64 * 1024]);
+    let mut content = file.by_ref().take(size);
+    while let length @ 1.. = content.read(&mut buffer)? {
+        hash.update(&buffer[..length]);
+    }
+    file.rewind()?;
+    Ok(shorten(hash.finish()))
+}
+
+fn shorten(digest: Digest) -> u128 {
+    u128::from_be_bytes(*digest.as_ref().first_chunk().expect("SHA-256 has 32 bytes"))
+}

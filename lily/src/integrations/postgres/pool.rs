@@ -1,0 +1,271 @@
+//! The pool is Lily's own, because a general one connects inside its caller's future. Under overload every
+//! caller is cancelled before that ends, and the pool never fills again.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use super::lease::Lease;
+use super::link::Link;
+use super::scripts::Scripts;
+use super::server::{Server, is_full};
+use super::session::Session;
+use super::watchdog::{OVERDUE, ROUND};
+use super::{Connection, PostgresConfig};
+use crate::support::sync::lock;
+use crate::{Error, ExecutionCancellation, Result, Settings};
+
+/// A query that has this much time is always worth starting.
+const AMPLE_TIME: Duration = Duration::from_secs(1);
+const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
+/// While the server has no connection to spare, how often the pool is looked at for one that came back.
+const FULL_INTERVAL: Duration = Duration::from_millis(10);
+
+const NESTED: &str = "the PostgreSQL pool was used inside `transaction` or `run`, while it had no free \
+    connection. That would deadlock: use the connection that the closure is given";
+
+tokio::task_local! {
+    /// The address of the pool whose connection the running code holds.
+    static HOLDER: usize;
+}
+
+pub(super) struct Pool {
+    pub(super) server: Server,
+    /// How long a commit is awaited after the signal: most of the window, with the rest to say so.
+    pub(super) commit_grace: Duration,
+    places: Arc<Semaphore>,
+    /// A stream is as slow as its reader, so streams may not have every place.
+    streams: Arc<Semaphore>,
+    /// For holders that wait for a second connection. Were all holders to wait, none would get one.
+    nested: Semaphore,
+    /// `None` once the pool is closed.
+    #[expect(clippy::vec_box, reason = "a lease is part of every query's future")]
+    idle: Mutex<Option<Vec<Box<Connection>>>>,
+    links: Mutex<Vec<Weak<Link>>>,
+    /// The watchdog's rounds so far. They spare each query a look at the clock.
+    round: AtomicU32,
+    max_age: u32,
+    max_idle: u32,
+    /// The drivers, and whatever is opening a connection or putting one back or away.
+    tasks: TaskTracker,
+    runtime: Handle,
+}
+
+impl Pool {
+    pub(super) fn new(config: &PostgresConfig, settings: &Settings) -> Result<Arc<Self>> {
+        let size = config.pool_size.get().min(Semaphore::MAX_PERMITS);
+        let rounds = |time: Duration| time.div_duration_f64(ROUND).ceil() as u32;
+        Ok(Arc::new(Self {
+            server: Server::new(config)?,
+            commit_grace: settings.request.cooperation * 4 / 5,
+            places: Arc::new(Semaphore::new(size)),
+            streams: Arc::new(Semaphore::new(size - (size + 1) / 4)),
+            nested: Semaphore::new(size / 2),
+            idle: Mutex::new(Some(Vec::new())),
+            links: Mutex::default(),
+            round: AtomicU32::new(0),
+            max_age: rounds(config.max_age),
+            max_idle: rounds(config.max_idle),
+            tasks: TaskTracker::new(),
+            runtime: Handle::current(),
+        }))
+    }
+
+    /// Waits its turn for a connection, until the signal.
+    pub(super) async fn lend(
+        self: &Arc<Self>,
+        cancellation: &ExecutionCancellation,
+    ) -> Result<Lease> {
+        let wait = self.server.monitor.wait();
+        let place = match self.places.available_permits() {
+            0 => Box::pin(self.queue(&self.places, cancellation)).await?,
+            _ => {
+                cancellation.run(Arc::clone(&self.places).acquire_owned()).await?.map_err(closed)?
+            }
+        };
+        let mut lease = match self.take_idle() {
+            Some(connection) => Lease::new(Arc::clone(self), connection, place),
+            None => cancellation.run(self.open(place)).await???,
+        };
+        wait.end();
+        lease.is_clean = false;
+        Ok(lease)
+    }
+
+    /// Waits until one more stream may borrow a connection.
+    pub(super) async fn admit_stream(
+        &self,
+        cancellation: &ExecutionCancellation,
+    ) -> Result<OwnedSemaphorePermit> {
+        match Arc::clone(&self.streams).try_acquire_owned() {
+            Ok(place) => Ok(place),
+            Err(_) => self.queue(&self.streams, cancellation).await,
+        }
+    }
+
+    async fn queue(
+        &self,
+        places: &Arc<Semaphore>,
+        cancellation: &ExecutionCancellation,
+    ) -> Result<OwnedSemaphorePermit> {
+        let _nested = match HOLDER.try_with(|pool| *pool == self.address()) {
+            Ok(true) => Some(self.nested.try_acquire().map_err(|_| Error::internal(NESTED))?),
+            _ => None,
+        };
+        let had = cancellation.remaining();
+        let place = cancellation.run(Arc::clone(places).acquire_owned()).await?.map_err(closed)?;
+        // It would be cancelled, which costs a connection, and makes the queue slower still.
+        if let Some((had, has)) = had.zip(cancellation.remaining())
+            && has < AMPLE_TIME.min(had / 10)
+        {
+            return Err(Error::overloaded("The database is too busy. Try again shortly."));
+        }
+        Ok(place)
+    }
+
+    /// Marks `work` as holding one of this pool's connections.
+    pub(super) fn holding<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        HOLDER.scope(self.address(), work)
+    }
+
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    fn take_idle(&self) -> Option<Box<Connection>> {
+        let mut idle = lock(&self.idle);
+        std::iter::from_fn(|| idle.as_mut()?.pop())
+            .find(|connection| !connection.client.is_closed())
+    }
+
+    /// If no one takes the lease, its connection goes into the pool.
+    fn open(self: &Arc<Self>, place: OwnedSemaphorePermit) -> JoinHandle<Result<Lease>> {
+        let pool = Arc::clone(self);
+        self.spawn(async move {
+            let began = Instant::now();
+            let connection = match pool.server.connect().await {
+                Ok(session) => pool.adopt(session, began).await?,
+                Err(error) if is_full(&error) => timeout(pool.server.timeout, pool.returned())
+                    .await
+                    .ok()
+                    .flatten()
+                    .ok_or(error)?,
+                Err(error) => return Err(error),
+            };
+            Ok(Lease::new(pool, connection, place))
+        })
+    }
+
+    /// Waits for a connection to come back, while there are any.
+    async fn returned(&self) -> Option<Box<Connection>> {
+        while !self.links().is_empty() {
+            match self.take_idle() {
+                Some(connection) => return Some(connection),
+                None => sleep(FULL_INTERVAL).await,
+            }
+        }
+        None
+    }
+
+    async fn adopt(&self, mut session: Session, began: Instant) -> Result<Box<Connection>> {
+        let scripts = timeout(self.server.timeout, Scripts::prepare(&mut session)).await??;
+        let (Session { client, driver, link, .. }, monitor) = (session, &self.server.monitor);
+        let open = monitor.open.entry();
+        let driver = self.spawn(async move {
+            let _open = open;
+            if let Err(error) = driver.await {
+                let error = Error::internal(error).to_string();
+                tracing::debug!(error, "a PostgreSQL connection has ended");
+            }
+        });
+        link.driver.get_or_init(|| driver.abort_handle());
+        link.heard_in.store(self.round(), SeqCst);
+        lock(&self.links).push(Arc::downgrade(&link));
+        let (driver, monitor) = (AbortOnDropHandle::new(driver), Arc::clone(monitor));
+        let connection = Connection::new((client, link), driver, monitor, scripts, began.elapsed());
+        // Connections that were opened together should not all be replaced together.
+        let life = self.max_age - fastrand::u32(..=self.max_age / 10);
+        connection.retires_in.store(self.round().saturating_add(life), Relaxed);
+        Ok(Box::new(connection))
+    }
+
+    pub(super) fn put_back(&self, mut connection: Box<Connection>) {
+        connection.idle_since = self.round();
+        *connection.commits_each.get_mut() = false;
+        let is_young = connection.idle_since < *connection.retires_in.get_mut();
+        if let Some(idle) = lock(&self.idle).as_mut().filter(|_| is_young) {
+            return idle.push(connection);
+        }
+        self.retire(*connection);
+    }
+
+    fn retire(&self, connection: Connection) {
+        self.spawn(async move { timeout(GOODBYE_PATIENCE, connection.into_driver()).await });
+    }
+
+    fn retire_idle_if(&self, is_due: impl Fn(&Connection) -> bool) {
+        if let Some(idle) = lock(&self.idle).as_mut() {
+            idle.extract_if(.., |it| is_due(it)).for_each(|connection| self.retire(*connection));
+        }
+    }
+
+    /// What has silenced one connection has most likely silenced these too.
+    pub(super) fn retire_idle(&self) {
+        self.retire_idle_if(|_| true);
+    }
+
+    pub(super) fn round(&self) -> u32 {
+        self.round.load(Relaxed)
+    }
+
+    /// Counts a round, and closes the connections that are too old or have been idle too long.
+    pub(super) fn begin_round(&self) -> u32 {
+        let round = self.round.fetch_add(1, Relaxed) + 1;
+        self.retire_idle_if(|it| {
+            round >= it.retires_in.load(Relaxed)
+                || round.saturating_sub(it.idle_since) > self.max_idle
+        });
+        round
+    }
+
+    /// The links of the connections that are open.
+    pub(super) fn links(&self) -> Vec<Arc<Link>> {
+        let mut links = lock(&self.links);
+        let is_open = |link: &Link| link.driver.get().is_some_and(|driver| !driver.is_finished());
+        links.retain(|link| link.upgrade().is_some_and(|link| is_open(&link)));
+        links.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Whether some connection is served, or at least has not waited long.
+    pub(super) fn is_served(&self) -> bool {
+        self.links().iter().any(|link| link.heard_in.load(SeqCst) + OVERDUE >= self.round())
+    }
+
+    /// Runs work that closing the pool waits for.
+    pub(super) fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.tasks.spawn_on(work, &self.runtime)
+    }
+
+    pub(super) async fn close(&self) {
+        self.places.close();
+        self.streams.close();
+        let idle = lock(&self.idle).take();
+        idle.into_iter().flatten().for_each(|connection| self.retire(*connection));
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+fn closed(_: tokio::sync::AcquireError) -> Error {
+    Error::internal("the PostgreSQL pool is closed")
+}

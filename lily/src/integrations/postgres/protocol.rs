@@ -1,0 +1,485 @@
+//! Follows the messages between the driver and the server, and adds to them in three cases.
+//!
+//! After a migration the server plans a prepared statement again, but keeps the types of its parameters. So a
+//! value can be stored as what its column no longer is. Between such a statement's `Bind` and its `Execute` goes a
+//! check, which has the server infer the types afresh and fail if they differ. It travels before the same `Sync`,
+//! so the statement runs only if the check passed. A check ahead of the `Bind` could miss a migration that the
+//! `Bind` then sees, since nothing locks a function against being replaced.
+//!
+//! From version 18, a procedure cannot commit once a check has run in its transaction. So for a `CALL` the server
+//! only describes the statement again, and the `Execute` is held back until Lily has compared the description.
+//!
+//! Behind a pooler, a named statement would stay in a session that goes to someone else. So there each one is
+//! sent as the unnamed statement, which is parsed and described again whenever it is bound. If the description has
+//! changed, the connection is closed before its transaction can commit.
+//!
+//! A transaction's `BEGIN` travels with its first statement, which spares a round trip. Nothing more is sent until
+//! the server has confirmed it, or a statement behind a `BEGIN` that was cancelled would commit alone.
+//!
+//! The messages are those of <https://www.postgresql.org/docs/current/protocol-message-formats.html>.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use tokio_postgres::types::Type;
+
+use super::link::{Link, Refusal};
+use super::sql::{controls_transaction, first_word};
+use crate::support::sync::lock;
+
+/// A message's tag and length.
+const HEADER: usize = 5;
+
+/// Fails, by a cast that cannot succeed, unless the statement `lily_check` has these parameter types.
+const COMPARISON: &str = "SELECT FROM pg_catalog.pg_prepared_statements WHERE CASE \
+    WHEN name <> 'lily_check' OR parameter_types::pg_catalog.oid[] = $1::pg_catalog.oid[] THEN false \
+    ELSE ('a migration has changed the parameters of ' || name)::boolean END";
+
+/// Lily's own scripts begin with this, and only they may end a borrower's transaction behind a pooler.
+const OWN: &[u8] = b"/*lily";
+/// For one of those, the driver need not parse what each command answers.
+pub(super) const QUIET: &str = "/*lily*/";
+
+/// Parameters that need no check. A value of these means the same in any column that takes it, and their Rust
+/// types fit no other SQL type, so a statement that was prepared again would either be the same or be refused.
+const UNAMBIGUOUS: [Type; 6] =
+    [Type::BOOL, Type::INT2, Type::INT4, Type::INT8, Type::OID, Type::UUID];
+
+pub(super) struct Protocol {
+    link: Arc<Link>,
+    /// The driver's named statements, by their names.
+    statements: BTreeMap<Box<[u8]>, Statement>,
+    /// The request that is being written.
+    next: Request,
+    /// Those that were written, and have not had their `ReadyForQuery`.
+    sent: VecDeque<Request>,
+    /// A `BEGIN` was written and is not yet confirmed.
+    is_beginning: bool,
+    /// A `CALL` is bound, and waits for its description to be compared.
+    is_comparing: bool,
+    /// Whether `lily_compare` is prepared. After a failed check it may not be, as after `DEALLOCATE ALL`.
+    has_comparison: bool,
+    /// Whether the link has an `undo`, which the next statement outdates.
+    has_undo: bool,
+}
+
+#[derive(Default)]
+struct Statement {
+    /// The body of its `Parse`, after the name.
+    definition: Box<[u8]>,
+    description: Description,
+    check: Check,
+}
+
+/// How a statement's parameters are checked after its `Bind`.
+#[derive(Default)]
+enum Check {
+    #[default]
+    None,
+    /// The server compares their types with these ids, which are written as an array.
+    OnServer(String),
+    /// The server describes the statement, and Lily compares that.
+    ByDescription,
+}
+
+/// The bodies of a statement's `ParameterDescription` and `RowDescription`.
+#[derive(Clone, Default)]
+struct Description {
+    parameters: Box<[u8]>,
+    columns: Box<[u8]>,
+}
+
+/// The messages up to a `Sync`, or one simple query.
+#[derive(Default)]
+struct Request {
+    /// It runs SQL, and so may begin or end a transaction.
+    executes: bool,
+    /// The statement that it prepares.
+    prepares: Option<Box<[u8]>>,
+    /// How many of its next answers are to Lily's own messages.
+    hidden: u8,
+    /// The same for the answers that follow that of its `Bind`.
+    hidden_after_bind: u8,
+    /// The driver takes a stream for begun at `BindComplete`, so it gets that only once the check has passed.
+    defers_bind: bool,
+    /// It was put among the sent ones before its `Sync`.
+    is_listed: bool,
+    /// What puts its transaction back as it was, if it fails before its statement runs.
+    undo: Option<&'static str>,
+    is_quiet: bool,
+    has_committed: bool,
+    /// It is Lily's own from end to end.
+    is_hidden: bool,
+    /// It binds a named statement, and the server has not yet confirmed that.
+    is_binding: bool,
+    /// How the server must describe its statement.
+    expected: Option<Box<Description>>,
+}
+
+impl Protocol {
+    pub(super) fn new(link: Arc<Link>) -> Self {
+        let (statements, next, sent) = Default::default();
+        Self {
+            link,
+            statements,
+            next,
+            sent,
+            is_beginning: false,
+            is_comparing: false,
+            has_comparison: false,
+            has_undo: false,
+        }
+    }
+
+    /// Whether the messages that `send` gave back must still wait.
+    pub(super) fn is_holding(&self) -> bool {
+        self.is_beginning || self.is_comparing
+    }
+
+    pub(super) fn expects_answer(&self) -> bool {
+        !self.sent.is_empty()
+    }
+
+    /// Appends the driver's `messages` to `out`, as the server is to get them. It gives those that must wait.
+    pub(super) fn send<'a>(&mut self, mut messages: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
+        let is_pooled = self.link.is_pooled();
+        if self.link.must_begin.load(SeqCst) {
+            self.begin(messages.first() == Some(&b'Q'), out);
+        }
+        // The startup message has no tag. It begins with its length, whose first byte is zero.
+        while let Some((tag @ 1.., length)) = header(messages) {
+            // The request with the `BEGIN` executes, so a request that does not is the next one.
+            if self.is_comparing || self.is_beginning && !self.next.executes {
+                return messages;
+            }
+            let message;
+            (message, messages) = messages.split_at(length);
+            if is_pooled && self.would_release_session(tag, &message[HEADER..]) {
+                self.link.refuse(Refusal::OwnEnd);
+                return &[];
+            }
+            match self.note(tag, &message[HEADER..]) {
+                Some((before, name, after)) => {
+                    let put_message = |out: &mut Vec<u8>| match is_pooled {
+                        true => put(out, tag, &[before, b"\0", after]),
+                        false => out.extend_from_slice(message),
+                    };
+                    if tag == b'B' { self.bind(name, put_message, out) } else { put_message(out) }
+                }
+                None => out.extend_from_slice(message),
+            }
+        }
+        out.extend_from_slice(messages);
+        &[]
+    }
+
+    /// The pooler would pass the session on at once, with all that the borrower has set.
+    fn would_release_session(&self, tag: u8, body: &[u8]) -> bool {
+        let sql = match tag {
+            b'P' => text(text(body).1).0,
+            b'Q' if !body.starts_with(OWN) => text(body).0,
+            _ => return false,
+        };
+        self.link.is_held.load(SeqCst) && controls_transaction(&String::from_utf8_lossy(sql), false)
+    }
+
+    /// A simple query cannot share a `Sync`, so before one the `BEGIN` goes `alone`.
+    fn begin(&mut self, alone: bool, out: &mut Vec<u8>) {
+        self.link.status.store(b'T', SeqCst);
+        self.link.must_begin.store(false, SeqCst);
+        self.is_beginning = true;
+        out.extend_from_slice(BEGIN);
+        let request = Request { executes: true, hidden: ANSWERS_TO_BEGIN, ..Request::default() };
+        if alone {
+            put(out, b'S', &[]);
+            self.sent.push_back(Request { is_hidden: true, ..request });
+        } else {
+            self.next = request;
+        }
+    }
+
+    /// Notes one of the driver's messages. If it names a statement, this gives its body in three parts, with
+    /// the name in the middle.
+    fn note<'a>(&mut self, tag: u8, body: &'a [u8]) -> Option<(&'a [u8], &'a [u8], &'a [u8])> {
+        let name_at = match tag {
+            b'P' => 0,
+            b'B' => text(body).0.len() + 1,
+            b'C' | b'D' if body.first() == Some(&b'S') => 1,
+            _ => {
+                self.next.executes |= matches!(tag, b'E' | b'Q' | b'c' | b'f');
+                if matches!(tag, b'Q' | b'S') {
+                    if self.next.executes && std::mem::take(&mut self.has_undo) {
+                        *lock(&self.link.undo) = None;
+                    }
+                    self.next.is_quiet = body.starts_with(QUIET.as_bytes());
+                    self.sent
+                        .extend(Some(std::mem::take(&mut self.next)).filter(|it| !it.is_listed));
+                }
+                return None;
+            }
+        };
+        let (before, rest) = body.split_at(name_at);
+        let (name, after) = Some(text(rest)).filter(|(name, _)| !name.is_empty())?;
+        match tag {
+            b'P' => {
+                let statement = Statement { definition: after.into(), ..Statement::default() };
+                self.statements.insert(name.into(), statement);
+                self.next.prepares = Some(name.into());
+            }
+            b'C' => drop(self.statements.remove(name)),
+            _ => {}
+        }
+        Some((before, name, after))
+    }
+
+    /// Writes the `Bind` of the statement `name`, with Lily's own messages around it.
+    fn bind(&mut self, name: &[u8], put_bind: impl FnOnce(&mut Vec<u8>), out: &mut Vec<u8>) {
+        let Some(statement) = self.statements.get(name) else { return put_bind(out) };
+        let (request, is_pooled) = (&mut self.next, self.link.is_pooled());
+        let Statement { definition, description, check } = statement;
+        request.is_binding = true;
+        // A failure would abort the transaction. With a savepoint the statement can be prepared again.
+        let has_savepoint = self.link.status.load(SeqCst) == b'T'
+            && !(is_pooled || self.is_beginning)
+            && match check {
+                Check::None => !description.columns.is_empty(),
+                Check::OnServer(_) => true,
+                Check::ByDescription => false,
+            }
+            && !self.sent.iter().any(|request| request.executes);
+        if has_savepoint {
+            request.undo = Some("ROLLBACK TO lily_check;RELEASE lily_check");
+            request.hidden += put_command(out, "SAVEPOINT lily_check");
+        } else if self.is_beginning {
+            request.undo = Some("ROLLBACK;BEGIN");
+        }
+        if is_pooled {
+            request.hidden += put_description(out, definition);
+        }
+        if matches!(check, Check::OnServer(_)) && !std::mem::replace(&mut self.has_comparison, true)
+        {
+            put(out, b'C', &[b"Slily_compare\0"]);
+            put(out, b'P', &[b"lily_compare\0", COMPARISON.as_bytes(), b"\0\0\0"]);
+            request.hidden += 2;
+        }
+        put_bind(out);
+        request.hidden_after_bind = match check {
+            Check::None => 0,
+            Check::OnServer(ids) => put_comparison(out, definition, ids),
+            Check::ByDescription => put_description(out, definition),
+        };
+        if has_savepoint {
+            request.hidden_after_bind += put_command(out, "RELEASE lily_check");
+        }
+        request.defers_bind = matches!(check, Check::OnServer(_));
+        let is_described = matches!(check, Check::ByDescription);
+        if is_pooled || is_described {
+            request.expected = Some(Box::new(description.clone()));
+        }
+        if is_described && !is_pooled {
+            // `Flush` has the server answer without ending the implicit transaction.
+            put(out, b'H', &[]);
+            let rest = Request { executes: true, is_listed: true, ..Request::default() };
+            let bound = std::mem::replace(request, rest);
+            self.sent.push_back(Request { executes: true, is_listed: true, ..bound });
+            self.is_comparing = true;
+        }
+    }
+
+    /// Notes a message from the server, and tells whether the driver is to get it. This may change its `tag`.
+    #[inline]
+    pub(super) fn receive(&mut self, sent_tag: &mut u8, body: &[u8]) -> bool {
+        let tag = *sent_tag;
+        let Some(request) = self.sent.front_mut() else {
+            if tag == b'K' {
+                self.link.cancel_key.get_or_init(|| body.to_vec());
+            }
+            return true;
+        };
+        match tag {
+            b'1' | b'2' | b'3' | b'C' | b'n' | b't' | b'T' if request.hidden > 0 => {
+                request.hidden -= 1;
+                self.is_beginning &= body != b"BEGIN\0";
+                if request.expected.as_ref().is_some_and(|it| it.differs(tag, body)) {
+                    self.link.refuse(Refusal::TypesChanged);
+                }
+                let is_checked = request.hidden == 0 && !request.is_binding;
+                self.is_comparing &= !(is_checked && request.is_listed);
+                // The check's last answer is a `CloseComplete`, which differs from `BindComplete` only in its tag.
+                *sent_tag = b'2';
+                return is_checked && request.defers_bind;
+            }
+            b'2' => {
+                (request.is_binding, request.hidden) = (false, request.hidden_after_bind);
+                return !request.defers_bind;
+            }
+            b'C' => {
+                match body {
+                    b"COMMIT\0" => {
+                        request.has_committed = true;
+                        self.link.commits.fetch_add(1, SeqCst);
+                    }
+                    b"PREPARE\0" => self.link.has_sql_statements.store(true, SeqCst),
+                    _ => {}
+                }
+                return !request.is_quiet;
+            }
+            b'T' if request.is_quiet => return false,
+            b't' | b'T' => {
+                let name = request.prepares.as_ref();
+                match name.and_then(|name| self.statements.get_mut(name)) {
+                    Some(statement) if tag == b'T' => statement.description.columns = body.into(),
+                    Some(statement) => statement.learn_types(body, self.link.is_pooled()),
+                    None => {}
+                }
+            }
+            b'E' => self.fail(body),
+            // During `COPY FROM` the server ignores a `Sync`. The driver sends another with the data's end.
+            b'G' => drop(self.sent.pop_front()),
+            b'Z' => {
+                let Request { is_hidden, has_committed, executes, .. } =
+                    self.sent.pop_front().unwrap_or_default();
+                self.link.status.store(body.first().copied().unwrap_or_default(), SeqCst);
+                if body == b"I" {
+                    self.leave_transaction(executes, has_committed);
+                }
+                return !is_hidden;
+            }
+            _ => {}
+        }
+        true
+    }
+
+    fn leave_transaction(&self, executes: bool, has_committed: bool) {
+        if self.link.is_pooled() {
+            *lock(&self.link.backend) = None;
+        } else if executes && self.link.is_held.load(SeqCst) {
+            // The borrower has ended the transaction. After a rollback its earlier statements are lost, so it must
+            // not succeed. After a commit its later ones get a new transaction.
+            match has_committed {
+                true => self.link.must_begin.store(true, SeqCst),
+                false => self.link.refuse(Refusal::OwnEnd),
+            }
+        }
+    }
+
+    /// After an error the server skips to the request's `Sync`.
+    #[cold]
+    fn fail(&mut self, fields: &[u8]) {
+        let is_last = !self.sent.iter().skip(1).any(|request| request.executes);
+        let Some(request) = self.sent.front_mut() else { return };
+        if self.is_beginning && request.hidden > 0 {
+            self.link.cut();
+        }
+        self.is_comparing &= !request.is_listed;
+        let in_check = std::mem::take(&mut request.hidden) > 0;
+        if let Some(name) = request.prepares.take() {
+            self.statements.remove(&name);
+        }
+        self.has_comparison &= !in_check;
+        let code = fields.split(|byte| *byte == 0).find_map(|field| field.strip_prefix(b"C"));
+        let code = code.unwrap_or_default();
+        let is_stale = may_be_stale(code) && (in_check || request.is_binding && code != MISMATCH);
+        self.link.has_stale_cache.fetch_or(is_stale, SeqCst);
+        if is_stale && !self.link.is_pooled() {
+            *lock(&self.link.undo) = request.undo.filter(|_| is_last);
+            self.has_undo = true;
+            self.link.stale_statements.fetch_add(1, SeqCst);
+        }
+    }
+}
+
+impl Description {
+    fn differs(&self, tag: u8, body: &[u8]) -> bool {
+        match tag {
+            b't' => *self.parameters != *body,
+            b'T' | b'n' => *self.columns != *body,
+            _ => false,
+        }
+    }
+}
+
+impl Statement {
+    /// `types` is a `ParameterDescription`: a count and that many type ids, as at the end of a `Parse`.
+    fn learn_types(&mut self, types: &[u8], is_pooled: bool) {
+        let ids = types.get(2..).unwrap_or_default().as_chunks().0.iter();
+        let ids = ids.map(|id| u32::from_be_bytes(*id));
+        let is_unambiguous = |id| UNAMBIGUOUS.iter().any(|known| known.oid() == id);
+        self.description.parameters = types.into();
+        self.check = if ids.clone().all(is_unambiguous) {
+            Check::None
+        } else if is_pooled || is_call(&String::from_utf8_lossy(text(&self.definition).0)) {
+            Check::ByDescription
+        } else {
+            let ids: Vec<_> = ids.map(|id| id.to_string()).collect();
+            Check::OnServer(format!("{{{}}}", ids.join(",")))
+        };
+    }
+}
+
+/// What `lily_compare` fails with.
+const MISMATCH: &[u8] = b"22P02";
+
+/// Whether a migration can cause this code: by other parameters or columns, a statement or a type that is gone, or
+/// SQL that no longer fits its types.
+pub(super) fn may_be_stale(code: &[u8]) -> bool {
+    matches!(code, MISMATCH | b"0A000" | b"26000" | b"XX000" | [b'4', b'2', ..])
+}
+
+/// A procedure may fail after it has committed a part, so most errors do not allow running it again. It is
+/// prepared each time, which leaves little for a migration to outdate.
+pub(super) fn is_call(sql: &str) -> bool {
+    first_word(sql).eq_ignore_ascii_case("call")
+}
+
+/// `Parse`, `Bind` and `Execute` of the unnamed statement.
+const BEGIN: &[u8] = b"P\0\0\0\x0d\0BEGIN\0\0\0B\0\0\0\x0c\0\0\0\0\0\0\0\0E\0\0\0\x09\0\0\0\0\0";
+const ANSWERS_TO_BEGIN: u8 = 3;
+
+// Each of these writes messages of Lily's own, and tells how many answers they get.
+
+fn put_command(out: &mut Vec<u8>, sql: &str) -> u8 {
+    put(out, b'P', &[b"\0", sql.as_bytes(), b"\0\0\0"]);
+    1 + put_execution(out, &[b"lily\0\0\0\0\0\0\0\0"])
+}
+
+fn put_comparison(out: &mut Vec<u8>, definition: &[u8], ids: &str) -> u8 {
+    put(out, b'C', &[b"Slily_check\0"]);
+    put(out, b'P', &[b"lily_check\0", definition]);
+    let length = (ids.len() as u32).to_be_bytes();
+    2 + put_execution(out, &[b"lily\0lily_compare\0\0\0\0\x01", &length, ids.as_bytes(), b"\0\0"])
+}
+
+/// It uses the portal `lily`, since the driver's statement may be bound to the unnamed one.
+fn put_execution(out: &mut Vec<u8>, bind: &[&[u8]]) -> u8 {
+    put(out, b'B', bind);
+    put(out, b'E', &[b"lily\0\0\0\0\0"]);
+    put(out, b'C', &[b"Plily\0"]);
+    3
+}
+
+fn put_description(out: &mut Vec<u8>, definition: &[u8]) -> u8 {
+    put(out, b'P', &[b"\0", definition]);
+    put(out, b'D', &[b"S\0"]);
+    3
+}
+
+/// The tag of the message that `bytes` begin with, and its whole length.
+pub(super) fn header(bytes: &[u8]) -> Option<(u8, usize)> {
+    let [tag, length @ ..] = *bytes.first_chunk::<HEADER>()?;
+    Some((tag, (u32::from_be_bytes(length) as usize + 1).max(HEADER)))
+}
+
+/// Splits at the zero that ends a string.
+fn text(bytes: &[u8]) -> (&[u8], &[u8]) {
+    let end = bytes.iter().position(|byte| *byte == 0);
+    end.map_or((bytes, &[]), |end| (&bytes[..end], &bytes[end + 1..]))
+}
+
+fn put(out: &mut Vec<u8>, tag: u8, body: &[&[u8]]) {
+    let length = 4 + body.iter().map(|part| part.len()).sum::<usize>();
+    out.push(tag);
+    out.extend_from_slice(&(length as u32).to_be_bytes());
+    body.iter().for_each(|part| out.extend_from_slice(part));
+}

@@ -1,0 +1,85 @@
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures_core::Stream;
+use futures_util::{StreamExt, stream};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_postgres::{Row, RowStream};
+
+use super::commit::commit;
+use super::connection::error_type;
+use super::lease::Lease;
+use crate::support::sync::BoxStream;
+use crate::telemetry::database::Operation;
+use crate::{ExecutionCancellation, Result};
+
+/// The rows of [`Postgres::stream`](super::Postgres::stream), as the server sends them.
+///
+/// It holds its connection until its last row. At the signal it gives one error and ends. Then, or when
+/// it is dropped early, the query is cancelled on the server.
+///
+/// ```
+/// use futures_util::TryStreamExt;
+/// use lily::postgres::Postgres;
+/// use lily::prelude::*;
+///
+/// async fn export(db: &Postgres, cancellation: &ExecutionCancellation) -> Result<Streaming> {
+///     let rows = db.stream(cancellation, "SELECT name || E'\\n' FROM customers", &[]).await?;
+///     Ok(Streaming::new(rows.map_ok(|row| Bytes::from(row.get::<_, String>(0)))))
+/// }
+/// ```
+#[must_use = "dropping the rows cancels their query"]
+pub struct Rows(BoxStream<Result<Row>>);
+
+/// What a stream holds until its last row.
+pub(super) struct Reading {
+    pub(super) rows: Pin<Box<RowStream>>,
+    pub(super) lease: Lease,
+    pub(super) cancellation: ExecutionCancellation,
+    pub(super) operation: Operation,
+    pub(super) _place: OwnedSemaphorePermit,
+}
+
+impl Reading {
+    async fn end(self, error: Option<tokio_postgres::Error>) -> Result<()> {
+        let Self { lease, cancellation, operation, .. } = self;
+        operation.end(|| error.as_ref().map(error_type));
+        error.iter().for_each(|error| lease.note_failure(error));
+        lease.link.check_refusal()?;
+        if error.is_none() && lease.link.is_pooled() {
+            return commit(lease, &cancellation).await;
+        }
+        lease.give_back();
+        error.map_or(Ok(()), |error| Err(error.into()))
+    }
+}
+
+impl Rows {
+    pub(super) fn new(reading: Reading) -> Self {
+        let rows = stream::unfold(Some(reading), async |reading| {
+            let mut reading = reading?;
+            let error = match reading.cancellation.run(reading.rows.next()).await {
+                Ok(Some(Ok(row))) => return Some((Ok(row), Some(reading))),
+                Ok(last) => reading.end(last.and_then(Result::err)).await.err()?,
+                Err(cancelled) => cancelled.into(),
+            };
+            Some((Err(error), None))
+        });
+        Self(Box::pin(rows.fuse()))
+    }
+}
+
+impl Stream for Rows {
+    type Item = Result<Row>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.as_mut().poll_next(cx)
+    }
+}
+
+impl fmt::Debug for Rows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rows").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,83 @@
+//! Between Lily's requests and responses, and those of the `http` crate.
+
+use std::any::Any;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_core::Stream;
+use http::StatusCode;
+use http::header::CONTENT_LENGTH;
+
+use crate::{Body, BoxError, Error, Request, Response, Result};
+
+/// A copy of the head, with the body moved into it.
+pub(super) fn request(request: &mut Request) -> Result<http::Request<Body>> {
+    let body =
+        if request.has_body() { Body::from_stream(request.body_stream()?) } else { Body::empty() };
+    let (mut head, ()) = http::Request::new(()).into_parts();
+    (head.method, head.uri, head.version) =
+        (request.method().clone(), request.uri().clone(), request.version());
+    (head.headers, head.extensions) = (request.headers().clone(), request.extensions().clone());
+    head.extensions.insert(request.cancellation().clone());
+    request.peer_addr().map(|peer| head.extensions.insert(peer));
+    Ok(http::Request::from_parts(head, body))
+}
+
+pub(super) fn response<B>(response: http::Response<B>) -> Response
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let (mut head, body) = response.into_parts();
+    // Most layers pass Lily's own body through.
+    let mut body = Some(body);
+    if let Some(own) =
+        (&mut body as &mut dyn Any).downcast_mut::<Option<Body>>().and_then(Option::take)
+    {
+        return Response::from_parts(head, own);
+    }
+    let body = match body.filter(|body| !body.is_end_stream()) {
+        None => Body::empty(),
+        Some(body)
+            if crate::support::syntax::media_type(&head.headers)
+                .eq_ignore_ascii_case("text/event-stream") =>
+        {
+            Body::from_events(chunks(body))
+        }
+        Some(body) => {
+            head.headers
+                .extend(body.size_hint().exact().map(|length| (CONTENT_LENGTH, length.into())));
+            Body::from_stream(chunks(body))
+        }
+    };
+    Response::from_parts(head, body)
+}
+
+pub(super) fn chunks<B: http_body::Body<Data = Bytes, Error: Into<BoxError>>>(
+    body: B,
+) -> impl Stream<Item = Result<Bytes>> {
+    Chunks(Box::pin(body))
+}
+
+struct Chunks<B>(Pin<Box<B>>);
+
+impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>>> Stream for Chunks<B> {
+    type Item = Result<Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let frame = ready!(self.0.as_mut().poll_frame(cx))
+            .transpose()
+            .map_err(|error| failure(error.into()))?;
+        // Trailers come last, so they end the body.
+        Poll::Ready(frame.and_then(|frame| frame.into_data().ok()).map(Ok))
+    }
+}
+
+/// A body that passes a layer's limit is the client's fault.
+fn failure(error: BoxError) -> Error {
+    if error.is::<http_body_util::LengthLimitError>() {
+        Error::new(StatusCode::PAYLOAD_TOO_LARGE, "The request's body is too large.")
+    } else {
+        error.into()
+    }
+}

@@ -1,0 +1,112 @@
+//! A layer wants to own the service inside it, and `next` is borrowed from one request. So the layer gets a
+//! stand-in, which hands each request back to the invocation that it came from.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::StatusCode;
+use tokio::sync::oneshot;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::{HttpService, call, convert};
+use crate::support::sync::{BoxFuture, BoxStream, lock};
+use crate::{
+    AppBuilder, Body, BoxError, Exchange, ExecutionCancellation, Middleware, Next, Response, Result,
+};
+
+/// A request that has passed the layer, and where its response is to go.
+type Passed = (http::Request<Option<BoxStream<Result<Bytes>>>>, oneshot::Sender<Response>);
+
+/// The way back to one invocation, carried among the request's extensions.
+#[derive(Clone)]
+struct ReturnChannel(Arc<Mutex<Option<oneshot::Sender<Passed>>>>);
+
+/// The rest of Lily's pipeline, as the service inside a layer. See [`AppBuilder::layer`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Inner;
+
+impl<B> Service<http::Request<B>> for Inner
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: http::Request<B>) -> Self::Future {
+        let return_channel = request
+            .extensions_mut()
+            .remove()
+            .and_then(|ReturnChannel(sender)| lock(&sender).take());
+        let request = request
+            .map(|body| (!body.is_end_stream()).then(|| Box::pin(convert::chunks(body)) as _));
+        let (reply, response) = oneshot::channel();
+        if let Some(return_channel) = return_channel {
+            let _ = return_channel.send((request, reply));
+        } else {
+            tracing::error!(
+                "a tower layer called the app twice for one request, or dropped the request's extensions"
+            );
+        }
+        Box::pin(async {
+            Ok(response.await.unwrap_or_else(|_| {
+                let mut failure = Response::new(Body::empty());
+                *failure.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
+                failure
+            }))
+        })
+    }
+}
+
+struct Layered<S>(S);
+
+impl<S: HttpService> Middleware for Layered<S> {
+    async fn handle(
+        &self,
+        exchange: &mut Exchange,
+        next: Next<'_>,
+        _: ExecutionCancellation,
+    ) -> Result<Response> {
+        let (return_channel, passed) = oneshot::channel::<Passed>();
+        let mut request = convert::request(exchange.request_mut())?;
+        request.extensions_mut().insert(ReturnChannel(Arc::new(Mutex::new(Some(return_channel)))));
+        let inside = async {
+            if let Ok((passed, mut reply)) = passed.await {
+                let ((head, body), request) = (passed.into_parts(), exchange.request_mut());
+                (*request.headers_mut(), *request.extensions_mut()) =
+                    (head.headers, head.extensions);
+                body.into_iter().for_each(|body| request.replace_body(body));
+                tokio::select! {
+                    biased;
+                    response = next.run(exchange) => drop(reply.send(response)),
+                    () = reply.closed() => {}
+                }
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            response = call(self.0.clone(), request) => response,
+            never = inside => never,
+        }
+    }
+}
+
+impl AppBuilder {
+    /// Wraps the app in a tower layer, which takes its place among the app's middleware.
+    ///
+    /// The route is found before it runs, so changing the target has no effect. It may call the app once for each
+    /// request, so it cannot retry.
+    #[track_caller]
+    pub fn layer<L: Layer<Inner, Service: HttpService>>(self, layer: L) -> Self {
+        self.middleware_value(Layered(layer.layer(Inner)))
+    }
+}

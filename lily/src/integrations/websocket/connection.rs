@@ -1,0 +1,303 @@
+//! The state of an open socket, which its handler and the request's owner share behind one mutex.
+//!
+//! The handler reads when it calls `recv`. The owner reads when the handler does not, so that pings are
+//! answered and a client's leaving is seen whatever the handler waits for.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker, ready};
+use std::time::Duration;
+
+use atomic_waker::AtomicWaker;
+use bytes::Bytes;
+use futures_util::{FutureExt, SinkExt, StreamExt};
+use tokio::time::{Instant, Sleep};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role};
+use tokio_tungstenite::tungstenite::{Error as WireError, Message as Frame};
+
+use super::Message;
+use super::metered::Metered;
+use crate::error::CancelReason;
+use crate::runtime::cancellation::ExecutionCancellation;
+use crate::runtime::load::{Hold, Stake, Wait};
+
+/// Reading stops while this many bytes of messages wait for the handler.
+const MOST_READ_AHEAD: usize = 64 * 1024;
+/// How long the owner reads nothing after a message. Once a closing frame has been read nothing can be sent,
+/// so the handler gets this time in which to answer first.
+const ANSWER_TIME: Duration = Duration::from_millis(250);
+/// So that a flood of control frames leaves the handler some of tokio's budget.
+const FRAMES_PER_POLL: usize = 32;
+/// Buffers up to this size are part of what any socket costs.
+const SMALL_BUFFERS: usize = 16 * 1024;
+
+type Stream = WebSocketStream<Metered>;
+
+/// The stream keeps one waker for each direction, and the handler's socket may be in a helper's task.
+#[derive(Default)]
+struct Wakers {
+    owner: AtomicWaker,
+    handler: AtomicWaker,
+}
+
+impl Wake for Wakers {
+    fn wake(self: Arc<Self>) {
+        self.owner.wake();
+        self.handler.wake();
+    }
+}
+
+pub(super) struct Connection {
+    /// `None` once the owner has taken it back.
+    pub(super) stream: Option<Stream>,
+    pub(super) close: Option<CloseFrame>,
+    /// The signal to raise when the client has gone, unless the route takes none for that.
+    on_disconnect: Option<ExecutionCancellation>,
+    wakers: Arc<Wakers>,
+    hold: Hold,
+    /// The hold keeps something, or waits.
+    is_holding: bool,
+    /// Messages that were read and not yet received, each with the bytes that it holds.
+    inbox: VecDeque<(Message, usize)>,
+    inbox_size: usize,
+    /// Why nothing more will be read. The handler learns of it after the messages in the inbox.
+    ended: Option<CloseCode>,
+    has_received: bool,
+    /// The owner reads nothing before this.
+    resume_at: Instant,
+    /// Half of the idle timeout.
+    ping_after: Duration,
+    /// When to ping, or to give up if a ping is unanswered or the reading has ended.
+    next_check: Instant,
+    is_pinged: bool,
+    owes_ping: bool,
+    owes_flush: bool,
+}
+
+impl Connection {
+    pub(super) fn new(
+        stream: Stream,
+        hold: Hold,
+        idle_timeout: Duration,
+        on_disconnect: Option<ExecutionCancellation>,
+    ) -> Self {
+        let (now, ping_after) = (Instant::now(), idle_timeout / 2);
+        Self {
+            stream: Some(stream),
+            close: None,
+            on_disconnect,
+            wakers: Arc::default(),
+            hold,
+            is_holding: false,
+            inbox: VecDeque::new(),
+            inbox_size: 0,
+            ended: None,
+            has_received: false,
+            resume_at: now,
+            ping_after,
+            next_check: now + ping_after,
+            is_pinged: false,
+            owes_ping: false,
+            owes_flush: false,
+        }
+    }
+
+    pub(super) fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Option<Message>> {
+        self.has_received = true;
+        loop {
+            if let Some((message, size)) = self.inbox.pop_front() {
+                if self.is_full() {
+                    self.wakers.owner.wake();
+                }
+                self.inbox_size -= size;
+                self.leave_time_to_answer();
+                self.note_life();
+                return Poll::Ready(Some(message));
+            }
+            if let Some(code) = self.ended {
+                self.give_up(code);
+                return Poll::Ready(None);
+            }
+            self.wakers.handler.register(cx.waker());
+            ready!(self.poll_frame());
+        }
+    }
+
+    /// Takes the frame out of its slot once the stream has room, and tells whether it was written.
+    pub(super) fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        frame: &mut Option<Frame>,
+    ) -> Poll<bool> {
+        self.wakers.handler.register(cx.waker());
+        let is_written = ready!(self.poll_write(frame)).is_ok();
+        // A handler that answers each message must still get to those that came before the close.
+        Poll::Ready(
+            is_written || self.has_received && self.ended.is_some() && !self.inbox.is_empty(),
+        )
+    }
+
+    /// The owner's part: reads what the handler does not, and times the client's silence.
+    pub(super) fn attend(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) {
+        self.wakers.owner.register(cx.waker());
+        let now = Instant::now();
+        if now >= self.next_check {
+            self.check(now);
+        }
+        self.read_ahead(now, cx);
+        let _ = self.poll_control_frames();
+        if let Some(code) = self.ended.filter(|_| !self.has_received && self.inbox.is_empty()) {
+            return self.give_up(code);
+        }
+        let due = if self.resume_at > now { self.resume_at } else { self.next_check };
+        // A timer that is early only costs a poll, which is cheaper than a reset for each message.
+        if due < timer.deadline() || timer.deadline() <= now {
+            timer.as_mut().reset(due);
+        }
+        if timer.poll(cx).is_ready() {
+            cx.waker().wake_by_ref();
+        }
+    }
+
+    /// Counts the buffers, gives large ones back once they are empty, and ends a socket that has stalled.
+    #[inline]
+    pub(super) fn mind_buffers(&mut self) {
+        let Some(io) = self.stream.as_ref().map(Stream::get_ref) else { return };
+        if self.is_holding || io.is_owed() || io.buffered() + self.inbox_size > SMALL_BUFFERS {
+            self.hold_buffers();
+        }
+    }
+
+    fn hold_buffers(&mut self) {
+        let is_spare = Instant::now() >= self.resume_at || self.hold.load().memory.is_tight();
+        let may_renew = is_spare && self.ended.is_none() && !self.owes_flush && !self.owes_ping;
+        let is_due = |io: &Metered| may_renew && io.is_at_rest() && io.buffered() > SMALL_BUFFERS;
+        if let Some(old) = self.stream.take_if(|stream| is_due(stream.get_ref())) {
+            // The library's buffers never shrink.
+            let (config, mut io) = (*old.get_config(), old.into_inner());
+            io.forget_buffers();
+            self.stream = Stream::from_raw_socket(io, Role::Server, Some(config)).now_or_never();
+            self.wakers.wake_by_ref();
+        }
+        let Some(io) = self.stream.as_mut().map(Stream::get_mut) else { return };
+        let (kept, is_owed) = (io.buffered() + self.inbox_size, io.is_owed());
+        self.is_holding = is_owed || kept > SMALL_BUFFERS;
+        if io.take_progress() || !self.is_holding {
+            self.hold.moved();
+        }
+        self.hold.keep(if self.is_holding { kept } else { 0 });
+        let (kind, stake) =
+            if is_owed { (Wait::Owed, Stake::BOTH) } else { (Wait::Excused, Stake::default()) };
+        let waker = Waker::from(Arc::clone(&self.wakers));
+        if self.is_holding
+            && self.hold.poll_wait(&Context::from_waker(&waker), kind, stake).is_ready()
+        {
+            (self.stream, self.inbox, self.inbox_size) = Default::default();
+            self.hold.keep(0);
+            self.hold.moved();
+            self.give_up(CloseCode::Away);
+            waker.wake();
+        }
+    }
+
+    /// Notes a sign that the client is still there.
+    pub(super) fn note_life(&mut self) {
+        (self.next_check, self.is_pinged) = (Instant::now() + self.ping_after, false);
+    }
+
+    pub(super) fn give_up(&mut self, code: CloseCode) {
+        let code = *self.ended.get_or_insert(code);
+        self.close.get_or_insert(CloseFrame { code, reason: "".into() });
+        if let Some(signal) = self.on_disconnect.take() {
+            signal.raise(CancelReason::ClientDisconnected);
+        }
+    }
+
+    fn check(&mut self, now: Instant) {
+        self.next_check = now + self.ping_after;
+        if self.ended.is_some() || self.is_pinged {
+            self.give_up(CloseCode::Away);
+            self.wakers.handler.wake();
+        } else {
+            // Behind a full inbox the answer could not be read, but a ping that fails still tells.
+            (self.owes_ping, self.is_pinged) = (true, !self.is_full());
+        }
+    }
+
+    fn read_ahead(&mut self, now: Instant, cx: &Context<'_>) {
+        for _ in 0..FRAMES_PER_POLL {
+            let may_read = self.ended.is_none() && now >= self.resume_at && !self.is_full();
+            if !may_read || self.poll_frame().is_pending() {
+                return;
+            }
+            self.wakers.handler.wake();
+        }
+        cx.waker().wake_by_ref();
+    }
+
+    fn is_full(&self) -> bool {
+        self.inbox_size >= MOST_READ_AHEAD
+    }
+
+    fn leave_time_to_answer(&mut self) {
+        self.resume_at = Instant::now() + ANSWER_TIME.min(self.ping_after / 2);
+    }
+
+    /// Reads one frame, and acts on it.
+    fn poll_frame(&mut self) -> Poll<()> {
+        // Otherwise the library would read on while its pongs pile up unsent.
+        ready!(self.poll_control_frames());
+        let waker = Waker::from(Arc::clone(&self.wakers));
+        let frame = match &mut self.stream {
+            Some(stream) => ready!(stream.poll_next_unpin(&mut Context::from_waker(&waker))),
+            None => None,
+        };
+        self.note_life();
+        self.owes_flush = matches!(frame, Some(Ok(Frame::Ping(_) | Frame::Close(_))));
+        match frame {
+            Some(Ok(Frame::Text(text))) => self.queue(text.len(), text.as_str().into()),
+            Some(Ok(Frame::Binary(bytes))) => self.queue(bytes.len(), bytes.into()),
+            Some(Ok(Frame::Close(_))) | None => self.ended = Some(CloseCode::Normal),
+            Some(Ok(_)) => {}
+            Some(Err(WireError::Capacity(_))) => self.ended = Some(CloseCode::Size),
+            Some(Err(WireError::Utf8(_))) => self.ended = Some(CloseCode::Invalid),
+            Some(Err(_)) => self.ended = Some(CloseCode::Protocol),
+        }
+        Poll::Ready(())
+    }
+
+    fn queue(&mut self, length: usize, message: Message) {
+        if self.inbox.is_empty() {
+            self.leave_time_to_answer();
+        }
+        let size = length + size_of::<(Message, usize)>();
+        self.inbox_size += size;
+        self.inbox.push_back((message, size));
+    }
+
+    /// Writes the ping that is due, and the library's answer to a ping or a close.
+    fn poll_control_frames(&mut self) -> Poll<()> {
+        if self.owes_ping || self.owes_flush {
+            let mut ping = self.owes_ping.then(|| Frame::Ping(Bytes::new()));
+            let written = self.poll_write(&mut ping);
+            (self.owes_ping, self.owes_flush) = (ping.is_some(), true);
+            if ready!(written).is_err() {
+                self.ended.get_or_insert(CloseCode::Away);
+            }
+            (self.owes_ping, self.owes_flush) = (false, false);
+        }
+        Poll::Ready(())
+    }
+
+    fn poll_write(&mut self, frame: &mut Option<Frame>) -> Poll<Result<(), WireError>> {
+        let Some(stream) = &mut self.stream else { return Err(WireError::AlreadyClosed).into() };
+        let waker = Waker::from(Arc::clone(&self.wakers));
+        let cx = &mut Context::from_waker(&waker);
+        ready!(stream.poll_ready_unpin(cx))?;
+        frame.take().map_or(Ok(()), |frame| stream.start_send_unpin(frame))?;
+        stream.poll_flush_unpin(cx)
+    }
+}

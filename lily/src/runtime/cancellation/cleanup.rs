@@ -1,0 +1,91 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::signal::Signal;
+use crate::error::{CancelReason, Cancelled};
+
+/// Tells one termination hook or `dispose` that its time is up.
+///
+/// Each gets a fresh one, independent of the request's signal, so cleanup can do I/O after the
+/// request was cancelled. When it fires, the hook is polled once more and then dropped.
+///
+/// ```
+/// use lily::prelude::*;
+/// # async fn say_goodbye() {}
+///
+/// async fn close(cleanup: CleanupCancellation) -> Result<()> {
+///     Ok(cleanup.run(say_goodbye()).await?)
+/// }
+/// ```
+#[derive(Clone)]
+pub struct CleanupCancellation(Arc<Signal>);
+
+impl CleanupCancellation {
+    /// A signal that never fires, for calling `dispose` from a unit test.
+    pub fn never() -> Self {
+        Self(Arc::new(Signal::new(None, None)))
+    }
+
+    /// Whether the time is up. It reads the clock, so it also serves a loop that never yields.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.reason().is_some()
+    }
+
+    /// Waits until the time is up. Cancel safe.
+    pub async fn cancelled(&self) {
+        self.0.wait().await;
+    }
+
+    /// When the time is up. A shutdown that begins later may fire the signal before then.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.0.deadline()
+    }
+
+    /// The time left until the deadline.
+    pub fn remaining(&self) -> Option<Duration> {
+        self.0.remaining()
+    }
+
+    /// Runs `work` until it ends or the time is up, which drops it.
+    pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output, Cancelled> {
+        self.0.run(work).await
+    }
+
+    /// Makes a token that follows this signal, one way, for a client that wants one of its own.
+    pub fn bridge(&self) -> CancellationToken {
+        self.0.bridge()
+    }
+
+    pub(crate) fn until(deadline: Instant) -> Self {
+        Self(Arc::new(Signal::new(Some(deadline), None)))
+    }
+
+    /// Makes it the signal of the next step. The allocation is used again only if no clone is left.
+    pub(crate) fn restart(&mut self, deadline: Instant) {
+        match Arc::get_mut(&mut self.0) {
+            Some(signal) => signal.reset(deadline),
+            None => *self = Self::until(deadline),
+        }
+    }
+
+    pub(crate) fn raise(&self) {
+        self.0.raise(CancelReason::DeadlineExceeded);
+    }
+
+    /// Ends the signal with its hook, and tells whether the hook overran.
+    pub(crate) fn seal(&self) -> bool {
+        let overran = self.is_cancelled();
+        self.0.seal();
+        overran
+    }
+}
+
+impl fmt::Debug for CleanupCancellation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CleanupCancellation").field("remaining", &self.remaining()).finish()
+    }
+}

@@ -1,0 +1,119 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::signal::Signal;
+use crate::error::{CancelReason, Cancelled};
+use crate::runtime::time::{Stage, Timeline};
+
+/// Tells a request or a background service that it should stop.
+///
+/// It is read-only, and clones share one signal. Once it fires the work has one cooperation window
+/// to finish, and is then dropped. A clone that outlives its request keeps its last state for good.
+///
+/// ```
+/// use lily::prelude::*;
+/// # async fn fetch_quote() -> u32 { 7 }
+///
+/// async fn quote(cancellation: ExecutionCancellation) -> Result<u32> {
+///     // At the signal this drops the fetch and answers 504 or 503.
+///     Ok(cancellation.run(fetch_quote()).await?)
+/// }
+/// ```
+#[derive(Clone)]
+pub struct ExecutionCancellation(pub(super) Arc<Signal>);
+
+impl ExecutionCancellation {
+    /// A signal that never fires, for calling a service from `main` or from a unit test.
+    pub fn never() -> Self {
+        Self(Arc::new(Signal::new(None, None)))
+    }
+
+    /// Whether the work should stop. It reads the clock, so it also serves a loop that never yields.
+    pub fn is_cancelled(&self) -> bool {
+        self.reason().is_some()
+    }
+
+    /// Waits for the signal. Cancel safe.
+    pub async fn cancelled(&self) {
+        self.0.wait().await;
+    }
+
+    /// Why the work should stop. The first reason stays.
+    pub fn reason(&self) -> Option<CancelReason> {
+        self.0.reason()
+    }
+
+    /// The request's deadline. A background service and a WebSocket have none.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.0.deadline()
+    }
+
+    /// The time left until the deadline: zero once it has passed, `None` if there is no deadline.
+    pub fn remaining(&self) -> Option<Duration> {
+        self.0.remaining()
+    }
+
+    /// Runs `work` until it ends or the signal fires, which drops it. After the signal, `work` is
+    /// not started. Use it only for futures that are safe to drop half-way.
+    pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output, Cancelled> {
+        self.0.run(work).await
+    }
+
+    /// Makes a token that follows this signal, for a client that wants one of its own. Cancelling
+    /// the token affects neither the request nor any other bridged token.
+    pub fn bridge(&self) -> CancellationToken {
+        self.0.bridge()
+    }
+
+    /// A signal with no deadline, which shutdown raises when it reaches `stop`.
+    pub(crate) fn new(timeline: Arc<Timeline>, stop: Stage) -> Self {
+        Self(Arc::new(Signal::new(None, Some((timeline, stop)))))
+    }
+
+    /// Makes it the signal of a new request. The allocation is used again only if no clone is left.
+    #[inline]
+    pub(crate) fn restart(&mut self, deadline: Instant) {
+        match Arc::get_mut(&mut self.0) {
+            Some(signal) => signal.reset(deadline),
+            None => self.0 = Arc::new(Signal::new(Some(deadline), self.0.stop.clone())),
+        }
+    }
+
+    pub(crate) fn raise(&self, reason: CancelReason) {
+        self.0.raise(reason);
+    }
+
+    /// The reason so far, without a look at the clock.
+    pub(crate) fn raised(&self) -> Option<CancelReason> {
+        self.0.raised()
+    }
+
+    pub(crate) async fn wait(&self) -> Cancelled {
+        Cancelled(self.0.wait().await)
+    }
+
+    pub(crate) fn leave_deadline(&self) {
+        self.0.is_upgraded.store(true, std::sync::atomic::Ordering::Relaxed);
+    }
+
+    pub(crate) fn seal(&self) {
+        self.0.seal();
+    }
+
+    pub(crate) fn timeline(&self) -> Option<&Arc<Timeline>> {
+        self.0.stop.as_ref().map(|(timeline, _)| timeline)
+    }
+}
+
+impl fmt::Debug for ExecutionCancellation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ExecutionCancellation")
+            .field("reason", &self.reason())
+            .field("remaining", &self.remaining())
+            .finish()
+    }
+}

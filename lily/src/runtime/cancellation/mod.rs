@@ -1,0 +1,10 @@
+//! The read-only signals that tell work to stop.
+
+mod cleanup;
+mod countdown;
+mod execution;
+mod signal;
+
+pub use cleanup::CleanupCancellation;
+pub(crate) use countdown::Countdown;
+pub use execution::ExecutionCancellation;

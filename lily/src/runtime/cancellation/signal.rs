@@ -1,0 +1,133 @@
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::error::{CancelReason, Cancelled};
+use crate::runtime::time::{Stage, Timeline};
+use crate::support::sync::lock;
+
+/// In the order of their declaration, so that a reason's number is its index.
+const REASONS: [CancelReason; 4] = [
+    CancelReason::DeadlineExceeded,
+    CancelReason::Shutdown,
+    CancelReason::ClientDisconnected,
+    CancelReason::RequestFailed,
+];
+const LIVE: u8 = u8::MAX;
+const SEALED: u8 = u8::MAX - 1;
+
+/// The state behind both public views. It leaves `LIVE` once: for a reason, or for `SEALED`.
+#[derive(Debug)]
+pub(super) struct Signal {
+    state: AtomicU8,
+    deadline: Option<Instant>,
+    /// The request has become a WebSocket, which has no deadline and stops when the drain begins.
+    pub(super) is_upgraded: AtomicBool,
+    /// The stage of shutdown that stops this work.
+    pub(super) stop: Option<(Arc<Timeline>, Stage)>,
+    waiters: Notify,
+    /// The parent of every bridged token, made on first use.
+    bridge: Mutex<Option<CancellationToken>>,
+}
+
+impl Signal {
+    pub(super) fn new(deadline: Option<Instant>, stop: Option<(Arc<Timeline>, Stage)>) -> Self {
+        Self {
+            state: AtomicU8::new(LIVE),
+            deadline,
+            is_upgraded: AtomicBool::new(false),
+            stop,
+            waiters: Notify::new(),
+            bridge: Mutex::new(None),
+        }
+    }
+
+    pub(super) fn reset(&mut self, deadline: Instant) {
+        (*self.state.get_mut(), self.deadline) = (LIVE, Some(deadline));
+        *self.is_upgraded.get_mut() = false;
+        // Tokens that were bridged for the last request must not follow this one.
+        *self.bridge.get_mut().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.deadline.filter(|_| !self.is_upgraded.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn stops_in(&self, stage: Stage) -> bool {
+        let stop = self.stop.as_ref().map(|(_, stop)| *stop);
+        stop.is_some_and(|stop| {
+            stage >= if self.is_upgraded.load(Ordering::Relaxed) { Stage::Draining } else { stop }
+        })
+    }
+
+    pub(super) fn raise(&self, reason: CancelReason) {
+        if self.settle(reason as u8) {
+            self.waiters.notify_waiters();
+            let bridge = lock(&self.bridge).take();
+            bridge.inspect(CancellationToken::cancel);
+        }
+    }
+
+    /// Ends the signal with its work, so that a clone which lives on never fires.
+    pub(super) fn seal(&self) {
+        self.settle(SEALED);
+    }
+
+    fn settle(&self, state: u8) -> bool {
+        self.state.compare_exchange(LIVE, state, Ordering::AcqRel, Ordering::Acquire).is_ok()
+    }
+
+    pub(super) fn raised(&self) -> Option<CancelReason> {
+        REASONS.get(usize::from(self.state.load(Ordering::Acquire))).copied()
+    }
+
+    /// Like `raised`, but looks at the clock itself: a loop that never yields keeps its owner from
+    /// running, and must still see the signal when it asks.
+    pub(super) fn reason(&self) -> Option<CancelReason> {
+        if self.state.load(Ordering::Acquire) == LIVE {
+            if self.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
+                self.raise(CancelReason::DeadlineExceeded);
+            } else if self.stop.as_ref().is_some_and(|(line, _)| self.stops_in(line.stage())) {
+                self.raise(CancelReason::Shutdown);
+            }
+        }
+        self.raised()
+    }
+
+    pub(super) fn remaining(&self) -> Option<Duration> {
+        self.deadline().map(|deadline| deadline - Instant::now())
+    }
+
+    pub(super) async fn wait(&self) -> CancelReason {
+        loop {
+            let raised = self.waiters.notified();
+            if let Some(reason) = self.raised() {
+                return reason;
+            }
+            raised.await;
+        }
+    }
+
+    pub(super) async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output, Cancelled> {
+        if let Some(reason) = self.reason() {
+            return Err(Cancelled(reason));
+        }
+        tokio::select! {
+            biased;
+            output = work => Ok(output),
+            reason = self.wait() => Err(Cancelled(reason)),
+        }
+    }
+
+    pub(super) fn bridge(&self) -> CancellationToken {
+        let token = lock(&self.bridge).get_or_insert_default().child_token();
+        if self.reason().is_some() {
+            token.cancel();
+        }
+        token
+    }
+}

@@ -1,0 +1,361 @@
+//! Waits on clients: each is timed, and the longest are ended first when something runs short.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use super::Load;
+use crate::support::sync::lock;
+
+/// A wait that is shorter than this is not taken for a stall.
+pub(super) const GRACE: Duration = Duration::from_millis(100);
+/// Those who hold this much get no grace once the budget is overdrawn by an eighth.
+const LARGE: usize = 64 * 1024;
+/// Until then, this is the grace of those who hold less.
+const LONG_GRACE: Duration = Duration::from_secs(2);
+/// With more holds than this, a search that found too little is not repeated at once.
+const MANY: usize = 256;
+const SEARCH_PAUSE: Duration = Duration::from_millis(5);
+const WARNING_PAUSE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Resource {
+    Memory,
+    Descriptors,
+    Requests,
+}
+
+/// What ending a wait would free.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stake {
+    /// Beside what the hold itself keeps.
+    pub(crate) memory: usize,
+    pub(crate) descriptors: usize,
+    pub(crate) requests: usize,
+}
+
+impl Stake {
+    pub(crate) const CONNECTION: Self = Self { memory: 0, descriptors: 1, requests: 0 };
+    pub(crate) const REQUEST: Self = Self { memory: 0, descriptors: 0, requests: 1 };
+    /// A request with a descriptor to itself.
+    pub(crate) const BOTH: Self = Self { memory: 0, descriptors: 1, requests: 1 };
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wait {
+    /// It is the client's turn, so `server.stall_timeout` applies.
+    Owed,
+    /// It has another limit, or is not this client's doing.
+    Excused,
+}
+
+/// Why a wait is to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cut {
+    Stalled,
+    /// Others need what it holds.
+    Evicted,
+}
+
+struct Waiting {
+    since: Instant,
+    timed_from: Instant,
+    kind: Wait,
+    /// By [`Resource`].
+    frees: [usize; 3],
+    waker: Waker,
+    cut: Option<Cut>,
+}
+
+/// The order of eviction. All but the first go only when memory is urgently short.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    Stalled,
+    /// Data that nothing has begun to use, so that dropping it wastes the least.
+    Unread,
+    Moving,
+    /// Most likely an ordinary request.
+    Small,
+}
+
+impl Waiting {
+    /// `None` if it is not to be evicted for `resource`.
+    fn standing(&self, resource: Resource, now: Instant, is_urgent: bool) -> Option<Standing> {
+        let (frees, waited) = (self.frees[resource as usize], now - self.since);
+        let is_small = resource == Resource::Memory && frees < LARGE;
+        match self.kind {
+            _ if frees == 0 || self.cut == Some(Cut::Evicted) => None,
+            _ if waited >= if is_small { LONG_GRACE } else { GRACE } => Some(Standing::Stalled),
+            _ if !is_urgent => None,
+            _ if is_small => (waited >= GRACE).then_some(Standing::Small),
+            Wait::Excused => Some(Standing::Unread),
+            Wait::Owed => Some(Standing::Moving),
+        }
+    }
+}
+
+#[derive(Default)]
+struct State {
+    kept: usize,
+    waiting: Option<Waiting>,
+}
+
+/// All holds of an app. A request that never waits for its client has none, and takes none of these locks.
+#[derive(Default)]
+pub(super) struct Holds {
+    list: Mutex<List>,
+    /// What the evicted have yet to give back, by [`Resource`].
+    promised: [AtomicUsize; 3],
+    is_timing: AtomicBool,
+    first_owed: Notify,
+}
+
+#[derive(Default)]
+struct List {
+    /// By their addresses.
+    states: HashMap<usize, Arc<Mutex<State>>>,
+    /// After a search that found too little: when the next is due, and the use that brings it forward.
+    next_search: [Option<(Instant, usize)>; 3],
+    next_warning: Option<Instant>,
+}
+
+/// The memory that is kept for one connection, body or response, and its wait for the client.
+pub(crate) struct Hold {
+    load: Arc<Load>,
+    state: Arc<Mutex<State>>,
+}
+
+impl Hold {
+    pub(crate) fn new(load: &Arc<Load>) -> Self {
+        let state = Arc::<Mutex<State>>::default();
+        lock(&load.holds.list).states.insert(Arc::as_ptr(&state).addr(), Arc::clone(&state));
+        Self { load: Arc::clone(load), state }
+    }
+
+    pub(crate) fn load(&self) -> &Arc<Load> {
+        &self.load
+    }
+
+    /// Says how many bytes it keeps now.
+    pub(crate) fn keep(&self, bytes: usize) {
+        let before = std::mem::replace(&mut lock(&self.state).kept, bytes);
+        if bytes < before {
+            self.load.memory.give_back(before - bytes);
+        } else if bytes > before {
+            self.load.spend_memory(bytes - before);
+        }
+    }
+
+    /// Begins to wait, or waits on. Ready if the wait is to end.
+    pub(crate) fn poll_wait(&self, cx: &Context<'_>, kind: Wait, stake: Stake) -> Poll<Cut> {
+        let mut state = lock(&self.state);
+        let frees = [state.kept + stake.memory, stake.descriptors, stake.requests];
+        let (since, timed_from) = match &mut state.waiting {
+            Some(Waiting { cut: Some(Cut::Evicted), .. }) => return self.count(Cut::Evicted),
+            Some(waiting) if waiting.kind == kind => match waiting.cut {
+                Some(cut) => return self.count(cut),
+                None => (waiting.since, waiting.timed_from),
+            },
+            _ => [Instant::now(); 2].into(),
+        };
+        state.waiting =
+            Some(Waiting { since, timed_from, kind, frees, waker: cx.waker().clone(), cut: None });
+        drop(state);
+        let holds = &self.load.holds;
+        if kind == Wait::Owed && !holds.is_timing.load(SeqCst) {
+            holds.first_owed.notify_one();
+        }
+        Poll::Pending
+    }
+
+    fn count(&self, cut: Cut) -> Poll<Cut> {
+        self.load.cut[cut as usize].fetch_add(1, Relaxed);
+        Poll::Ready(cut)
+    }
+
+    /// Starts the stall timeout again, for a client that cannot go on. It keeps its rank for eviction.
+    pub(crate) fn restart_timeout(&self) {
+        if let Some(waiting) = &mut lock(&self.state).waiting {
+            waiting.timed_from = Instant::now();
+            waiting.cut.take_if(|cut| *cut == Cut::Stalled);
+        }
+    }
+
+    /// Ends the wait, because the client has made progress. That also pardons it.
+    pub(crate) fn moved(&self) {
+        let waiting = lock(&self.state).waiting.take();
+        if let Some(Waiting { cut: Some(Cut::Evicted), frees, .. }) = waiting {
+            for (promised, amount) in self.load.holds.promised.iter().zip(frees) {
+                promised.fetch_sub(amount, Relaxed);
+            }
+        }
+    }
+
+    /// The output of `work`, for which a connection with no request waits, unless it is evicted first.
+    pub(crate) async fn idle<T>(&self, work: impl Future<Output = Option<T>>) -> Option<T> {
+        tokio::select! {
+            biased;
+            output = work => output.inspect(|_| self.moved()),
+            _ = poll_fn(|cx| self.poll_wait(cx, Wait::Excused, Stake::CONNECTION)) => None,
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.keep(0);
+        self.moved();
+        let states = &mut lock(&self.load.holds.list).states;
+        states.remove(&Arc::as_ptr(&self.state).addr());
+        if states.capacity() > MANY.max(8 * states.len()) {
+            states.shrink_to_fit();
+        }
+    }
+}
+
+impl Load {
+    /// Counts memory that is already in use, and evicts if that overdraws the budget.
+    #[inline]
+    pub(crate) fn spend_memory(&self, bytes: usize) {
+        if !self.memory.take(bytes) {
+            self.evict(Resource::Memory, true);
+        }
+    }
+
+    /// How much is in use, less what the evicted are about to give back.
+    pub(super) fn staying(&self, resource: Resource) -> usize {
+        let used = match resource {
+            Resource::Memory => self.memory.used(),
+            Resource::Descriptors => self.descriptors.used(),
+            Resource::Requests => self.in_flight.count().saturating_sub(self.placeless.count()),
+        };
+        used.saturating_sub(self.holds.promised[resource as usize].load(Relaxed))
+    }
+
+    /// Evicts those who have stalled longest, and tells whether that brings the use within its limit.
+    pub(super) fn make_room(&self, resource: Resource) -> bool {
+        self.evict(resource, false)
+    }
+
+    /// For a request that found no place when it came. Those who fill them may have only just begun to stall.
+    #[cold]
+    pub(crate) async fn finds_place(&self) -> bool {
+        if !self.holds.is_timing.load(SeqCst) {
+            return false;
+        }
+        self.let_stalls_show().await;
+        self.placeless.leave();
+        self.take_place()
+    }
+
+    /// Like [`make_room`](Self::make_room). Memory that `is_spent` cannot be refused any more, so it may cost
+    /// others their grace.
+    #[cold]
+    pub(super) fn evict(&self, resource: Resource, is_spent: bool) -> bool {
+        let mut list = lock(&self.holds.list);
+        let (limit, name) = match resource {
+            Resource::Memory => (self.memory.limit, "server.buffered_bodies"),
+            Resource::Descriptors => (self.descriptors.limit, "open files"),
+            Resource::Requests => (self.max_in_flight, "server.max_in_flight"),
+        };
+        let (index, now, mut used) = (resource as usize, Instant::now(), self.staying(resource));
+        if used <= limit
+            || list.next_search[index].is_some_and(|(at, past)| now < at && used < past)
+        {
+            return used <= limit;
+        }
+        let is_urgent = is_spent && used > limit + limit / 8;
+        let rank = |state: &State| {
+            let waiting = state.waiting.as_ref()?;
+            let standing = waiting.standing(resource, now, is_urgent)?;
+            // Of those who have done nothing wrong, as few as possible go.
+            let size = if standing == Standing::Moving { waiting.frees[index] } else { 0 };
+            Some((standing, Reverse(size), waiting.since))
+        };
+        let ranked = list.states.values().filter_map(|state| Some((rank(&lock(state))?, state)));
+        let mut ranked: Vec<_> = ranked.collect();
+        ranked.sort_unstable_by_key(|(rank, _)| *rank);
+
+        // More than is needed now, so that not every request searches.
+        let (goal, mut wakers) = (limit - limit / 16, Vec::new());
+        for (ranked_as @ (standing, ..), state) in ranked {
+            let enough = match standing {
+                Standing::Stalled => goal,
+                Standing::Unread => limit,
+                Standing::Moving | Standing::Small => limit + limit / 8,
+            };
+            let mut state = lock(state);
+            if used <= enough {
+                break;
+            } else if rank(&state) != Some(ranked_as) {
+                continue;
+            }
+            let Some(waiting) = &mut state.waiting else { continue };
+            for (promised, amount) in self.holds.promised.iter().zip(waiting.frees) {
+                promised.fetch_add(amount, Relaxed);
+            }
+            (waiting.cut, used) = (Some(Cut::Evicted), used.saturating_sub(waiting.frees[index]));
+            wakers.push(waiting.waker.clone());
+        }
+        list.next_search[index] = (used > goal && list.states.len() > MANY)
+            .then(|| (now + SEARCH_PAUSE, used + limit / 32));
+        let warns = !wakers.is_empty() && list.next_warning.is_none_or(|next| now >= next);
+        if warns {
+            list.next_warning = Some(now + WARNING_PAUSE);
+        }
+        drop(list);
+        if warns {
+            tracing::warn!(
+                limit = name,
+                "at a limit: cutting the clients that have stalled longest"
+            );
+        }
+        if is_urgent && !wakers.is_empty() {
+            // The evicted must get to run before new requests take still more.
+            self.queue.close();
+        }
+        wakers.into_iter().for_each(Waker::wake);
+        used <= limit
+    }
+
+    /// Ends each wait that passes `server.stall_timeout`, with one timer for all.
+    pub(super) async fn time_stalls(&self) {
+        let holds = &self.holds;
+        loop {
+            holds.first_owed.notified().await;
+            loop {
+                holds.is_timing.store(true, SeqCst);
+                sleep(self.stall_timeout / 16).await;
+                holds.is_timing.store(false, SeqCst);
+                if !self.cut_stalled() {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Tells whether any client still owes progress.
+    fn cut_stalled(&self) -> bool {
+        let (list, now, mut is_any_owed) = (lock(&self.holds.list), Instant::now(), false);
+        for state in list.states.values() {
+            let mut state = lock(state);
+            let Some(waiting) =
+                state.waiting.as_mut().filter(|it| it.kind == Wait::Owed && it.cut.is_none())
+            else {
+                continue;
+            };
+            is_any_owed = true;
+            waiting.cut = (now - waiting.timed_from >= self.stall_timeout).then_some(Cut::Stalled);
+            // Also before the timeout, since only another write shows that a slow reader has made room.
+            waiting.waker.wake_by_ref();
+        }
+        is_any_owed
+    }
+}

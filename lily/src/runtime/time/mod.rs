@@ -1,0 +1,7 @@
+//! Time as a task sees it: its own limits, and the stages of shutdown that shorten them.
+
+mod alarm;
+mod timeline;
+
+pub(crate) use alarm::Alarm;
+pub(crate) use timeline::{Allowance, Stage, Timeline};

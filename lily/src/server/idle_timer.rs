@@ -1,0 +1,64 @@
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::runtime::time::{Alarm, Stage};
+
+/// Long enough for the runtime to notice a request that is already in the kernel's buffer.
+pub(super) const LAST_CALL: Duration = Duration::from_millis(5);
+
+/// How long a connection waits for its client while it has no request: until a limit, but once
+/// shutdown has begun only for a short grace.
+pub(super) struct IdleTimer {
+    grace: Duration,
+    grace_after_delay: Duration,
+    grace_from: Stage,
+    grace_end: Option<Instant>,
+}
+
+impl IdleTimer {
+    pub(super) fn new(grace: Duration) -> Self {
+        Self { grace, grace_after_delay: grace, grace_from: Stage::Draining, grace_end: None }
+    }
+
+    /// During a delay every request comes on a new connection, so some are sure to be caught half-way.
+    pub(super) fn for_new_client() -> Self {
+        Self { grace_after_delay: Duration::from_millis(500), ..Self::new(LAST_CALL) }
+    }
+
+    /// Begins the grace only at this stage.
+    pub(super) fn hurrying_from(self, stage: Stage) -> Self {
+        Self { grace_from: stage, ..self }
+    }
+
+    #[inline]
+    pub(super) fn poll_over(
+        &mut self,
+        cx: &mut Context<'_>,
+        alarm: &mut Alarm,
+        mut limit: Instant,
+    ) -> Poll<()> {
+        if alarm.watch_stage(cx) >= self.grace_from {
+            let timeline = alarm.timeline();
+            let grace = if timeline.is_delayed() { self.grace_after_delay } else { self.grace };
+            limit = limit.min(*self.grace_end.get_or_insert_with(|| timeline.allow(grace).until));
+        }
+        alarm.poll_at(cx, limit)
+    }
+
+    /// The output of `work`, unless the time is up first.
+    pub(super) async fn wait<F: Future>(
+        mut self,
+        alarm: &mut Alarm,
+        limit: Duration,
+        work: F,
+    ) -> Option<F::Output> {
+        let limit = Instant::now() + limit;
+        tokio::select! {
+            biased;
+            output = work => Some(output),
+            () = std::future::poll_fn(|cx| self.poll_over(cx, alarm, limit)) => None,
+        }
+    }
+}

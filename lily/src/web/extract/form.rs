@@ -1,0 +1,59 @@
+use http::StatusCode;
+use serde::de::DeserializeOwned;
+
+use super::parsing::{as_text, unsupported};
+use super::urlencoded::Source;
+use super::{FromRequest, OptionalFromRequest, wrapper};
+use crate::error::Result;
+use crate::support::syntax::{is_plainly, media_type};
+use crate::web::request::Request;
+
+const MEDIA_TYPE: &str = "application/x-www-form-urlencoded";
+const FORM: Source = Source {
+    name: "form",
+    too_many: StatusCode::PAYLOAD_TOO_LARGE,
+    wrong: StatusCode::UNPROCESSABLE_ENTITY,
+};
+
+/// The body of an HTML form, read as [`Query`](super::Query) is. A mismatch is a 422 that names the field.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// #[derive(serde::Deserialize)]
+/// struct Pizza {
+///     toppings: Vec<String>,
+/// }
+///
+/// async fn order(Form(pizza): Form<Pizza>) -> String {
+///     pizza.toppings.join(" and ")
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Form<T>(pub T);
+
+#[diagnostic::do_not_recommend]
+impl<T: DeserializeOwned + Send> FromRequest for Form<T> {
+    const TAKES_BODY: bool = true;
+    const RUNS_RULES: bool = true;
+
+    async fn from_request(request: &mut Request) -> Result<Self> {
+        let headers = request.headers();
+        if !is_plainly(headers, MEDIA_TYPE) && !media_type(headers).eq_ignore_ascii_case(MEDIA_TYPE)
+        {
+            return Err(unsupported("a form", MEDIA_TYPE));
+        }
+        let body = request.bytes().await?;
+        // A line break in a value is encoded, so a bare one at the end comes from a file.
+        let text = as_text(&body, request)?.trim_end_matches(['\r', '\n']);
+        FORM.parse(text, request.endpoint().settings.request.max_fields).map(Self)
+    }
+}
+
+impl<T: DeserializeOwned + Send> OptionalFromRequest for Form<T> {
+    fn is_present(request: &Request) -> bool {
+        request.has_body()
+    }
+}
+
+wrapper!(Form, parsed);

@@ -1,0 +1,45 @@
+use std::task::{Context, Poll};
+
+use super::Request;
+use super::reader::check_length;
+use crate::error::Result;
+use crate::runtime::load::{Hold, Shortage, Stake, Wait};
+
+/// The pieces of a streamed body that are kept in memory after all. Until it is dropped they count against
+/// the route's limit, and against the budget.
+pub(crate) struct Buffered {
+    hold: Hold,
+    limit: usize,
+    bytes: usize,
+}
+
+impl Buffered {
+    pub(crate) fn new(request: &Request) -> Self {
+        let endpoint = request.endpoint();
+        Self { hold: Hold::new(&endpoint.load), limit: endpoint.body_limit, bytes: 0 }
+    }
+
+    pub(crate) async fn add(&mut self, bytes: usize) -> Result<()> {
+        self.bytes += bytes;
+        check_length(self.bytes as u64, self.limit as u64)?;
+        self.hold.keep(self.bytes);
+        let load = self.hold.load();
+        if !load.makes_room_for_body(self.bytes) {
+            load.let_stalls_show().await;
+            if !load.makes_room_for_body(self.bytes) {
+                return Err(load.refuse(Shortage::Memory));
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a wait for more of the body, if the memory is needed.
+    pub(crate) fn watch<T>(&self, cx: &Context<'_>, read: Poll<Result<T>>) -> Poll<Result<T>> {
+        if read.is_ready() {
+            self.hold.moved();
+            return read;
+        }
+        let evicted = self.hold.poll_wait(cx, Wait::Excused, Stake::default());
+        evicted.map(|_| Err(self.hold.load().refuse(Shortage::Memory)))
+    }
+}

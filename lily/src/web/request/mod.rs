@@ -1,0 +1,305 @@
+//! The request, as guards, middleware, extractors and actions see it.
+
+mod body;
+#[cfg(feature = "multipart")]
+mod buffered;
+#[cfg(feature = "cookies")]
+mod cookies;
+mod endpoint;
+mod expectation;
+mod head;
+mod inbox;
+mod incoming;
+mod origin;
+mod principal;
+mod reader;
+pub(crate) mod spare_headers;
+mod takeover;
+mod tasks;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::sync::Arc;
+
+use http::{Extensions, HeaderMap, Method, Uri, Version};
+use percent_encoding::percent_decode_str;
+use smallvec::SmallVec;
+
+pub use body::BodyStream;
+use body::RequestBody;
+#[cfg(feature = "multipart")]
+pub(crate) use buffered::Buffered;
+#[cfg(feature = "cookies")]
+pub use cookies::{CookieKey, Cookies, SecuredCookies};
+use endpoint::Admission;
+pub(crate) use endpoint::Endpoint;
+pub(crate) use expectation::{Expectation, Interest};
+pub(crate) use head::CheckedHost;
+pub(crate) use inbox::{CONNECTION_WINDOW, Inbox, Inflow, Intake};
+pub(crate) use incoming::Incoming;
+pub(crate) use origin::Grant;
+pub use principal::Principal;
+#[cfg(feature = "websocket")]
+pub(crate) use takeover::Io;
+pub(crate) use takeover::{Takeover, Upgraded};
+pub use tasks::Tasks;
+
+use crate::container::{Binding, Locals, Resolving, Scope, ScopeContext, Scoped};
+use crate::error::{Error, Result};
+use crate::runtime::cancellation::ExecutionCancellation;
+use crate::runtime::supervision::contain;
+use crate::support::syntax::parameter_names;
+
+/// Where each path parameter stands in the path.
+pub(crate) type Parameters = SmallVec<[Range<u32>; 4]>;
+
+/// One request: its head, its body, and what has been attached to it.
+///
+/// An action takes it as `&Request`. Guards, middleware and extractors may also change it.
+///
+/// ```
+/// use lily::prelude::*;
+///
+/// async fn describe(request: &Request) -> String {
+///     format!("{} {} from {}", request.method(), request.uri().path(), request.client_ip())
+/// }
+/// ```
+pub struct Request {
+    method: Method,
+    uri: Uri,
+    version: Version,
+    headers: HeaderMap,
+    extensions: Extensions,
+    /// What CORS allows the request's origin.
+    pub(crate) grant: Option<Grant>,
+    #[cfg(feature = "cookies")]
+    cookies: Option<Cookies>,
+    pub(crate) takeover: Option<Takeover>,
+    parameters: Parameters,
+    peer: Option<SocketAddr>,
+    body: RequestBody,
+    pub(crate) cancellation: ExecutionCancellation,
+    pub(crate) tasks: Option<Tasks>,
+    pub(crate) scope: Scope,
+    pub(crate) locals: Locals,
+    /// Last, so that the request is in flight until every other field's destructor has run.
+    pub(crate) admission: Admission,
+}
+
+impl Request {
+    /// A request that has not begun. One that has ended can begin again, which saves its allocations.
+    pub(crate) fn vacant(
+        cancellation: ExecutionCancellation,
+        endpoint: &Arc<Endpoint>,
+        peer: Option<SocketAddr>,
+    ) -> Self {
+        Self {
+            method: Method::GET,
+            uri: Uri::default(),
+            version: Version::default(),
+            headers: HeaderMap::new(),
+            extensions: Extensions::new(),
+            grant: None,
+            #[cfg(feature = "cookies")]
+            cookies: None,
+            takeover: None,
+            parameters: Parameters::new(),
+            peer,
+            body: RequestBody::Taken,
+            cancellation,
+            tasks: None,
+            scope: Scope::default(),
+            locals: Locals::default(),
+            admission: Admission::vacant(endpoint),
+        }
+    }
+
+    /// Takes the head and the body. The caller routes it and admits it.
+    #[inline]
+    pub(crate) fn begin(&mut self, head: http::request::Parts, body: Incoming) {
+        (self.method, self.uri, self.version) = (head.method, head.uri, head.version);
+        (self.headers, self.body) = (head.headers, RequestBody::new(body));
+    }
+
+    /// What routing reads, and what it writes.
+    #[inline]
+    pub(crate) fn target_mut(&mut self) -> (&Method, &HeaderMap, &mut Uri, &mut Parameters) {
+        (&self.method, &self.headers, &mut self.uri, &mut self.parameters)
+    }
+
+    /// Leaves nothing for the next request to find, and ends this one's time in flight.
+    #[inline]
+    pub(crate) fn end(&mut self) {
+        // Every field is named, so that a new one cannot be forgotten here.
+        let Self {
+            method: _replaced,
+            uri: _,
+            version: _,
+            headers: _,
+            body: _,
+            cancellation: _,
+            peer: _same_connection,
+            extensions,
+            grant,
+            #[cfg(feature = "cookies")]
+            cookies,
+            takeover,
+            scope,
+            locals,
+            parameters,
+            tasks,
+            admission,
+        } = self;
+        debug_assert!(
+            scope.is_empty() && locals.is_empty() && takeover.is_none(),
+            "cleanup has emptied these"
+        );
+        parameters.clear();
+        (*tasks, *grant) = (None, None);
+        #[cfg(feature = "cookies")]
+        cookies.take();
+        if !extensions.is_empty() {
+            let _ = contain(|| extensions.clear());
+        }
+        admission.end();
+    }
+
+    /// The method.
+    pub fn method(&self) -> &Method {
+        &self.method
+    }
+
+    /// The path and the query, on every protocol. The path is the one that was matched: needless escapes are undone, and there is
+    /// no trailing slash outside a `{*rest}`.
+    pub fn uri(&self) -> &Uri {
+        &self.uri
+    }
+
+    /// The HTTP version.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// The headers.
+    pub fn headers(&self) -> &HeaderMap {
+        &self.headers
+    }
+
+    /// The headers, to change them for what runs later.
+    pub fn headers_mut(&mut self) -> &mut HeaderMap {
+        &mut self.headers
+    }
+
+    /// What tower layers have attached. Lily's own policies use [`local`](Self::local).
+    pub fn extensions(&self) -> &Extensions {
+        &self.extensions
+    }
+
+    /// The same, to pass something to a layer or a mounted service.
+    pub fn extensions_mut(&mut self) -> &mut Extensions {
+        &mut self.extensions
+    }
+
+    /// The other end of the connection, which may be a proxy. Only TCP connections have one.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.peer
+    }
+
+    /// The template of the matched route, such as `/orders/{id}`, or `None` if none matched.
+    pub fn route(&self) -> Option<&'static str> {
+        self.endpoint().template
+    }
+
+    /// The decoded path parameter `name`, as the action gets it.
+    pub fn param(&self, name: &str) -> Option<Cow<'_, str>> {
+        parameter_names(self.route()?)
+            .position(|declared| declared == name)
+            .map(|index| self.parameter(index))
+    }
+
+    /// The decoded path parameter at `index`, counting from the left.
+    #[inline]
+    pub(crate) fn parameter(&self, index: usize) -> Cow<'_, str> {
+        let place = &self.parameters[index];
+        let raw = &self.uri.path()[place.start as usize..place.end as usize];
+        // The router has refused every path that does not decode to UTF-8.
+        if raw.bytes().any(|byte| byte == b'%') {
+            percent_decode_str(raw).decode_utf8_lossy()
+        } else {
+            Cow::Borrowed(raw)
+        }
+    }
+
+    /// The path below the prefix at which its route is mounted: empty, or starting with a slash.
+    #[cfg(any(feature = "files", feature = "tower"))]
+    pub(crate) fn path_below_mount(&self) -> &str {
+        &self.uri.path()[self.route().unwrap_or_default().trim_end_matches('/').len()..]
+    }
+
+    /// The values that guards and middleware have attached.
+    pub fn local(&self) -> &Locals {
+        &self.locals
+    }
+
+    /// The attached values, to add one. An action then takes it as a [`Local`](crate::Local).
+    pub fn local_mut(&mut self) -> &mut Locals {
+        &mut self.locals
+    }
+
+    /// The request's signal.
+    pub fn cancellation(&self) -> &ExecutionCancellation {
+        &self.cancellation
+    }
+
+    /// Spawns the request's helpers.
+    pub fn tasks(&mut self) -> &Tasks {
+        self.tasks.get_or_insert_with(|| Tasks::new(self.admission.endpoint.store.workers.clone()))
+    }
+
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        &self.admission.endpoint
+    }
+
+    #[inline]
+    pub(crate) fn resolve(&self, binding: &Binding) -> Resolving<'_> {
+        let context = ScopeContext { locals: &self.locals, cancellation: &self.cancellation };
+        self.endpoint().store.resolve(binding.node, &self.scope, context)
+    }
+
+    /// The size of an unusually large head. An ordinary one is part of what any request in flight costs.
+    pub(crate) fn footprint(&self) -> usize {
+        let headers = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+        let target = self.uri.path_and_query().map_or(0, |target| target.as_str().len());
+        (target + headers.sum::<usize>()).saturating_sub(4096)
+    }
+
+    /// Lets go of the connection's read buffer, which the head points into, so that it is reused.
+    #[inline]
+    pub(crate) fn release_head(&mut self) {
+        self.uri = Uri::default();
+        spare_headers::recycle(&mut self.headers);
+    }
+}
+
+impl<T: ?Sized + 'static> Scoped<T> {
+    /// The service in this request's scope: the same one that the action gets as a
+    /// [`Service`](crate::Service). It is made on first use, and disposed with the request.
+    pub async fn get(&self, request: &Request) -> Result<Arc<T>> {
+        if !std::ptr::eq(self.store.as_ptr(), Arc::as_ptr(&request.endpoint().store)) {
+            return Err(Error::internal(format!("this {self:?} belongs to another container")));
+        }
+        Ok(self.binding.cast(request.resolve(&self.binding).await?))
+    }
+}
+
+/// Leaves out the headers and the query, which may hold credentials.
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request")
+            .field("method", &self.method)
+            .field("path", &self.uri.path())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,93 @@
+//! Where a request comes from: which site's page sent it, and which address.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use http::HeaderValue;
+use http::header::{HOST, ORIGIN};
+
+use super::Request;
+use crate::settings::TlsChoice;
+use crate::support::address::{Origin, parse_ip, split_authority};
+
+/// What CORS allows a request's origin.
+pub(crate) struct Grant {
+    /// For `Access-Control-Allow-Origin`.
+    pub(crate) origin: HeaderValue,
+    pub(crate) has_credentials: bool,
+}
+
+impl Request {
+    /// Whether a browser sent it for a page of another origin, which the route's CORS policy does not
+    /// trust with credentials. A request from any other kind of client is not.
+    pub fn is_cross_site(&self) -> bool {
+        !self.grant.as_ref().is_some_and(|grant| grant.has_credentials) && self.is_cross_origin()
+    }
+
+    fn is_cross_origin(&self) -> bool {
+        if let Some(site) = self.headers.get("sec-fetch-site") {
+            return site != "same-origin" && site != "none";
+        }
+        // Browsers send that header only to HTTPS and to localhost, and not with every WebSocket.
+        let Some(origin) = self.headers.get(ORIGIN) else { return false };
+        let origin = origin.to_str().ok().and_then(Origin::parse);
+        !origin.is_some_and(|origin| {
+            // A proxy that ends TLS need not say so. Then the scheme is unknown, and the page's own is assumed.
+            let scheme = if self.is_known_secure() { "https" } else { &origin.scheme };
+            self.host().and_then(|host| Origin::new(scheme, host)).as_ref() == Some(&origin)
+        })
+    }
+
+    fn is_known_secure(&self) -> bool {
+        match self.forwarded("x-forwarded-proto") {
+            Some(scheme) => {
+                scheme.eq_ignore_ascii_case("https") || scheme.eq_ignore_ascii_case("wss")
+            }
+            None => {
+                !matches!(self.endpoint().settings.tls, TlsChoice::Disabled)
+                    && !self.is_from_proxy()
+            }
+        }
+    }
+
+    /// The host that the client asked for, perhaps with a port. It is the last `X-Forwarded-Host` if a proxy in
+    /// `server.trusted_proxies` sent that, and otherwise `Host`, which only HTTP/1.0 may lack.
+    pub fn host(&self) -> Option<&str> {
+        let forwarded = self.forwarded("x-forwarded-host");
+        (forwarded.filter(|host| split_authority(host.as_bytes()).is_some()))
+            .or_else(|| self.headers.get(HOST)?.to_str().ok())
+    }
+
+    /// The header's last value, if the peer is a trusted proxy. One that appends leaves the client's own before it.
+    fn forwarded(&self, header: &str) -> Option<&str> {
+        let line =
+            self.headers.get_all(header).iter().next_back().filter(|_| self.is_from_proxy())?;
+        line.to_str().ok()?.rsplit(',').next().map(str::trim)
+    }
+
+    fn is_from_proxy(&self) -> bool {
+        self.is_proxy(self.peer_ip())
+    }
+
+    fn is_proxy(&self, address: IpAddr) -> bool {
+        self.endpoint().trusted_proxies.iter().any(|proxy| proxy.contains(&address))
+    }
+
+    fn peer_ip(&self) -> IpAddr {
+        self.peer.map_or(Ipv4Addr::LOCALHOST.into(), |peer| peer.ip().to_canonical())
+    }
+
+    /// The client's address. `X-Forwarded-For` is read from the right, and only as far as the proxies in
+    /// `server.trusted_proxies` vouch for it. A connection with no address counts as loopback.
+    pub fn client_ip(&self) -> IpAddr {
+        let mut client = self.peer_ip();
+        let lines = self.headers.get_all("x-forwarded-for").iter().rev();
+        let mut hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
+        while self.is_proxy(client)
+            && let Some(hop) =
+                hops.next().and_then(|hop| parse_ip(str::from_utf8(hop).ok()?.trim()))
+        {
+            client = hop;
+        }
+        client
+    }
+}
