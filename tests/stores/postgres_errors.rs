@@ -58,6 +58,13 @@ async fn a_missing_name_is_logged_only_if_the_statement_holds_it() {
         let text = error.unwrap_err().to_string();
         assert!(text.contains("? does not exist") && !text.contains("4711"), "{text}");
     }
+    for kind in ["regclass", "regtype", "regproc", "regoper"] {
+        for value in ["a.b.x4711", "a.b.c.d.x4711", "a x4711", "x4711"] {
+            let error = db.execute(&never(), &format!("SELECT $1::text::{kind}"), &[&value]).await;
+            let text = error.unwrap_err().to_string();
+            assert!(!text.contains("4711"), "{text}");
+        }
+    }
     let error = db.execute(&never(), "SELECT FROM misspelt", &[]).await.unwrap_err();
     assert!(error.to_string().contains("misspelt"), "{error}");
 }

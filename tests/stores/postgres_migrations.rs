@@ -402,13 +402,21 @@ async fn a_routine_that_is_replaced_just_after_it_was_prepared_gets_no_wrong_val
 async fn a_procedure_commits_behind_the_check_and_says_why_not_behind_a_pooler() {
     let server = Server::any(Store::Postgres).await;
     let schema = "CREATE TABLE t (v text); CREATE PROCEDURE p(v text) LANGUAGE plpgsql
-        AS 'BEGIN INSERT INTO t VALUES (v); COMMIT; PERFORM v::int; END'";
+        AS 'BEGIN INSERT INTO t VALUES (v); COMMIT; PERFORM v::int; END';
+        CREATE PROCEDURE nothing(text) LANGUAGE sql AS 'SELECT'";
     server.observer().await.batch_execute(schema).await.unwrap();
     let db = postgres(&server.url, 1).await;
     for way in ["query", "run", "stream"] {
         run(&db, way, "CALL p($1)", &[&"1"]).await.unwrap();
         run(&db, way, "CALL p($1)", &[&"no number"]).await.unwrap_err();
     }
+    let at_once = db.transaction(&never(), async |db| {
+        let call = db.prepare_cached("CALL nothing($1)").await?;
+        let (commit, first, second) =
+            tokio::join!(db.batch_execute("COMMIT"), db.execute_raw(&call, ["a"]), db.execute_raw(&call, ["b"]));
+        Ok(commit.and(first).and(second)?)
+    }).await;
+    at_once.unwrap();
     let pooler = server.pooler("transaction", 2).await;
     let pooled = postgres(&pooler.url, 1).await;
     for way in ["query", "run", "stream"] {

@@ -54,14 +54,12 @@ fn safe_text(error: &(dyn Error + 'static)) -> Option<String> {
     if let Some(error) = error.downcast_ref::<DbError>() {
         let (code, message) = (error.code().code(), error.message());
         // A name that the statement's text does not hold was a value, as in `$1::regclass`.
-        let is_lookup = matches!(code, "3F000" | "42601" | "42703" | "42704" | "42883" | "42P01");
-        if is_lookup && !matches!(error.position(), Some(ErrorPosition::Original(_))) {
-            let (start, end) = (message.find('"'), message.rfind('"'));
-            let (before, after) = (
-                &message[..start.unwrap_or(message.len())],
-                end.map_or("", |end| &message[end + 1..]),
-            );
-            return Some(format!("{} {code}: {before}?{after}", error.severity()));
+        let is_lookup = matches!(code, "0A000" | "3F000" | "42601" | "42703" | "42704" | "42883" | "42P01");
+        let is_in_statement = matches!(error.position(), Some(ErrorPosition::Original(_))) && error.where_().is_none();
+        if is_lookup && !is_in_statement {
+            let start = before(message, &["\"", ": "]);
+            let end = [" does not exist", " is not unique"].into_iter().find(|end| message.ends_with(&format!("\"{end}")));
+            return Some(format!("{} {code}: {start}{}", error.severity(), end.map_or(String::new(), |end| format!("?{end}"))));
         }
         // These classes name only parts of the schema, and the last is the application's own `RAISE`.
         let message = match code.get(..2).unwrap_or_default() {

@@ -144,15 +144,17 @@ impl Protocol {
     /// Appends the driver's `messages` to `out`, as the server is to get them. It gives those that must wait.
     pub(super) fn send<'a>(&mut self, mut messages: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
         let is_pooled = self.link.is_pooled();
-        if self.link.must_begin.load(SeqCst) {
-            self.begin(messages.first() == Some(&b'Q'), out);
-        }
+        let mut is_between_requests = !self.next.is_listed;
         // The startup message has no tag. It begins with its length, whose first byte is zero.
         while let Some((tag @ 1.., length)) = header(messages) {
             // The request with the `BEGIN` executes, so a request that does not is the next one.
             if self.is_comparing || self.is_beginning && !self.next.executes {
                 return messages;
             }
+            if is_between_requests && self.link.must_begin.load(SeqCst) {
+                self.begin(tag == b'Q', out);
+            }
+            is_between_requests = matches!(tag, b'Q' | b'S');
             let message;
             (message, messages) = messages.split_at(length);
             if is_pooled && self.would_release_session(tag, &message[HEADER..]) {
@@ -372,16 +374,17 @@ impl Protocol {
         if self.is_beginning && request.hidden > 0 {
             self.link.cut();
         }
-        self.is_comparing &= !request.is_listed;
+        self.is_comparing &= !(request.is_listed && (request.is_binding || request.hidden > 0));
         let in_check = std::mem::take(&mut request.hidden) > 0;
         if let Some(name) = request.prepares.take() {
             self.statements.remove(&name);
         }
-        self.has_comparison &= !in_check;
         let code = fields.split(|byte| *byte == 0).find_map(|field| field.strip_prefix(b"C"));
         let code = code.unwrap_or_default();
         let is_stale = may_be_stale(code) && (in_check || request.is_binding && code != MISMATCH);
-        self.link.has_stale_cache.fetch_or(is_stale, SeqCst);
+        self.has_comparison &= !(in_check || is_stale);
+        // A value that its old type refuses, such as a new label of an enum, may suit the new one at the next call.
+        self.link.has_stale_cache.fetch_or(is_stale || request.is_binding && code == MISMATCH, SeqCst);
         if is_stale && !self.link.is_pooled() {
             *lock(&self.link.undo) = request.undo.filter(|_| is_last);
             self.has_undo = true;

@@ -139,6 +139,9 @@ impl AsyncRead for Wire {
                     return Poll::Ready(Ok(()));
                 }
             }
+            if this.link.is_cut.load(Relaxed) {
+                return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+            }
             this.incoming.reserve(READ_SIZE);
             let read = poll_read_buf(Pin::new(&mut this.socket), cx, &mut this.incoming);
             this.is_drained = read.is_pending();

@@ -120,6 +120,16 @@ impl<const IS_SHARED: bool> Node<IS_SHARED> {
         first.await
     }
 
+    /// Like `socket`, but waits for the new attempt that follows a loss.
+    async fn next_socket(&self) -> RedisResult<Socket> {
+        let failure = match self.socket().await {
+            Ok(socket) => return Ok(socket),
+            Err(failure) => failure,
+        };
+        let attempt = lock(&self.0.state).attempt.clone();
+        attempt.ok_or(failure)?.await
+    }
+
     fn connect(&self) -> Shared<RedisFuture<'static, Socket>> {
         let Inner { nodes, address: (host, port), shared, .. } = &*self.0;
         let (nodes, shared, node) =
@@ -130,7 +140,7 @@ impl<const IS_SHARED: bool> Node<IS_SHARED> {
                 return Ok(dialer.open(&client).await?.with_heartbeat(dialer.patience));
             };
             let open = async {
-                let lost = shared.socket().await?.lost.child_token();
+                let lost = shared.next_socket().await?.lost.child_token();
                 let mut socket = dialer.open(&client).await?;
                 socket.lost = lost;
                 Ok(socket)
