@@ -410,13 +410,28 @@ async fn a_procedure_commits_behind_the_check_and_says_why_not_behind_a_pooler()
         run(&db, way, "CALL p($1)", &[&"1"]).await.unwrap();
         run(&db, way, "CALL p($1)", &[&"no number"]).await.unwrap_err();
     }
-    let at_once = db.transaction(&never(), async |db| {
-        let call = db.prepare_cached("CALL nothing($1)").await?;
-        let (commit, first, second) =
-            tokio::join!(db.batch_execute("COMMIT"), db.execute_raw(&call, ["a"]), db.execute_raw(&call, ["b"]));
-        Ok(commit.and(first).and(second)?)
-    }).await;
+    let at_once = db
+        .transaction(&never(), async |db| {
+            let call = db.prepare_cached("CALL nothing($1)").await?;
+            let (commit, first, second) = tokio::join!(
+                db.batch_execute("COMMIT"),
+                db.execute_raw(&call, ["a"]),
+                db.execute_raw(&call, ["b"])
+            );
+            Ok(commit.and(first).and(second)?)
+        })
+        .await;
     at_once.unwrap();
+    let behind_a_rollback = db
+        .transaction(&never(), async |db| {
+            let _ = tokio::join!(
+                db.batch_execute("ROLLBACK"),
+                db.batch_execute("INSERT INTO t VALUES ('')")
+            );
+            Ok(())
+        })
+        .await;
+    behind_a_rollback.unwrap_err();
     let pooler = server.pooler("transaction", 2).await;
     let pooled = postgres(&pooler.url, 1).await;
     for way in ["query", "run", "stream"] {

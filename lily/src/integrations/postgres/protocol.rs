@@ -70,6 +70,7 @@ struct Statement {
     definition: Box<[u8]>,
     description: Description,
     check: Check,
+    ends_transaction: bool,
 }
 
 /// How a statement's parameters are checked after its `Bind`.
@@ -108,6 +109,8 @@ struct Request {
     /// What puts its transaction back as it was, if it fails before its statement runs.
     undo: Option<&'static str>,
     is_quiet: bool,
+    /// It has a `COMMIT` or a `ROLLBACK` of the borrower's own.
+    ends_transaction: bool,
     has_committed: bool,
     /// It is Lily's own from end to end.
     is_hidden: bool,
@@ -134,7 +137,12 @@ impl Protocol {
 
     /// Whether the messages that `send` gave back must still wait.
     pub(super) fn is_holding(&self) -> bool {
-        self.is_beginning || self.is_comparing
+        self.is_beginning || self.is_comparing || self.is_ending()
+    }
+
+    /// A statement that followed the borrower's own `COMMIT` or `ROLLBACK` at once would commit by itself.
+    fn is_ending(&self) -> bool {
+        self.sent.back().is_some_and(|request| request.ends_transaction)
     }
 
     pub(super) fn expects_answer(&self) -> bool {
@@ -148,7 +156,7 @@ impl Protocol {
         // The startup message has no tag. It begins with its length, whose first byte is zero.
         while let Some((tag @ 1.., length)) = header(messages) {
             // The request with the `BEGIN` executes, so a request that does not is the next one.
-            if self.is_comparing || self.is_beginning && !self.next.executes {
+            if self.is_comparing || self.is_ending() || self.is_beginning && !self.next.executes {
                 return messages;
             }
             if is_between_requests && self.link.must_begin.load(SeqCst) {
@@ -157,10 +165,13 @@ impl Protocol {
             is_between_requests = matches!(tag, b'Q' | b'S');
             let message;
             (message, messages) = messages.split_at(length);
-            if is_pooled && self.would_release_session(tag, &message[HEADER..]) {
+            let ends_transaction = ends_transaction(tag, &message[HEADER..]);
+            if ends_transaction && is_pooled && self.link.is_held.load(SeqCst) {
+                // The pooler would pass the session on at once, with all that the borrower has set.
                 self.link.refuse(Refusal::OwnEnd);
                 return &[];
             }
+            self.next.ends_transaction |= ends_transaction;
             match self.note(tag, &message[HEADER..]) {
                 Some((before, name, after)) => {
                     let put_message = |out: &mut Vec<u8>| match is_pooled {
@@ -174,16 +185,6 @@ impl Protocol {
         }
         out.extend_from_slice(messages);
         &[]
-    }
-
-    /// The pooler would pass the session on at once, with all that the borrower has set.
-    fn would_release_session(&self, tag: u8, body: &[u8]) -> bool {
-        let sql = match tag {
-            b'P' => text(text(body).1).0,
-            b'Q' if !body.starts_with(OWN) => text(body).0,
-            _ => return false,
-        };
-        self.link.is_held.load(SeqCst) && controls_transaction(&String::from_utf8_lossy(sql), false)
     }
 
     /// A simple query cannot share a `Sync`, so before one the `BEGIN` goes `alone`.
@@ -225,7 +226,11 @@ impl Protocol {
         let (name, after) = Some(text(rest)).filter(|(name, _)| !name.is_empty())?;
         match tag {
             b'P' => {
-                let statement = Statement { definition: after.into(), ..Statement::default() };
+                let statement = Statement {
+                    definition: after.into(),
+                    ends_transaction: self.next.ends_transaction,
+                    ..Statement::default()
+                };
                 self.statements.insert(name.into(), statement);
                 self.next.prepares = Some(name.into());
             }
@@ -239,8 +244,8 @@ impl Protocol {
     fn bind(&mut self, name: &[u8], put_bind: impl FnOnce(&mut Vec<u8>), out: &mut Vec<u8>) {
         let Some(statement) = self.statements.get(name) else { return put_bind(out) };
         let (request, is_pooled) = (&mut self.next, self.link.is_pooled());
-        let Statement { definition, description, check } = statement;
-        request.is_binding = true;
+        let Statement { definition, description, check, ends_transaction } = statement;
+        (request.is_binding, request.ends_transaction) = (true, *ends_transaction);
         // A failure would abort the transaction. With a savepoint the statement can be prepared again.
         let has_savepoint = self.link.status.load(SeqCst) == b'T'
             && !(is_pooled || self.is_beginning)
@@ -384,7 +389,9 @@ impl Protocol {
         let is_stale = may_be_stale(code) && (in_check || request.is_binding && code != MISMATCH);
         self.has_comparison &= !(in_check || is_stale);
         // A value that its old type refuses, such as a new label of an enum, may suit the new one at the next call.
-        self.link.has_stale_cache.fetch_or(is_stale || request.is_binding && code == MISMATCH, SeqCst);
+        self.link
+            .has_stale_cache
+            .fetch_or(is_stale || request.is_binding && code == MISMATCH, SeqCst);
         if is_stale && !self.link.is_pooled() {
             *lock(&self.link.undo) = request.undo.filter(|_| is_last);
             self.has_undo = true;
@@ -419,6 +426,16 @@ impl Statement {
             Check::OnServer(format!("{{{}}}", ids.join(",")))
         };
     }
+}
+
+/// Whether the message holds SQL of the borrower's that ends a transaction.
+fn ends_transaction(tag: u8, body: &[u8]) -> bool {
+    let sql = match tag {
+        b'P' => text(text(body).1).0,
+        b'Q' if !body.starts_with(OWN) => text(body).0,
+        _ => return false,
+    };
+    controls_transaction(&String::from_utf8_lossy(sql), false)
 }
 
 /// What `lily_compare` fails with.
