@@ -26,7 +26,7 @@ pub(crate) fn expand(owner: Macro, options: TokenStream, tokens: TokenStream) ->
             let name = owner.name();
             let message = format!("`#[{name}]` on an impl needs a `fn new`; add one, or move `#[{name}]` to the struct");
             errors.add(&item.self_ty, message);
-            Some(Constructor::stub((*item.self_ty).clone()))
+            Some(Constructor::stub(item))
         }),
         _ => {
             errors.keep::<()>(Err(wrong_item(owner)));
@@ -68,16 +68,19 @@ fn service(constructor: &Constructor, options: &Options, errors: &mut Errors) ->
     };
     let self_ty = &constructor.self_ty;
     let is_background = kind.as_deref() == Some("background");
-    if let Some(on_demand) = options.on_demand.as_ref().filter(|_| is_background) {
+    if let Some(on_demand) =
+        options.on_demand.as_ref().or(options.library.as_ref()).filter(|_| is_background)
+    {
         errors.add(
             on_demand,
-            "a background service always runs, so it cannot be `on_demand`; keep one",
+            format!("a background service always runs, so it cannot be `{on_demand}`; keep one"),
         );
     }
     let component = local("component");
     let background =
         is_background.then(|| quote!(#component.background(<#self_ty as __lily::Runnable>::RUN);));
     let on_demand = options.on_demand.as_ref().map(|_| quote!(#component.on_demand();));
+    let library = options.library.as_ref().map(|_| quote!(#component.library();));
     let recover = quote!(<#self_ty as __lily::ThreadSafe>::recover);
     let provides = options.provides.iter().map(|interface| {
         let cast = quote_spanned!(interface.span()=> |instance| { let service = #recover(instance); service });
@@ -87,7 +90,7 @@ fn service(constructor: &Constructor, options: &Options, errors: &mut Errors) ->
         #[allow(unused_imports)]
         use __lily::NotImplemented as _;
         #component.provides(#recover).hooks(__lily::Probe::<Self>::HOOKS);
-        #(#provides)* #background #on_demand
+        #(#provides)* #background #on_demand #library
     };
     let registration = constructor.expand(
         options,
@@ -96,7 +99,8 @@ fn service(constructor: &Constructor, options: &Options, errors: &mut Errors) ->
     );
     let never_runs = (!is_background).then(|| {
         let message = "this service implements `BackgroundService`, but would never run; mark it `#[service(background)]`";
-        refuse_when(self_ty, &quote!(RUN.is_some()), message)
+        let check = panic_when(self_ty, &quote!(RUN.is_some()), message);
+        quote!(const _: () = { #check };)
     });
     quote!(#registration #never_runs)
 }
@@ -107,27 +111,35 @@ fn policy(owner: Macro, constructor: &Constructor, options: &Options) -> TokenSt
         Macro::Guard => quote!(<#self_ty as __lily::GuardValue>::IS_IMPLEMENTED),
         _ => quote!(<#self_ty as __lily::MiddlewareValue>::IS_IMPLEMENTED),
     };
-    let details = quote!(#check; #(#component.sets::<#sets>();)*);
+    let hooks = hooks_check(self_ty);
+    // A generic type can be named only inside its own impl.
+    let (inner_check, outer_check) = match constructor.is_generic() {
+        true => (Some(quote!(const { #hooks };)), None),
+        false => (None, Some(refuse_hooks(self_ty))),
+    };
+    let details = quote!(#check; #inner_check #(#component.sets::<#sets>();)*);
     let registration = constructor.expand(options, &quote!(__lily::Role::Policy), &details);
-    let no_hooks = refuse_hooks(self_ty);
-    quote!(#registration #no_hooks)
+    quote!(#registration #outer_check)
+}
+
+pub(crate) fn refuse_hooks(self_ty: &Type) -> TokenStream {
+    let check = hooks_check(self_ty);
+    quote!(const _: () = { #check };)
 }
 
 /// A `dispose` on anything but a service would silently never run.
-pub(crate) fn refuse_hooks(self_ty: &Type) -> TokenStream {
+fn hooks_check(self_ty: &Type) -> TokenStream {
     let message = "only a service is initialized and disposed, so this `ServiceTrait` would never run; \
                    move what needs cleanup into a `#[service]`, and inject that";
-    refuse_when(self_ty, &quote!(HOOKS.is_some()), message)
+    panic_when(self_ty, &quote!(HOOKS.is_some()), message)
 }
 
-/// Fails to compile if the runtime's probe finds `answer` true of the type.
-fn refuse_when(self_ty: &Type, answer: &TokenStream, message: &str) -> TokenStream {
+/// The body of a constant that fails to compile if the runtime's probe finds `answer` true of the type.
+fn panic_when(self_ty: &Type, answer: &TokenStream, message: &str) -> TokenStream {
     let refusal = quote_spanned!(self_ty.span()=> ::core::panic!(#message));
     quote! {
-        const _: () = {
-            #[allow(unused_imports)]
-            use __lily::NotImplemented as _;
-            if __lily::Probe::<#self_ty>::#answer { #refusal }
-        };
+        #[allow(unused_imports)]
+        use __lily::NotImplemented as _;
+        if __lily::Probe::<#self_ty>::#answer { #refusal }
     }
 }

@@ -40,8 +40,9 @@ fn register(options: TokenStream, item: TokenStream, errors: &mut Errors) -> Opt
         errors.add(table, message);
     }
     let (name, here) = (&item.ident, location(item.ident.span()));
+    let is_library = options.library.is_some();
     let registration = quote!(
-        __lily::submit! { __lily::Registration(|| <#name as __lily::ConfigTable>::component(#table, #here)) }
+        __lily::submit! { __lily::Registration(|| <#name as __lily::ConfigTable>::component(#table, #here, #is_library)) }
     );
     Some(hidden(&options, registration))
 }

@@ -14,6 +14,7 @@ use crate::tokens::{cfgs, local, location, mentions};
 
 pub(crate) struct Constructor {
     pub(crate) self_ty: Type,
+    generics: Generics,
     /// `None` after a mistake, which leaves a stub so that the type's users still compile.
     form: Option<Form>,
 }
@@ -31,8 +32,12 @@ struct Input {
     value: Option<TokenStream>,
 }
 
-/// Reports a generic type: the container knows each type by one name and one slot.
+/// Reports a generic type, which cannot be registered. A guard or a middleware needs no registration, since each use
+/// of it names its arguments.
 pub(crate) fn refuse_generics(owner: Macro, generics: &Generics, errors: &mut Errors) -> bool {
+    if matches!(owner, Macro::Guard | Macro::Middleware) && generics.lifetimes().next().is_none() {
+        return false;
+    }
     if !generics.params.is_empty() {
         let message = format!(
             "`#[{}]` cannot be put on a generic type; make it concrete, and take what varies as `Arc<dyn Trait>`",
@@ -68,9 +73,13 @@ impl Constructor {
             let inputs = item.fields.iter_mut().map(|field| Input::of_field(field, errors));
             Form::Fields(members.into_iter().zip(inputs).collect())
         });
-        let name = &item.ident;
-        (!refuse_generics(owner, &item.generics, errors))
-            .then(|| Self { self_ty: parse_quote!(#name), form })
+        let (name, generics) = (&item.ident, item.generics.clone());
+        let arguments = item.generics.split_for_impl().1;
+        (!refuse_generics(owner, &item.generics, errors)).then(|| Self {
+            self_ty: parse_quote!(#name #arguments),
+            generics,
+            form,
+        })
     }
 
     /// Injects the arguments of `new`, if the impl has one.
@@ -84,11 +93,15 @@ impl Constructor {
             parse_quote!(#[allow(clippy::needless_pass_by_value, clippy::too_many_arguments)]),
         );
         let form = errors.unless_any(|errors| Form::of_new(&new.sig, errors));
-        Some(Self { self_ty: (*item.self_ty).clone(), form })
+        Some(Self { form, ..Self::stub(item) })
     }
 
-    pub(crate) fn stub(self_ty: Type) -> Self {
-        Self { self_ty, form: None }
+    pub(crate) fn stub(item: &ItemImpl) -> Self {
+        Self { self_ty: (*item.self_ty).clone(), generics: item.generics.clone(), form: None }
+    }
+
+    pub(crate) fn is_generic(&self) -> bool {
+        !self.generics.params.is_empty()
     }
 
     /// Registers the type in `role`. `details` adds to the `component` that is in scope.
@@ -118,6 +131,16 @@ impl Constructor {
             #[allow(unused_mut, unused_variables)]
             fn describe() -> __lily::Component { #body }
         };
+        if self.is_generic() {
+            let mut generics = self.generics.clone();
+            let bounds = self.generics.type_params().map(|parameter| -> syn::WherePredicate {
+                let name = &parameter.ident;
+                parse_quote!(#name: 'static)
+            });
+            generics.make_where_clause().predicates.extend(bounds);
+            let (parameters, _, bounds) = generics.split_for_impl();
+            return quote!(impl #parameters __lily::OneConstructorPerType for #self_ty #bounds { #describe });
+        }
         let constructor = quote_spanned!(self_ty.span()=> impl __lily::OneConstructorPerType for #self_ty { #describe });
         quote! {
             #constructor

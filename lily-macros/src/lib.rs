@@ -66,7 +66,8 @@ pub fn controller(options: TokenStream, item: TokenStream) -> TokenStream {
 /// | `transient` | one for each use |
 /// | `background` | a singleton whose `BackgroundService::run` runs beside the server |
 /// | `provides = dyn Trait` | also injectable as `Arc<dyn Trait>`; takes a `[list]` too |
-/// | `on_demand` | built only if something needs it, as suits a library's service |
+/// | `on_demand` | built only if something needs it |
+/// | `library` | `on_demand`, and a failure to start points at the application's code that asks for it |
 /// | `group = "name"` | built only by `.group("name")` |
 /// | `crate = path` | where `lily` is, if the dependency was renamed |
 ///
@@ -92,7 +93,8 @@ pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
 /// Defines a middleware, or puts middleware on routes.
 ///
 /// On a struct or an impl with a `new`, it injects as [`macro@service`] does. `sets = T` declares a
-/// `Local<T>` that it inserts; `group` and `crate` are as there.
+/// `Local<T>` that it inserts; `group` and `crate` are as there. The type may be generic, and is then constructed
+/// once for each list of arguments that a route gives it.
 ///
 /// Below `#[controller]` or on an action it takes a list, outermost first. A path names a type to
 /// inject, and any other expression gives a value.
@@ -156,7 +158,8 @@ pub fn guard(options: TokenStream, item: TokenStream) -> TokenStream {
 
 /// Reads a table of the configuration into a type, which is then injected as `Arc<T>`.
 ///
-/// It is read only if something needs it, and before any constructor runs.
+/// It is read only if something needs it, and before any constructor runs. With the option `library`, as in
+/// `#[config("mail", library)]`, a mistake in the table points at the application's code that needs it.
 ///
 /// ```
 /// use lily::prelude::*;

@@ -38,12 +38,20 @@ impl Macro {
     fn options(self) -> &'static [&'static str] {
         match self {
             Self::Controller => &["group", "crate"],
-            Self::Service => {
-                &["scoped", "transient", "background", "provides", "on_demand", "group", "crate"]
-            }
+            Self::Service => &[
+                "scoped",
+                "transient",
+                "background",
+                "provides",
+                "on_demand",
+                "library",
+                "group",
+                "crate",
+            ],
             Self::Middleware | Self::Guard => &["sets", "group", "crate"],
             Self::Test => &["real_time", "crate"],
-            Self::Config | Self::Validated | Self::Main => &["crate"],
+            Self::Config => &["library", "crate"],
+            Self::Validated | Self::Main => &["crate"],
         }
     }
 }
@@ -56,6 +64,7 @@ pub(crate) struct Options {
     /// `scoped`, `transient` or `background`.
     pub(crate) kind: Option<Ident>,
     pub(crate) on_demand: Option<Ident>,
+    pub(crate) library: Option<Ident>,
     pub(crate) real_time: Option<Ident>,
     pub(crate) provides: Vec<Type>,
     pub(crate) sets: Vec<Type>,
@@ -115,6 +124,7 @@ impl Options {
             "provides" => equals("dyn Trait").and_then(|()| types(input, &mut self.provides))?,
             "sets" => equals("Type").and_then(|()| types(input, &mut self.sets))?,
             "real_time" => self.real_time.replace(name.clone()).is_some(),
+            "library" => self.library.replace(name.clone()).is_some(),
             "on_demand" => self.on_demand.replace(name.clone()).is_some(),
             _ => match self.kind.get_or_insert_with(|| name.clone()) {
                 first if *first == name => false,

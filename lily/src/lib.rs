@@ -26,16 +26,20 @@
 //! Start with the macros [`controller`], [`service`], [`middleware`] and [`guard`], and with
 //! [`AppBuilder`].
 
+// Integrations name this crate as any other crate does.
+extern crate self as lily;
+
 mod app;
 mod container;
 mod error;
 mod integrations;
-mod outbound;
 mod parse;
 mod pipeline;
+mod routes;
 mod runtime;
 mod server;
 mod settings;
+mod shortcuts;
 mod support;
 mod telemetry;
 mod web;
@@ -43,30 +47,14 @@ mod web;
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
-#[cfg(feature = "openapi")]
+pub mod integration;
 pub mod openapi;
 pub mod prelude;
 pub mod rules;
 
-#[cfg(feature = "jwt")]
-pub use crate::integrations::jwt;
-#[cfg(feature = "mongodb")]
-pub use crate::integrations::mongodb;
-#[cfg(feature = "postgres")]
-pub use crate::integrations::postgres;
-#[cfg(feature = "redis")]
-pub use crate::integrations::redis;
-#[cfg(feature = "testing")]
-pub use crate::integrations::testing;
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
-#[cfg(feature = "cookies")]
-pub use cookie::{self, Cookie};
 pub use futures_core::Stream;
-#[cfg(feature = "headers")]
-pub use headers;
-#[cfg(feature = "testing")]
-pub use lily_macros::test;
 pub use lily_macros::{
     Problem, body_limit, config, controller, cors, delete, get, guard, head, main, middleware,
     on_disconnect, options, patch, post, put, route, service, skip_guard, timeout, validated,
@@ -82,11 +70,11 @@ pub use crate::error::{
     BoxError, BuildError, CancelReason, Cancelled, Error, Location, Problem, Result,
 };
 pub use crate::parse::validation::{parse_validated, validate};
-pub use crate::pipeline::RequireRole;
 pub use crate::pipeline::{
-    AllowOrigin, Cors, Exchange, Guard, Middleware, Next, RouteInfo, TerminationContext,
-    TerminationReason, TerminationState,
+    AllowOrigin, Cors, Exchange, Guard, Middleware, Next, RequireRole, RouteInfo,
+    TerminationContext, TerminationReason, TerminationState,
 };
+pub use crate::routes::RequestBuilder;
 pub use crate::runtime::cancellation::{CleanupCancellation, ExecutionCancellation};
 pub use crate::runtime::supervision::{CleanupCounts, ShutdownError, ShutdownReport};
 pub use crate::settings::{
@@ -102,29 +90,39 @@ pub use crate::web::response::{
     Body, Created, Event, IntoResponse, Redirect, Response, Sse, SseClosed, SseSender, Streaming,
 };
 
-#[cfg(feature = "compression")]
-pub use crate::integrations::compression::Compression;
-#[cfg(feature = "files")]
-pub use crate::integrations::files::{Download, Folder};
-#[cfg(feature = "rate-limit")]
-pub use crate::integrations::rate_limit::RateLimit;
-#[cfg(all(feature = "rate-limit", feature = "redis"))]
-pub use crate::integrations::rate_limit::SharedRateLimit;
-#[cfg(feature = "tower")]
-pub use crate::integrations::tower::{HttpService, Inner};
-#[cfg(feature = "websocket")]
-pub use crate::integrations::websocket::{Message, WebSocket, WebSocketUpgrade};
-#[cfg(feature = "otlp")]
-pub use crate::telemetry::trace_headers;
-#[cfg(feature = "headers")]
-pub use crate::web::extract::Header;
-#[cfg(feature = "multipart")]
-pub use crate::web::extract::{Multipart, Part};
-#[cfg(feature = "cookies")]
-pub use crate::{
-    web::extract::{PrivateCookies, SignedCookies},
-    web::request::{CookieKey, Cookies, SecuredCookies},
-};
+/// Re-exports items behind their features, and puts a badge with those before each item's docs. rustdoc's own badges
+/// need a nightly compiler.
+macro_rules! behind_features {
+    ($($($feature:literal),+ => $item:item)*) => {$(
+        #[cfg(all($(feature = $feature),+))]
+        $(#[doc = concat!("<span class=\"stab portability\" title=\"Needs this feature\"><code>", $feature, "</code></span>")])+
+        $item
+    )*};
+}
+
+behind_features! {
+    "client" => pub use crate::integrations::client;
+    "compression" => pub use crate::integrations::compression::Compression;
+    "cookies" => pub use cookie::{self, Cookie};
+    "cookies" => pub use crate::web::extract::{PrivateCookies, SignedCookies};
+    "cookies" => pub use crate::web::request::{CookieKey, Cookies, SecuredCookies};
+    "database" => pub use crate::integrations::database;
+    "files" => pub use crate::integrations::files::{Download, Folder};
+    "headers" => pub use headers;
+    "headers" => pub use crate::web::extract::Header;
+    "jwt" => pub use crate::integrations::jwt;
+    "mongodb" => pub use crate::integrations::mongodb;
+    "multipart" => pub use crate::web::extract::{Multipart, Part};
+    "otlp" => pub use crate::integrations::otlp::trace_headers;
+    "postgres" => pub use crate::integrations::postgres;
+    "rate-limit" => pub use crate::integrations::rate_limit::RateLimit;
+    "rate-limit", "redis" => pub use crate::integrations::rate_limit::SharedRateLimit;
+    "redis" => pub use crate::integrations::redis;
+    "testing" => pub use crate::integrations::testing;
+    "testing" => pub use lily_macros::test;
+    "tower" => pub use crate::integrations::tower::{HttpService, Inner};
+    "websocket" => pub use crate::integrations::websocket::{Message, WebSocket, WebSocketUpgrade};
+}
 
 /// An allocator that gives memory back to the system after a burst, which glibc's often does not. It is mimalloc.
 ///

@@ -12,25 +12,26 @@ pub use inventory::submit;
 pub use lily_macros::Validated;
 pub use {garde, serde};
 
-pub use crate::__describe as describe;
 pub use crate::app::run_main;
 pub use crate::container::{
     Built, Component, Group, Key, Lifetime, NotImplemented, Registration, Role,
 };
+pub use crate::error::Location;
 pub use crate::error::{AsError, Inside, NoError, NotAProblem, Problem, ProblemType};
 #[cfg(feature = "openapi")]
-pub use crate::openapi::operation::Undescribed;
+pub use crate::openapi::probes::Undescribed;
+pub use crate::parse::validation::validate;
 pub use crate::parse::validation::{
     CheckedByParser, Gap, InChars, InItems, Length, NotCheckedByParser, NotValidated, Rules, Seen,
     Spy, apply, choose_variant, deserialize_checked, dive, finite, flattened,
 };
-pub use crate::pipeline::{Action, Controller, OnDisconnect, Policies, Routes};
+pub use crate::pipeline::{Cors, OnDisconnect};
+pub use crate::routes::{Action, Controller, Policies, Routes};
 pub use crate::rules::*;
 pub use crate::support::probe::Probe;
+pub use crate::web::extract::FromRequest;
 pub use crate::web::extract::{NotAWrapper, NotAnExtractor, named_as_sent};
-pub use crate::web::response::NotAResponse;
-pub use crate::{Cors, validate};
-pub use crate::{FromRequest, IntoResponse, Location, Response};
+pub use crate::web::response::{IntoResponse, NotAResponse, Response};
 
 /// The controller behind an action.
 pub fn controller<T: 'static>(instance: &crate::container::Instance) -> &T {
@@ -75,3 +76,5 @@ fn test_runtime(is_paused: bool) -> tokio::runtime::Runtime {
         tokio::runtime::Builder::new_current_thread().enable_all().start_paused(is_paused).build();
     runtime.expect("cannot start the test's runtime")
 }
+
+pub use __describe as describe;

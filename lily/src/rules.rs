@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 pub use crate::container::{Constructed, Inject, Injectable, OneConstructorPerType};
 pub use crate::parse::validation::HasLength;
-pub use crate::pipeline::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
+pub use crate::routes::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
 pub use crate::web::extract::{Borrowed, PathParameter};
 
 use crate::container::{BackgroundService, Component, Instance, Run, concrete};
@@ -42,13 +42,13 @@ impl<T: Send + Sync + 'static> ThreadSafe for T {
 )]
 pub trait ConfigTable {
     #[doc(hidden)]
-    fn component(table: &'static str, location: Location) -> Component;
+    fn component(table: &'static str, location: Location, is_library: bool) -> Component;
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: serde::de::DeserializeOwned + Send + Sync + 'static> ConfigTable for T {
-    fn component(table: &'static str, location: Location) -> Component {
-        Component::config::<T>(table, location)
+    fn component(table: &'static str, location: Location, is_library: bool) -> Component {
+        Component::config::<T>(table, location, is_library)
     }
 }
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::StartError;
 use super::control::Control;
-use crate::container::{Activity, Instance, Run};
+use crate::container::{Activity, Instance, Instances, Run};
 use crate::error::Error;
 use crate::runtime::cancellation::{Countdown, ExecutionCancellation};
 use crate::runtime::supervision::{Outcome, supervise};
@@ -21,21 +21,25 @@ pub(super) struct Background {
 
 impl Background {
     /// The background services of this group.
-    pub(super) fn all(store: &crate::container::Store, group: Option<&str>) -> Vec<Self> {
+    pub(super) fn all(instances: &Instances, group: Option<&str>) -> Vec<Self> {
         let background = |node| {
-            let component = store.graph.component(node);
+            let component = instances.graph.component(node);
             let run = component.run.filter(|_| component.group == group)?;
-            let (name, service) = (component.key.to_string(), store.singleton(node).ok()?);
-            let activity = store.track(format!("the background service {name}"), vec![node]);
+            let (name, service) = (component.key.to_string(), instances.singleton(node).ok()?);
+            let activity = instances.activities.add(Activity::new(
+                format!("the background service {name}"),
+                [node],
+                [],
+            ));
             Some(Self { activity, name, service, run })
         };
-        store.graph.roots().filter_map(background).collect()
+        instances.graph.roots().filter_map(background).collect()
     }
 
     pub(super) fn spawn(&self, control: &Arc<Control>) {
         let (name, service, run) = (self.name.clone(), Arc::clone(&self.service), self.run);
         let (control, running) = (Arc::clone(control), self.activity.running.entry());
-        control.container.store().workers.clone().spawn(async move {
+        control.container.instances().supervisor.workers.clone().spawn(async move {
             let timeline = &control.server.pipeline.timeline;
             let cancellation =
                 ExecutionCancellation::new(Arc::clone(timeline), Stage::StoppingBackground);
@@ -73,7 +77,7 @@ fn record(
         }
     };
     let failure = StartError::Background { service, cause: Arc::new(cause) };
-    if control.closing.is_cancelled() {
+    if control.shutdown.requested.is_cancelled() {
         lock(&control.draft).failures.push(failure.to_string());
     }
     control.fail(failure);

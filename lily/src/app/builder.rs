@@ -2,20 +2,20 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::control::Control;
-use super::health::{self, Polls};
-use super::{App, interrupt};
-use crate::container::{Container, ContainerBuilder, check_group};
-use crate::error::{BuildError, Error, Location, Mistakes};
-use crate::pipeline::{AppPolicies, Blueprint, Cors, Guard, Middleware};
-use crate::rules::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
-use crate::server::{Certificate, Server};
-use crate::settings::{self, Settings, Sources, Tls, TlsChoice};
-use crate::telemetry::Telemetry;
+use super::Plugin;
+use crate::container::{Container, ContainerBuilder, Key};
+use crate::error::{Error, Location};
+use crate::pipeline::{Cors, Guard, Middleware};
+use crate::routes::{
+    AppDeclaration, GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue,
+};
+use crate::settings::{Settings, Tls, TlsChoice};
+use crate::telemetry::BoxObserver;
 use crate::web::request::Request;
 use crate::web::response::Response;
 
-type Edit = Box<dyn FnOnce(&mut Settings) + Send>;
+pub(super) type Edit = Box<dyn FnOnce(&mut Settings) + Send>;
+pub(super) type MakeObserver = Box<dyn FnOnce(&Settings) -> Result<BoxObserver, Error> + Send>;
 
 /// Builds an [`App`] from everything annotated that is linked into the program.
 ///
@@ -35,11 +35,13 @@ type Edit = Box<dyn FnOnce(&mut Settings) + Send>;
 /// ```
 #[must_use]
 pub struct AppBuilder {
-    edits: Vec<Edit>,
-    pub(crate) policies: AppPolicies,
+    pub(super) defaults: Vec<Edit>,
+    pub(super) edits: Vec<Edit>,
+    pub(super) observers: Vec<MakeObserver>,
+    pub(super) routes: AppDeclaration,
     pub(super) services: ContainerBuilder,
-    container: Option<Container>,
-    health: Option<Location>,
+    pub(super) container: Option<Container>,
+    pub(super) health: Option<Location>,
     #[cfg(feature = "openapi")]
     pub(super) openapi: Option<crate::openapi::OpenApi>,
 }
@@ -54,15 +56,18 @@ impl AppBuilder {
 
     /// An app that will listen on `server.address`, which is `127.0.0.1:8080` unless it is set.
     pub fn from_config() -> Self {
-        Self {
+        let builder = Self {
+            defaults: Vec::new(),
             edits: Vec::new(),
-            policies: AppPolicies::default(),
+            observers: Vec::new(),
+            routes: AppDeclaration::default(),
             services: Container::builder(),
             container: None,
             health: None,
             #[cfg(feature = "openapi")]
             openapi: None,
-        }
+        };
+        inventory::iter::<Plugin>().fold(builder, |builder, plugin| plugin.0(builder))
     }
 
     /// Reads this file, which must exist, in place of `lily.toml` in the working directory.
@@ -90,34 +95,34 @@ impl AppBuilder {
     /// Adds a middleware around every request, 404 and 405 included. The first is the outermost.
     #[track_caller]
     pub fn middleware<M: InjectedMiddleware>(mut self) -> Self {
-        self.policies.middleware.push(M::policy(Location::here()));
+        self.routes.middleware.push(M::policy(Location::here()));
         self
     }
 
     /// Like [`middleware`](Self::middleware), for one that the caller constructs.
     #[track_caller]
     pub fn middleware_value(mut self, middleware: impl Middleware) -> Self {
-        self.policies.middleware.push(MiddlewareValue::policy(Location::here(), || middleware));
+        self.routes.middleware.push(MiddlewareValue::policy(Location::here(), || middleware));
         self
     }
 
     /// Adds a guard before every action, ahead of the controllers' own.
     #[track_caller]
     pub fn guard<G: InjectedGuard>(mut self) -> Self {
-        self.policies.guards.push(G::policy(Location::here()));
+        self.routes.guards.push(G::policy(Location::here()));
         self
     }
 
     /// Like [`guard`](Self::guard), for one that the caller constructs.
     #[track_caller]
     pub fn guard_value(mut self, guard: impl Guard) -> Self {
-        self.policies.guards.push(GuardValue::policy(Location::here(), || guard));
+        self.routes.guards.push(GuardValue::policy(Location::here(), || guard));
         self
     }
 
     /// Lets other sites' pages call every route that has no `#[cors]` of its own.
     pub fn cors(mut self, cors: Cors) -> Self {
-        self.policies.cors = Some(cors);
+        self.routes.cors = Some(cors);
         self
     }
 
@@ -139,7 +144,7 @@ impl AppBuilder {
         mut self,
         reshape: impl Fn(&Error, &Request, Response) -> Response + Send + Sync + 'static,
     ) -> Self {
-        self.policies.reshape = Some(Arc::new(reshape));
+        self.routes.reshape = Some(Arc::new(reshape));
         self
     }
 
@@ -147,6 +152,15 @@ impl AppBuilder {
     /// of the ungrouped items.
     pub fn group(mut self, group: impl Into<String>) -> Self {
         self.services = self.services.group(group);
+        self
+    }
+
+    /// Builds only the controller `C`, and the services that it and its policies reach. This is for testing one
+    /// controller, and can be called again for more. The app's own guards and middleware still apply.
+    #[track_caller]
+    pub fn only<C: 'static>(mut self) -> Self {
+        self.routes.only.push((Key::of::<C>(), Location::here()));
+        self.services.is_on_demand = true;
         self
     }
 
@@ -177,95 +191,6 @@ impl AppBuilder {
     pub fn container(mut self, container: Container) -> Self {
         self.container = Some(container);
         self
-    }
-
-    /// Loads the configuration, checks the routes and the wiring, starts the singletons, and
-    /// constructs the controllers and policies. It opens no listener.
-    ///
-    /// The checks run before any constructor, and one error lists all that they find. If a constructor
-    /// fails or panics, or this future is dropped, what the app had constructed is disposed, last first.
-    /// Under `#[lily::main]`, SIGTERM or SIGINT does the same.
-    pub async fn build(self) -> Result<App, BuildError> {
-        let Self { edits, mut policies, services, container, .. } = self;
-        let mut mistakes = Mistakes::default();
-        let sources = Sources::read(services.config_file.as_deref())?;
-        let code = |settings: &mut Settings| edits.into_iter().for_each(|edit| edit(settings));
-        let settings = settings::load(&sources, code, &mut mistakes);
-        let telemetry = Telemetry::start(&settings, &mut mistakes);
-        let tls = Certificate::load(&settings.tls, &mut mistakes);
-
-        let owns_container = container.is_none();
-        let containers_group =
-            container.as_ref().and_then(|container| container.store().graph.group.clone());
-        let group = services.group.clone().or(containers_group);
-        check_group(group.as_deref(), &mut mistakes);
-        let container = match container {
-            Some(container) => {
-                check_supplied(&container, &services, group.as_deref(), &mut mistakes);
-                container
-            }
-            None => services.assemble(sources, &settings, &mut mistakes),
-        };
-        let store = container.store();
-        let closing = store.closing.child_token();
-        let polls = Arc::<Polls>::default();
-        let probes = |at| health::routes(at, closing.clone(), Arc::clone(&polls));
-        policies.mounts.extend(self.health.into_iter().flat_map(probes));
-        #[cfg(feature = "openapi")]
-        let document = self.openapi.map(|api| super::openapi::Served::mount(api, &mut policies));
-        #[cfg_attr(not(feature = "openapi"), expect(unused_mut))]
-        let mut blueprint =
-            Blueprint::new(store, group.as_deref(), policies, &settings, &mut mistakes);
-        let plan = store.plan(Some(&blueprint.consumers()), &mut mistakes);
-        mistakes.check()?;
-        #[cfg(feature = "openapi")]
-        document.map(|document| document.write(&mut blueprint)).transpose()?;
-        store.attach(&mut mistakes);
-        mistakes.check()?;
-
-        let constructed = async {
-            store.start(&plan).await?;
-            // The jobs of a container that the app owns follow the app's shutdown.
-            let timeline =
-                if owns_container { Arc::clone(&store.timeline) } else { Arc::default() };
-            blueprint.construct(store, &settings, timeline).await
-        };
-        let constructed = interrupt::unless_signalled(settings.shutdown.timeout, constructed).await;
-        let mut pipeline = match constructed.unwrap_or_else(|| Err(BuildError::interrupted())) {
-            Ok(pipeline) => pipeline,
-            Err(error) if owns_container => return Err(container.roll_back(error).await),
-            Err(error) => return Err(error),
-        };
-        pipeline.observer = telemetry.observer(&settings, store, &pipeline.load);
-        let server =
-            Server { pipeline: Arc::new(pipeline), settings, connections: Arc::default(), tls };
-        Ok(App::new(Control::new(
-            container,
-            owns_container,
-            server,
-            group.as_deref(),
-            closing,
-            polls,
-            telemetry,
-        )))
-    }
-}
-
-/// Reports what the builder was told about services that the caller's container cannot honour.
-fn check_supplied(
-    container: &Container,
-    services: &ContainerBuilder,
-    group: Option<&str>,
-    mistakes: &mut Mistakes,
-) {
-    if services.has_replacements() {
-        mistakes.add("the container is already built, so give instances and replacements to `Container::builder()`");
-    }
-    if let Some(group) = group.filter(|&group| container.store().graph.lacks_services_of(group)) {
-        mistakes.add(format!(
-            "the container was built without the services of the group \"{group}\"\n\
-             add `.group(\"{group}\")` to `Container::builder()`"
-        ));
     }
 }
 

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::container::Instance;
 use crate::error::{Error, Location, Result};
-use crate::pipeline::{Mount, MountKind};
-use crate::support::sync::{BoxFuture, lock};
+use crate::pipeline::{Handler, MountKind};
+use crate::routes::Mount;
+use crate::support::sync::lock;
 use crate::web::request::Request;
 use crate::web::response::{IntoResponse, Response};
 
@@ -38,53 +37,67 @@ struct Readiness {
     verdict: Mutex<Option<(Instant, bool)>>,
 }
 
+struct Liveness;
+
 pub(super) fn routes(
     location: Location,
     closing: CancellationToken,
     polls: Arc<Polls>,
 ) -> [Mount; 2] {
-    let readiness: Instance = Arc::new(Readiness { polls, closing, verdict: Mutex::new(None) });
-    let probe = |prefix, name: &str, call| Mount {
-        prefix,
-        name: name.to_owned(),
-        location,
-        kind: MountKind::Probe,
-        target: Ok((Arc::clone(&readiness), call)),
-    };
-    [probe("/health/live", "liveness", live as _), probe("/health/ready", "readiness", ready as _)]
+    let readiness = Readiness { polls, closing, verdict: Mutex::new(None) };
+    [
+        Mount::new("/health/live", location, Liveness),
+        Mount::new("/health/ready", location, readiness),
+    ]
 }
 
-fn live<'a>(_: &'a Instance, _: &'a mut Request) -> BoxFuture<'a, Result<Response>> {
-    Box::pin(async { "live".into_response() })
+impl Handler for Liveness {
+    fn name(&self) -> String {
+        "liveness".to_owned()
+    }
+
+    fn kind(&self) -> MountKind {
+        MountKind::HealthCheck
+    }
+
+    async fn handle(&self, _: &mut Request) -> Result<Response> {
+        "live".into_response()
+    }
 }
 
-fn ready<'a>(readiness: &'a Instance, request: &'a mut Request) -> BoxFuture<'a, Result<Response>> {
-    let Readiness { polls, closing, verdict } =
-        readiness.downcast_ref().expect("it was mounted with one");
-    *lock(&polls.0) = Some(Instant::now());
-    let is_ready = async {
-        let mut verdict = verdict.lock().await;
-        match *verdict {
-            Some((reached, is_ready)) if reached.elapsed() < VERDICT_LIFE => is_ready,
-            _ => {
-                let is_ready = check_services(request).await;
-                *verdict = Some((Instant::now(), is_ready));
-                is_ready
+impl Handler for Readiness {
+    fn name(&self) -> String {
+        "readiness".to_owned()
+    }
+
+    fn kind(&self) -> MountKind {
+        MountKind::HealthCheck
+    }
+
+    async fn handle(&self, request: &mut Request) -> Result<Response> {
+        *lock(&self.polls.0) = Some(Instant::now());
+        let is_ready = async {
+            let mut verdict = self.verdict.lock().await;
+            match *verdict {
+                Some((reached, is_ready)) if reached.elapsed() < VERDICT_LIFE => is_ready,
+                _ => {
+                    let is_ready = check_services(request).await;
+                    *verdict = Some((Instant::now(), is_ready));
+                    is_ready
+                }
             }
-        }
-    };
-    Box::pin(async move {
-        match closing.run_until_cancelled(is_ready).await {
-            Some(true) => (StatusCode::OK, "ready").into_response(),
+        };
+        match self.closing.run_until_cancelled(is_ready).await {
+            Some(true) => "ready".into_response(),
             Some(false) => Err(Error::unavailable("A service is not ready.")),
             None => Err(Error::unavailable("The server is shutting down.")),
         }
-    })
+    }
 }
 
 /// Runs every singleton's check at once, as the request's helpers.
 async fn check_services(request: &mut Request) -> bool {
-    let checks = request.endpoint().store.checks(&request.cancellation);
+    let checks = request.endpoint().instances.checks(&request.cancellation);
     let running: Vec<_> = (checks.into_iter())
         .map(|(service, check)| (service, request.tasks().spawn(timeout(CHECK_LIMIT, check))))
         .collect();

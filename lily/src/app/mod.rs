@@ -1,14 +1,17 @@
 //! The application: building it, starting it, and shutting it down.
 
 mod background;
+mod build;
 mod builder;
 mod control;
 mod error;
+mod extension;
 mod health;
 mod interrupt;
 #[cfg(feature = "openapi")]
 mod openapi;
 mod process;
+mod shutdown;
 mod signals;
 
 use std::fmt;
@@ -24,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 pub use builder::AppBuilder;
 use control::{Control, Start};
 pub use error::StartError;
+pub use extension::Plugin;
 pub use process::run_main;
 
 use crate::container::Container;
@@ -58,9 +62,9 @@ struct Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        if !self.control.closing.is_cancelled() {
+        if !self.control.shutdown.requested.is_cancelled() {
             tracing::warn!("the app was dropped without `close()`; shutting it down");
-            self.control.closing.cancel();
+            self.control.shutdown.requested.cancel();
         }
     }
 }
@@ -68,7 +72,7 @@ impl Drop for Handle {
 impl App {
     fn new(control: Control) -> Self {
         let (control, (start, started)) = (Arc::new(control), oneshot::channel());
-        control.container.store().workers.oversee(Arc::clone(&control).run(started));
+        control.container.instances().supervisor.workers.oversee(Arc::clone(&control).run(started));
         Self(Arc::new(Handle { control, start: Mutex::new(Some(start)) }))
     }
 
@@ -107,12 +111,12 @@ impl App {
     async fn run(self, start: Start) -> Result<(), StartError> {
         let control = &self.0.control;
         let sender = lock(&self.0.start).take();
-        if control.closing.is_cancelled() {
+        if control.shutdown.requested.is_cancelled() {
             return Err(StartError::Closed);
         }
         sender.ok_or(StartError::AlreadyStarted)?.send(start).map_err(|_| StartError::Closed)?;
-        let _close_if_dropped = control.closing.drop_guard_ref();
-        let report = ShutdownReport::published(control.report.subscribe()).await;
+        let _close_if_dropped = control.shutdown.requested.drop_guard_ref();
+        let report = control.shutdown.result().await;
         match control.failure.get() {
             Some(cause) => Err(cause.clone()),
             None => report.map(drop).map_err(StartError::Shutdown),
@@ -128,8 +132,8 @@ impl App {
     pub fn close(
         &self,
     ) -> impl Future<Output = Result<ShutdownReport, ShutdownError>> + Send + use<> {
-        self.0.control.closing.cancel();
-        ShutdownReport::published(self.0.control.report.subscribe())
+        self.0.control.shutdown.requested.cancel();
+        self.0.control.shutdown.result()
     }
 
     /// Waits until the app listens, and gives the bound address. Fails if it never will.
@@ -144,7 +148,7 @@ impl App {
     /// should report: it turns false at once, before `shutdown.delay`.
     pub fn is_ready(&self) -> bool {
         let control = &self.0.control;
-        control.address.borrow().is_some() && !control.closing.is_cancelled()
+        control.address.borrow().is_some() && !control.shutdown.requested.is_cancelled()
     }
 
     /// How many requests are in flight. One counts until its cleanup has ended.
@@ -169,7 +173,7 @@ impl App {
 
     /// Every route, in the order of the source.
     pub fn routes(&self) -> &[RouteInfo] {
-        &self.0.control.server.pipeline.infos
+        self.0.control.server.pipeline.router.routes()
     }
 
     /// The route that a request with this method and target would take.

@@ -7,26 +7,30 @@ use bytes::Bytes;
 use http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 
 use super::AppBuilder;
-use crate::container::{Instance, check_group};
+use crate::container::check_group;
 use crate::error::{BuildError, Mistakes, Result};
 use crate::openapi::OpenApi;
-use crate::pipeline::{AppPolicies, Blueprint, Mount, MountKind};
+use crate::pipeline::{Handler, MountKind};
+use crate::routes::{AppDeclaration, Mount, RouteTable};
 use crate::settings::{Settings, Sources};
-use crate::support::sync::BoxFuture;
 use crate::web::request::Request;
 use crate::web::response::Response;
 
 const OFFLINE: &str = "default-src 'self' data: blob:; script-src 'unsafe-inline'; \
                        style-src 'unsafe-inline'; frame-ancestors 'none'";
 
-/// A response that never changes. The document's text is known only after its route is planned.
-pub(super) struct Page {
+/// A response that never changes. The document's text is known only after the routes are collected.
+struct Page {
+    name: &'static str,
     media_type: &'static str,
-    text: OnceLock<Bytes>,
+    is_public: bool,
+    text: Text,
 }
 
+type Text = Arc<OnceLock<Result<Bytes>>>;
+
 /// The document of an app that is being built.
-pub(super) struct Served(OpenApi, Arc<Page>);
+pub(super) struct Served(OpenApi, Text);
 
 impl AppBuilder {
     /// Serves the app's OpenAPI document, behind the app's guards unless it is [public](OpenApi::public). The
@@ -47,15 +51,11 @@ impl AppBuilder {
         let group = self.services.group.clone();
         check_group(group.as_deref(), &mut mistakes);
         let container = self.services.assemble(Sources::default(), &settings, &mut mistakes);
-        let mut blueprint = Blueprint::new(
-            container.store(),
-            group.as_deref(),
-            self.policies,
-            &settings,
-            &mut mistakes,
-        );
+        let graph = &container.instances().graph;
+        let table =
+            RouteTable::collect(graph, group.as_deref(), self.routes, &settings, &mut mistakes);
         mistakes.check()?;
-        let (text, file) = (blueprint.describe(&api)?, file.as_ref());
+        let (text, file) = (table.describe(&api)?, file.as_ref());
         if let Err(error) = std::fs::write(file, text) {
             mistakes.add(format!("cannot write {}: {error}", file.display()));
         }
@@ -64,38 +64,47 @@ impl AppBuilder {
 }
 
 impl Served {
-    pub(super) fn mount(api: OpenApi, policies: &mut AppPolicies) -> Self {
-        let mut mount = |prefix, name: &str, page: Result<Arc<Page>>| {
-            let target =
-                page.map(|page| (page as Instance, serve as _)).map_err(|error| error.to_string());
-            let (name, location) = (name.to_owned(), api.location);
-            let kind = MountKind::Page { is_public: api.is_public };
-            policies.mounts.push(Mount { prefix, name, location, kind, target });
+    pub(super) fn mount(api: OpenApi, routes: &mut AppDeclaration) -> Self {
+        let mut mount = |path, name, media_type, text| {
+            let page = Page { name, media_type, is_public: api.is_public, text };
+            routes.mounts.push(Mount::new(path, api.location, page));
         };
-        let document = Arc::new(Page { media_type: "application/json", text: OnceLock::new() });
-        mount(api.path, "the OpenAPI document", Ok(Arc::clone(&document)));
+        let document = Arc::default();
+        mount(api.path, "the OpenAPI document", "application/json", Arc::clone(&document));
         #[cfg(feature = "openapi-ui")]
         if let Some((path, html)) = api.render_page() {
-            let media_type = "text/html; charset=utf-8";
-            let page =
-                html.map(|html| Arc::new(Page { media_type, text: Bytes::from(html).into() }));
-            mount(path, "the OpenAPI page", page);
+            let text = Arc::new(html.map(Bytes::from).into());
+            mount(path, "the OpenAPI page", "text/html; charset=utf-8", text);
         }
         Self(api, document)
     }
 
-    pub(super) fn write(self, blueprint: &mut Blueprint) -> Result<(), BuildError> {
-        let text = blueprint.describe(&self.0)?;
-        self.1.text.get_or_init(|| text.into());
+    pub(super) fn write(self, table: &RouteTable) -> Result<(), BuildError> {
+        let text = table.describe(&self.0)?;
+        self.1.get_or_init(|| Ok(text.into()));
         Ok(())
     }
 }
 
-fn serve<'a>(page: &'a Instance, _: &'a mut Request) -> BoxFuture<'a, Result<Response>> {
-    let Page { media_type, text } = page.downcast_ref().expect("it was mounted with one");
-    let response = http::Response::builder()
-        .header(CONTENT_TYPE, *media_type)
-        .header(CONTENT_SECURITY_POLICY, OFFLINE)
-        .body(text.get().cloned().unwrap_or_default().into());
-    Box::pin(async { Ok(response?) })
+impl Handler for Page {
+    fn name(&self) -> String {
+        self.name.to_owned()
+    }
+
+    fn kind(&self) -> MountKind {
+        MountKind::Page { is_public: self.is_public }
+    }
+
+    fn check(&self) -> Result<()> {
+        self.text
+            .get()
+            .and_then(|text| text.as_ref().err())
+            .map_or(Ok(()), |error| Err(error.to_string().into()))
+    }
+
+    async fn handle(&self, _: &mut Request) -> Result<Response> {
+        let text = self.text.get().and_then(|text| text.as_ref().ok()).cloned().unwrap_or_default();
+        let response = http::Response::builder().header(CONTENT_TYPE, self.media_type);
+        Ok(response.header(CONTENT_SECURITY_POLICY, OFFLINE).body(text.into())?)
+    }
 }

@@ -1,55 +1,62 @@
-use std::sync::Arc;
+//! Counts the work that uses services, so that disposal can leave alone what is still in use.
 
+use std::sync::{Arc, Mutex};
+
+use super::Link;
 use super::graph::reachable;
-use super::{Link, Store};
 use crate::runtime::supervision::Gauge;
 use crate::support::sync::lock;
 
 /// A kind of work that uses services: a route, a background service, the jobs of a `Scoped`.
 /// While any of it runs, what it can reach is not disposed.
+#[derive(Default)]
 pub(crate) struct Activity {
-    pub(super) name: String,
+    name: String,
+    /// The nodes of the services that it holds.
     pub(super) roots: Vec<usize>,
+    /// A service started it, so no app waits for it by itself.
+    pub(crate) is_job: bool,
     pub(crate) running: Arc<Gauge>,
 }
 
-impl Store {
-    /// Registers work that holds the services `roots`.
-    pub(crate) fn track(&self, name: String, roots: Vec<usize>) -> Arc<Activity> {
-        let activity = Arc::new(Activity { name, roots, running: Arc::default() });
-        lock(&self.activities).push(Arc::clone(&activity));
+/// All activities of one container.
+#[derive(Default)]
+pub(crate) struct Activities(Mutex<Vec<Arc<Activity>>>);
+
+impl Activities {
+    pub(crate) fn add(&self, activity: Activity) -> Arc<Activity> {
+        let activity = Arc::new(activity);
+        lock(&self.0).push(Arc::clone(&activity));
         activity
     }
 
-    /// Registers work that holds what all these dependencies lead to.
-    pub(crate) fn track_links<'a>(
-        &self,
-        name: String,
-        links: impl IntoIterator<Item = &'a [Link]>,
-    ) -> Arc<Activity> {
-        self.track(name, links.into_iter().flat_map(reachable).collect())
+    pub(super) fn running(&self) -> Vec<Arc<Activity>> {
+        lock(&self.0).iter().filter(|activity| activity.running.count() > 0).cloned().collect()
     }
 
-    /// Registers work that may use any service.
-    pub(crate) fn track_all(&self, name: String) -> Arc<Activity> {
-        self.track(name, (0..self.slots.len()).collect())
-    }
-
-    pub(crate) fn running(&self) -> Vec<Arc<Activity>> {
-        let activities = lock(&self.activities);
-        activities.iter().filter(|activity| activity.running.count() > 0).cloned().collect()
-    }
-
-    /// Waits until the jobs that `Scoped::run` opened have been disposed.
-    pub(crate) async fn jobs_ended(&self) {
-        let jobs = || self.slots.iter().filter_map(|slot| slot.jobs.get());
-        while let Some(job) = jobs().find(|job| job.running.count() > 0) {
-            job.running.empty().await;
+    /// Waits until none of those that `select` picks is running.
+    pub(crate) async fn ended(&self, select: fn(&Activity) -> bool) {
+        while let Some(activity) = self.running().into_iter().find(|activity| select(activity)) {
+            activity.running.empty().await;
         }
     }
 }
 
 impl Activity {
+    /// Work that holds the services `roots`, and all that `links` lead to.
+    pub(crate) fn new<'a>(
+        name: String,
+        roots: impl IntoIterator<Item = usize>,
+        links: impl IntoIterator<Item = &'a [Link]>,
+    ) -> Self {
+        let roots = roots.into_iter().chain(links.into_iter().flat_map(reachable)).collect();
+        Self { name, roots, is_job: false, running: Arc::default() }
+    }
+
+    pub(super) fn into_job(self) -> Self {
+        Self { is_job: true, ..self }
+    }
+
     /// Its name for a report, if any of it is running.
     pub(crate) fn describe(&self) -> Option<String> {
         match self.running.count() {

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use super::graph::Graph;
 use super::replacement::Replacement;
-use super::{Component, Container, Owner, Role, Store, check_group, registered};
+use super::{
+    Component, Configuration, Container, Dependency, Instances, Link, Owner, Role, StartPlan, Want,
+    check_group, registered,
+};
 use crate::error::{BuildError, Mistakes};
 use crate::parse::text::is_same_key;
 use crate::settings::{self, OWN_TABLES, Settings, Sources};
@@ -16,6 +19,8 @@ use crate::settings::{self, OWN_TABLES, Settings, Sources};
 pub struct ContainerBuilder {
     pub(crate) group: Option<String>,
     pub(crate) config_file: Option<PathBuf>,
+    /// Builds only the services that an app's routes reach.
+    pub(crate) is_on_demand: bool,
     replacements: Vec<Replacement>,
 }
 
@@ -56,12 +61,12 @@ impl ContainerBuilder {
     pub async fn build(self) -> Result<Container, BuildError> {
         let mut mistakes = Mistakes::default();
         let sources = Sources::read(self.config_file.as_deref())?;
-        let settings = settings::load(&sources, |_| {}, &mut mistakes);
+        let settings = settings::load(|_| {}, &sources, |_| {}, &mut mistakes);
         check_group(self.group.as_deref(), &mut mistakes);
         let container = self.assemble(sources, &settings, &mut mistakes);
-        let plan = container.store().plan(None, &mut mistakes);
+        let plan = container.plan(None, &mut mistakes);
         mistakes.check()?;
-        match container.store().start(&plan).await {
+        match container.instances().start(&plan).await {
             Ok(()) => Ok(container),
             Err(error) => Err(container.roll_back(error).await),
         }
@@ -98,10 +103,37 @@ impl ContainerBuilder {
         for replacement in &self.replacements {
             replacement.apply(&mut services, mistakes);
         }
-        let instances = self.replacements.iter().filter(|replacement| replacement.is_instance);
-        let instances = instances.map(|instance| (instance.offer.key, instance.location)).collect();
-        let graph = Graph::new(self.group, services, &others);
-        Container(Arc::new(Owner(Store::new(graph, instances, sources, settings))))
+        let supplied = self.replacements.iter().filter(|replacement| replacement.is_instance);
+        let supplied = supplied.map(|instance| (instance.offer.key, instance.location)).collect();
+        let mut graph = Graph::new(self.group, services, &others);
+        graph.builds_roots = !self.is_on_demand;
+        Container(Arc::new(Owner {
+            instances: Instances::new(graph, settings),
+            configuration: Configuration { sources, supplied },
+            shutdown: Arc::default(),
+            shutdown_timeout: settings.shutdown.timeout,
+            has_app: false.into(),
+        }))
+    }
+
+    /// Only the instances that were supplied, and a link to each.
+    pub(crate) async fn build_supplied(
+        self,
+        settings: &Settings,
+    ) -> Result<(Arc<Instances>, Vec<Link>), BuildError> {
+        let (mut services, mut mistakes) = (Vec::new(), Mistakes::default());
+        self.replacements.iter().for_each(|it| it.apply(&mut services, &mut mistakes));
+        let needs = services.iter().map(|it| Dependency {
+            want: Want::One,
+            key: it.key,
+            location: it.location,
+        });
+        let needs: Vec<_> = needs.collect();
+        let instances = Instances::new(Graph::new(None, services, &[]), settings);
+        let services = needs.iter().map(|need| need.location).enumerate().collect();
+        instances.start(&StartPlan { services, completes_scopes: false }).await?;
+        let links = needs.into_iter().map(|need| instances.graph.link(need)).collect();
+        Ok((instances, links))
     }
 }
 

@@ -81,7 +81,7 @@ impl Checker<'_> {
     /// Checks each link on the way, from the consumers first so that a chain starts at a route.
     fn search(&mut self) -> Vec<usize> {
         let mut pending: VecDeque<_> = (0..self.consumers.len()).map(Asker::Consumer).collect();
-        let mut roots = self.graph.roots();
+        let mut roots = self.graph.roots().filter(|_| self.graph.builds_roots);
         loop {
             let asker = match pending.pop_front() {
                 Some(asker) => asker,
@@ -106,7 +106,23 @@ impl Checker<'_> {
                 self.check_providers(asker, link);
                 if !has_scope && self.graph.needs_scope(link) {
                     self.report_captive(asker, link);
+                } else if has_scope && link.dependency.want == Want::Tracker {
+                    let name = self.name(asker);
+                    let message = format!(
+                        "`{name}` is no singleton, so it cannot have a `Tracker`\nask a singleton to spawn the work"
+                    );
+                    self.mistakes.add_at(link.dependency.location, message);
                 }
+            }
+            if let Asker::Service(node) = asker
+                && !has_scope
+                && self.graph.component(node).completes_scope()
+            {
+                let name = self.name(asker);
+                let message = format!(
+                    "`{name}` is a singleton, so its `complete_scope` would never run\nmark it `#[service(scoped)]`"
+                );
+                self.mistakes.add_at(self.graph.component(node).location, message);
             }
             for node in reachable(links) {
                 self.askers.entry(node).or_insert_with(|| {

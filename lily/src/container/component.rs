@@ -148,6 +148,8 @@ pub struct Component {
     pub(crate) table: Option<Table>,
     /// Built only if something that is built needs it.
     pub(super) on_demand: bool,
+    /// Another crate defines it, so its failure points at the code that asks for it.
+    pub(super) is_library: bool,
     pub(super) is_async: bool,
     pub(super) dependencies: Vec<Dependency>,
     pub(super) constructor: Constructor,
@@ -181,6 +183,7 @@ impl Component {
             run: None,
             table: None,
             on_demand: false,
+            is_library: false,
             is_async: false,
             dependencies: Vec::new(),
             constructor,
@@ -190,7 +193,7 @@ impl Component {
     }
 
     /// A singleton that is read from a table, during the checks and before any constructor.
-    pub(crate) fn config<T>(name: &'static str, location: Location) -> Self
+    pub(crate) fn config<T>(name: &'static str, location: Location, is_library: bool) -> Self
     where
         T: DeserializeOwned + Send + Sync + 'static,
     {
@@ -198,7 +201,7 @@ impl Component {
         let unread = |_: &mut Arguments<'_>| Err(Error::internal("its table was not read"));
         let read = |sources: &Sources, name: &str| Ok(Arc::new(sources.table::<T>(name)?) as _);
         let mut component = Self::new(Key::of::<T>(), role, location, unread);
-        component.table = Some(Table { name, read });
+        (component.table, component.is_library) = (Some(Table { name, read }), is_library);
         component.on_demand().provides(concrete::<T>);
         component
     }
@@ -249,6 +252,12 @@ impl Component {
         self
     }
 
+    /// Marks what a library defines, which is built only if something needs it.
+    pub fn library(&mut self) -> &mut Self {
+        self.is_library = true;
+        self.on_demand()
+    }
+
     /// Gives the service what a [`Probe`](crate::support::probe::Probe) found.
     pub fn hooks(&mut self, hooks: Option<Hooks>) -> &mut Self {
         self.hooks = hooks;
@@ -259,6 +268,10 @@ impl Component {
     pub fn background(&mut self, run: Option<Run>) -> &mut Self {
         self.run = run;
         self
+    }
+
+    pub(super) fn completes_scope(&self) -> bool {
+        self.hooks.is_some_and(|hooks| (hooks.has_complete_scope)())
     }
 
     /// Controllers and policies live as long as singletons do.

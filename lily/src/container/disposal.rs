@@ -8,57 +8,37 @@ use std::sync::atomic::Ordering;
 use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
-use super::Store;
+use super::Instances;
 use super::hooks::Hooks;
-use super::scope::Made;
+use super::scope::Created;
 use crate::error::Result;
 use crate::runtime::cancellation::CleanupCancellation;
-use crate::runtime::supervision::{Outcome, ShutdownReport, attempt, span_of};
+use crate::runtime::supervision::{Outcome, ShutdownReport, Workload, attempt, span_of};
 use crate::runtime::time::{Stage, Timeline};
 use crate::support::FOREVER;
 use crate::support::sync::lock;
 
-impl Store {
-    /// Begins to close a container that no app's shutdown will close.
-    pub(super) fn begin_close(self: &Arc<Self>) {
-        self.closing.cancel();
-        if self.close_claimed.swap(true, Ordering::SeqCst) {
-            return;
+impl Workload for Instances {
+    /// An app that borrows the container is one of its activities, and drains its own requests.
+    async fn ended(&self, stage: Stage) {
+        if stage == Stage::StoppingBackground {
+            self.activities.ended(|_| true).await;
         }
-        let store = Arc::clone(self);
-        self.workers.oversee(async move {
-            let (began, timeline) = (Instant::now(), &store.timeline);
-            timeline.begin_shutdown(store.shutdown_timeout);
-            timeline.advance(Stage::StoppingBackground);
-            let users_ended = async {
-                while let Some(activity) = store.running().pop() {
-                    activity.running.empty().await;
-                }
-            };
-            let _ = timeout_at(timeline.end_of(Stage::StoppingBackground), users_ended).await;
-            let mut report = ShutdownReport::default();
-            store.dispose(timeline, &mut report).await;
-            timeline.advance(Stage::Closed);
-            report.elapsed = began.elapsed();
-            store.publish(report);
-        });
     }
 
-    /// Leaves the closing to the app that owns the container.
-    pub(crate) fn leave_close_to_app(&self) {
-        self.close_claimed.store(true, Ordering::SeqCst);
+    async fn dispose(&self) -> ShutdownReport {
+        let mut report = ShutdownReport::default();
+        self.dispose_into(&mut report).await;
+        report
     }
+}
 
-    pub(crate) fn publish(&self, report: ShutdownReport) {
-        self.report.send_replace(Some(report));
-    }
-
+impl Instances {
     /// Disposes the container's own services, last created first.
-    pub(crate) async fn dispose(&self, timeline: &Timeline, report: &mut ShutdownReport) {
-        self.is_disposing.store(true, Ordering::SeqCst);
-        timeline.advance(Stage::Disposing);
+    pub(crate) async fn dispose_into(&self, report: &mut ShutdownReport) {
+        let timeline = &*self.supervisor.timeline;
         let mut in_use = Vec::new();
-        for activity in self.running() {
+        for activity in self.activities.running() {
             if let Some(description) = activity.describe() {
                 report.still_running.push(description);
                 in_use.extend(&activity.roots);
@@ -66,7 +46,7 @@ impl Store {
         }
         let mut held: HashSet<_> = self.graph.reach(in_use).into_iter().collect();
 
-        let owned = |made: &Made| {
+        let owned = |made: &Created| {
             Some((made.node, Arc::clone(&made.instance), self.graph.component(made.node).hooks?))
         };
         let services: Vec<_> = lock(&self.root.made).iter().rev().filter_map(owned).collect();
@@ -79,7 +59,7 @@ impl Store {
             self.slots[node].undisposed.fetch_sub(1, Ordering::Relaxed);
             match self.dispose_apart(instance, hooks, timeline).instrument(span_of(&what)).await {
                 Some(outcome) => {
-                    if self.cleanup_log.record(what, outcome, timeline) {
+                    if self.supervisor.cleanup_log.record(what, outcome, timeline) {
                         report.disposed.push(name);
                     }
                 }
@@ -92,7 +72,7 @@ impl Store {
         let is_left = |node: &usize| self.slots[*node].undisposed.load(Ordering::Relaxed) > 0;
         let left = (0..self.slots.len()).filter(is_left);
         report.undisposed.extend(left.map(|node| self.graph.name(node)));
-        self.cleanup_log.report(report);
+        self.supervisor.cleanup_log.report(report);
     }
 
     /// Runs one `dispose` on this task's clock. `None` means that it was not seen to end.
@@ -104,11 +84,12 @@ impl Store {
     ) -> Option<Outcome<Result<()>>> {
         let cleanup = CleanupCancellation::until(timeline.allow(FOREVER).until);
         let view = cleanup.clone();
-        let mut task = self.workers.spawn_apart(Instrument::in_current_span(async move {
-            let mut signal = pin!(view.cancelled());
-            let dispose = (hooks.dispose)(&instance, view.clone());
-            attempt(&view, dispose, |cx| signal.as_mut().poll(cx)).await
-        }));
+        let mut task =
+            self.supervisor.workers.spawn_apart(Instrument::in_current_span(async move {
+                let mut signal = pin!(view.cancelled());
+                let dispose = (hooks.dispose)(&instance, view.clone());
+                attempt(&view, dispose, |cx| signal.as_mut().poll(cx)).await
+            }));
         let ended = match timeout_at(cleanup.deadline()?, &mut task).await {
             Ok(ended) => ended,
             Err(_) => {

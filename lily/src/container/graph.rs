@@ -22,6 +22,7 @@ impl Binding {
 }
 
 /// A dependency with all of its providers.
+#[derive(Clone)]
 pub(crate) struct Link {
     pub(crate) dependency: Dependency,
     pub(crate) bindings: Vec<Binding>,
@@ -45,6 +46,8 @@ pub(crate) struct Node {
 pub(crate) struct Graph {
     pub(crate) group: Option<String>,
     pub(crate) nodes: Vec<Node>,
+    /// If not, a service is built only if a controller, a guard or a middleware reaches it.
+    pub(super) builds_roots: bool,
     providers: HashMap<Key, Vec<Binding>>,
     /// The services of other groups, to explain why one is missing.
     pub(super) elsewhere: HashMap<Key, &'static str>,
@@ -80,7 +83,7 @@ impl Graph {
                 other.offers.iter().filter_map(|offer| Some((offer.key, other.group?)))
             })
             .collect();
-        let mut graph = Self { group, nodes: Vec::new(), providers, elsewhere };
+        let mut graph = Self { group, nodes: Vec::new(), builds_roots: true, providers, elsewhere };
         graph.nodes = services
             .into_iter()
             .map(|service| Node {

@@ -14,6 +14,8 @@ use crate::support::sync::BoxFuture;
 pub struct Hooks {
     pub(super) initialize: fn(Instance) -> BoxFuture<'static, Result<()>>,
     pub(super) has_initialize: fn() -> bool,
+    pub(super) complete_scope: fn(Instance, bool) -> BoxFuture<'static, Result<()>>,
+    pub(super) has_complete_scope: fn() -> bool,
     pub(super) check: Run,
     pub(super) dispose: fn(&Instance, CleanupCancellation) -> BoxFuture<'_, Result<()>>,
 }
@@ -25,7 +27,11 @@ impl<T: ServiceTrait> Probe<T> {
     /// `T` implements [`ServiceTrait`].
     pub const HOOKS: Option<Hooks> = Some(Hooks {
         initialize: |service| Box::pin(async move { concrete::<T>(service).initialize().await }),
-        has_initialize: || is_overridden(T::initialize),
+        has_initialize: || is_overridden(|service: &'static T| service.initialize()),
+        complete_scope: |service, has_succeeded| {
+            Box::pin(async move { concrete::<T>(service).complete_scope(has_succeeded).await })
+        },
+        has_complete_scope: || is_overridden(|service: &'static T| service.complete_scope(true)),
         check: |service, cancellation| {
             Box::pin(async move { concrete::<T>(service).check(cancellation).await })
         },
@@ -55,6 +61,6 @@ pub trait NotImplemented {
 
 impl<T> NotImplemented for Probe<T> {}
 
-fn is_overridden<T: 'static, F: 'static>(_initialize: fn(&'static T) -> F) -> bool {
+fn is_overridden<T: 'static, F: 'static>(_method: fn(&'static T) -> F) -> bool {
     TypeId::of::<F>() != TypeId::of::<NothingToDo<T>>()
 }

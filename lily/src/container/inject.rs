@@ -1,8 +1,8 @@
 use std::slice;
 use std::sync::Arc;
 
-use super::scope::{Made, ScopeContext};
-use super::{Binding, Instance, Key, Link, Local, Scoped, Store};
+use super::scope::{Created, ScopeContext};
+use super::{Binding, Instance, Instances, Key, Link, Local, Recipe, Scoped, Tracker};
 use crate::error::{Error, Location, Result};
 use crate::runtime::cancellation::ExecutionCancellation;
 
@@ -16,6 +16,7 @@ pub(crate) enum Want {
     Scoped,
     Local,
     Cancellation,
+    Tracker,
 }
 
 impl Want {
@@ -60,9 +61,10 @@ pub trait Inject: Sized {
 
 /// Hands a constructor its dependencies, in the order that it declared them.
 pub struct Arguments<'a> {
-    pub(super) store: &'a Arc<Store>,
+    pub(super) instances: &'a Arc<Instances>,
+    pub(super) owner: &'a Recipe,
     pub(super) links: slice::Iter<'a, Link>,
-    pub(super) scope: &'a mut Vec<Made>,
+    pub(super) scope: &'a mut Vec<Created>,
     pub(super) context: Option<ScopeContext<'a>>,
     /// The dependencies that had to be awaited, made beforehand.
     pub(super) awaited: std::vec::IntoIter<Instance>,
@@ -74,10 +76,10 @@ impl<'a> Arguments<'a> {
     }
 
     fn service<T: ?Sized + 'static>(&mut self, binding: &Binding) -> Result<Arc<T>> {
-        let instance = if self.store.graph.nodes[binding.node].is_awaited {
+        let instance = if self.instances.graph.nodes[binding.node].is_awaited {
             self.awaited.next().expect("awaited dependencies are made before their dependant")
         } else {
-            self.store.make_now(binding.node, self.scope, self.context)?
+            self.instances.make_now(binding.node, self.scope, self.context)?
         };
         Ok(binding.cast(instance))
     }
@@ -131,7 +133,7 @@ impl<T: ?Sized + 'static> Inject for Scoped<T> {
 
     fn take(arguments: &mut Arguments<'_>) -> Result<Self> {
         let link = arguments.next_link();
-        Ok(Self::new(arguments.store, link.bindings[0].clone()))
+        Ok(Self::new(arguments.instances, link.bindings[0].clone()))
     }
 }
 
@@ -162,5 +164,17 @@ impl Inject for ExecutionCancellation {
     fn take(arguments: &mut Arguments<'_>) -> Result<Self> {
         arguments.next_link();
         Ok(arguments.context().cancellation.clone())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Inject for Tracker {
+    fn dependency(location: Location) -> Dependency {
+        Dependency::on::<Self>(Want::Tracker, location)
+    }
+
+    fn take(arguments: &mut Arguments<'_>) -> Result<Self> {
+        arguments.next_link();
+        Ok(Self::new(arguments.instances, arguments.owner))
     }
 }

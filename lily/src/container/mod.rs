@@ -4,11 +4,13 @@ mod activity;
 mod builder;
 mod check;
 mod component;
+mod configuration;
 mod disposal;
 mod graph;
 mod group;
 mod hooks;
 mod inject;
+mod instances;
 mod key;
 mod locals;
 mod order;
@@ -16,18 +18,24 @@ mod replacement;
 mod scope;
 mod scoped;
 mod service;
-mod store;
+mod tracker;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-pub(crate) use activity::Activity;
+use tokio::time::Instant;
+
+pub(crate) use activity::{Activities, Activity};
 pub use builder::ContainerBuilder;
 pub(crate) use check::Consumer;
 pub use component::{
     Built, Component, Constructed, Injectable, Lifetime, OneConstructorPerType, Registration, Role,
 };
 pub(crate) use component::{Instance, concrete, registered};
+use configuration::Configuration;
+pub(crate) use configuration::StartPlan;
 pub(crate) use graph::{Binding, Graph, Link, Recipe};
 pub use group::Group;
 pub(crate) use group::check_group;
@@ -35,15 +43,16 @@ pub use hooks::NotImplemented;
 pub(crate) use hooks::Run;
 pub use inject::Inject;
 pub(crate) use inject::{Arguments, Dependency, Want};
+pub(crate) use instances::Instances;
 pub use key::Key;
 pub use locals::{Local, Locals};
 pub(crate) use scope::{Resolving, Scope, ScopeContext};
 pub use scoped::{Job, Scoped};
 pub use service::{BackgroundService, ServiceTrait};
-pub(crate) use store::Store;
+pub use tracker::Tracker;
 
-use crate::error::{Error, Result};
-use crate::runtime::supervision::{ShutdownError, ShutdownReport};
+use crate::error::{Error, Mistakes, Result};
+use crate::runtime::supervision::{Shutdown, ShutdownError, ShutdownReport, drive_shutdown};
 
 /// The services of an app, or of a program that builds its own container.
 ///
@@ -65,12 +74,34 @@ use crate::runtime::supervision::{ShutdownError, ShutdownReport};
 #[derive(Clone)]
 pub struct Container(Arc<Owner>);
 
-/// Closes the store when the last handle goes, which is how a dropped `build` rolls back.
-struct Owner(Arc<Store>);
+/// Closes the container when its last handle goes, which is how a dropped `build` rolls back.
+struct Owner {
+    instances: Arc<Instances>,
+    configuration: Configuration,
+    shutdown: Arc<Shutdown>,
+    shutdown_timeout: Duration,
+    has_app: AtomicBool,
+}
+
+impl Owner {
+    /// Requests shutdown, and drives it unless that has begun or an app owns the container.
+    fn close(&self) {
+        self.shutdown.requested.cancel();
+        if self.shutdown.claim() {
+            let (instances, shutdown) = (Arc::clone(&self.instances), Arc::clone(&self.shutdown));
+            let timeout = self.shutdown_timeout;
+            self.instances.supervisor.workers.oversee(async move {
+                let timeline = &instances.supervisor.timeline;
+                shutdown
+                    .publish(drive_shutdown(&*instances, timeline, Instant::now(), timeout).await);
+            });
+        }
+    }
+}
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.begin_close();
+        self.close();
     }
 }
 
@@ -83,9 +114,9 @@ impl Container {
     /// Looks a singleton up, by its type or by an interface. This is for `main` and for tests:
     /// everything else declares what it needs.
     pub fn get<T: ?Sized + 'static>(&self) -> Result<Arc<T>> {
-        let (store, key) = (self.store(), Key::of::<T>());
-        match store.graph.providers(key) {
-            [binding] => Ok(binding.cast(store.singleton(binding.node)?)),
+        let (instances, key) = (self.instances(), Key::of::<T>());
+        match instances.graph.providers(key) {
+            [binding] => Ok(binding.cast(instances.singleton(binding.node)?)),
             [] => Err(Error::internal(format!("no service provides `{key}`"))),
             _ => Err(Error::internal(format!("several services provide `{key}`"))),
         }
@@ -97,19 +128,41 @@ impl Container {
     /// Closing begins with the call. Every call shares the first one's deadline and result, and
     /// dropping the future stops nothing.
     pub fn close(&self) -> impl Future<Output = Result<ShutdownReport, ShutdownError>> + use<> {
-        self.store().begin_close();
-        ShutdownReport::published(self.store().report.subscribe())
+        self.0.close();
+        self.0.shutdown.result()
     }
 
-    pub(crate) fn store(&self) -> &Arc<Store> {
-        &self.0.0
+    pub(crate) fn instances(&self) -> &Arc<Instances> {
+        &self.0.instances
+    }
+
+    pub(crate) fn shutdown(&self) -> &Arc<Shutdown> {
+        &self.0.shutdown
+    }
+
+    /// Checks the wiring together with the app's `consumers`, and lists what to construct.
+    pub(crate) fn plan(
+        &self,
+        consumers: Option<&[Consumer<'_>]>,
+        mistakes: &mut Mistakes,
+    ) -> StartPlan {
+        self.0.configuration.plan(self.instances(), consumers, mistakes)
+    }
+
+    /// Lets one app use the container, ever.
+    pub(crate) fn attach(&self, mistakes: &mut Mistakes) {
+        if self.0.shutdown.requested.is_cancelled() {
+            mistakes.add("the container is closed");
+        } else if self.0.has_app.swap(true, Ordering::Relaxed) {
+            mistakes.add("an app was already built on this container; each app needs its own");
+        }
     }
 }
 
 impl fmt::Debug for Container {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Container")
-            .field("group", &self.store().graph.group)
+            .field("group", &self.instances().graph.group)
             .finish_non_exhaustive()
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 
 use super::graph::eager;
-use super::{Arguments, Built, Instance, Lifetime, Locals, Recipe, Store};
+use super::{Arguments, Built, Instance, Instances, Lifetime, Locals, Recipe};
 use crate::error::Result;
 use crate::runtime::cancellation::ExecutionCancellation;
 use crate::runtime::supervision::Cleanup;
@@ -23,7 +23,7 @@ pub(crate) struct ScopeContext<'a> {
 }
 
 /// A service that was constructed, and must be disposed.
-pub(super) struct Made {
+pub(super) struct Created {
     pub(super) node: usize,
     pub(super) instance: Instance,
     /// Initialized, and so fit to be handed out again.
@@ -33,13 +33,13 @@ pub(super) struct Made {
 /// The services made for one request, one job or the container itself, in order of creation.
 #[derive(Default)]
 pub(crate) struct Scope {
-    pub(super) made: Mutex<Vec<Made>>,
+    pub(super) made: Mutex<Vec<Created>>,
     /// Held over async construction, so that concurrent askers share one scoped instance.
     making: tokio::sync::Mutex<()>,
 }
 
 impl Scope {
-    fn made_mut(&mut self) -> &mut Vec<Made> {
+    fn made_mut(&mut self) -> &mut Vec<Created> {
         self.made.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -48,27 +48,52 @@ impl Scope {
     }
 
     /// Whether any of its services has a `dispose`.
-    pub(crate) fn needs_disposal(&mut self, store: &Store) -> bool {
-        self.made_mut().iter().any(|made| store.graph.component(made.node).hooks.is_some())
+    pub(crate) fn needs_disposal(&mut self, instances: &Instances) -> bool {
+        self.made_mut().iter().any(|made| instances.graph.component(made.node).hooks.is_some())
+    }
+
+    /// Tells each service how the work went, last created first. After one of them has failed, the others are told
+    /// of a failure. The error is only of work that `has_succeeded`, since other work has its own.
+    pub(crate) async fn complete(&self, instances: &Instances, has_succeeded: bool) -> Result<()> {
+        let completing = |made: &Created| {
+            let component = instances.graph.component(made.node);
+            let hooks = component.hooks.filter(|_| made.is_ready && component.completes_scope())?;
+            Some((component.key, hooks, Arc::clone(&made.instance)))
+        };
+        let services: Vec<_> = lock(&self.made).iter().rev().filter_map(completing).collect();
+        let mut result = Ok(());
+        for (key, hooks, instance) in services {
+            let has_succeeded = has_succeeded && result.is_ok();
+            match (hooks.complete_scope)(instance, has_succeeded).await {
+                Err(error) if !has_succeeded => {
+                    tracing::error!(
+                        error = error.to_string(),
+                        "the `complete_scope` of {key} failed"
+                    );
+                }
+                completed => result = result.and(completed),
+            }
+        }
+        result
     }
 
     /// Disposes and drops each service, last created first.
-    pub(crate) async fn dispose(&mut self, store: &Store, cleanup: &mut Cleanup<'_>) {
+    pub(crate) async fn dispose(&mut self, instances: &Instances, cleanup: &mut Cleanup<'_>) {
         while let Some(made) = self.made_mut().pop() {
-            let component = store.graph.component(made.node);
+            let component = instances.graph.component(made.node);
             if let Some(hooks) = component.hooks {
-                store.slots[made.node].undisposed.fetch_sub(1, Ordering::Relaxed);
+                instances.slots[made.node].undisposed.fetch_sub(1, Ordering::Relaxed);
                 let what = std::fmt::from_fn(|f| write!(f, "the dispose of {}", component.key));
                 cleanup.run(what, |signal| (hooks.dispose)(&made.instance, signal)).await;
             }
-            store.release(made, cleanup.alarm.timeline());
+            instances.release(made, cleanup.alarm.timeline());
         }
     }
 
     /// Drops each service of a scope that needs no disposal, last created first.
-    pub(crate) fn release(&mut self, store: &Store, timeline: &Timeline) {
+    pub(crate) fn release(&mut self, instances: &Instances, timeline: &Timeline) {
         while let Some(made) = self.made_mut().pop() {
-            store.release(made, timeline);
+            instances.release(made, timeline);
         }
     }
 }
@@ -91,7 +116,7 @@ impl Future for Resolving<'_> {
     }
 }
 
-impl Store {
+impl Instances {
     /// The instance of a service for this scope, made now if need be.
     #[inline]
     pub(crate) fn resolve<'a>(
@@ -117,7 +142,7 @@ impl Store {
     pub(super) fn make_now(
         self: &Arc<Self>,
         node: usize,
-        scope: &mut Vec<Made>,
+        scope: &mut Vec<Created>,
         context: Option<ScopeContext<'_>>,
     ) -> Result<Instance> {
         let recipe = &self.graph.nodes[node].recipe;
@@ -130,7 +155,7 @@ impl Store {
         let Built::Now(instance) = self.call(recipe, Vec::new(), scope, context)? else {
             unreachable!("a service with an async constructor is awaited");
         };
-        scope.push(Made { node, instance: Arc::clone(&instance), is_ready: true });
+        scope.push(Created { node, instance: Arc::clone(&instance), is_ready: true });
         if recipe.component.hooks.is_some() {
             self.slots[node].undisposed.fetch_add(1, Ordering::Relaxed);
         }
@@ -152,7 +177,7 @@ impl Store {
         })
     }
 
-    fn shared(&self, node: usize, scope: &[Made]) -> Option<Instance> {
+    fn shared(&self, node: usize, scope: &[Created]) -> Option<Instance> {
         if self.graph.component(node).lifetime() != Lifetime::Scoped {
             return None;
         }
@@ -172,7 +197,7 @@ impl Store {
         let instance = self.construct(recipe, scope, context).await?;
         let index = {
             let mut made = lock(&scope.made);
-            made.push(Made { node, instance: Arc::clone(&instance), is_ready: false });
+            made.push(Created { node, instance: Arc::clone(&instance), is_ready: false });
             made.len() - 1
         };
         if let Some(hooks) = recipe.component.hooks {
@@ -207,12 +232,13 @@ impl Store {
         self: &Arc<Self>,
         recipe: &Recipe,
         awaited: Vec<Instance>,
-        scope: &mut Vec<Made>,
+        scope: &mut Vec<Created>,
         context: Option<ScopeContext<'_>>,
     ) -> Result<Built> {
         let (links, awaited) = (recipe.links.iter(), awaited.into_iter());
         (recipe.component.constructor)(&mut Arguments {
-            store: self,
+            instances: self,
+            owner: recipe,
             links,
             scope,
             context,
@@ -220,7 +246,11 @@ impl Store {
         })
     }
 
-    fn release(&self, made: Made, timeline: &Timeline) {
-        self.cleanup_log.release(made.instance, &self.graph.component(made.node).key, timeline);
+    fn release(&self, made: Created, timeline: &Timeline) {
+        self.supervisor.cleanup_log.release(
+            made.instance,
+            &self.graph.component(made.node).key,
+            timeline,
+        );
     }
 }

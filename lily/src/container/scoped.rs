@@ -1,15 +1,14 @@
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use tokio::task::JoinHandle;
 
-use super::{Binding, Key, Locals, Scope, ScopeContext, Store};
+use super::{Activity, Binding, Instances, Key, Locals, Scope, ScopeContext};
 use crate::error::{Error, Result};
 use crate::runtime::cancellation::ExecutionCancellation;
 use crate::runtime::supervision::{Cleanup, Entry};
-use crate::runtime::time::Timeline;
+use crate::runtime::time::{Stage, Timeline};
 
 /// How a long-lived thing reaches a scoped service: in a request's scope with [`get`](Self::get),
 /// or in a fresh one with [`run`](Self::run).
@@ -33,15 +32,15 @@ use crate::runtime::time::Timeline;
 /// }
 /// ```
 pub struct Scoped<T: ?Sized> {
-    /// Weak, because the store owns whoever owns this.
-    pub(crate) store: Weak<Store>,
+    /// Weak, because the container owns whoever owns this.
+    pub(crate) instances: Weak<Instances>,
     pub(crate) binding: Binding,
     service: PhantomData<fn() -> Arc<T>>,
 }
 
 impl<T: ?Sized + 'static> Scoped<T> {
-    pub(super) fn new(store: &Arc<Store>, binding: Binding) -> Self {
-        Self { store: Arc::downgrade(store), binding, service: PhantomData }
+    pub(super) fn new(instances: &Arc<Instances>, binding: Binding) -> Self {
+        Self { instances: Arc::downgrade(instances), binding, service: PhantomData }
     }
 
     /// Opens a scope, makes the service in it, runs `work`, and disposes the scope before it
@@ -65,7 +64,11 @@ impl<T: ?Sized + 'static> Scoped<T> {
 
 impl<T: ?Sized> Clone for Scoped<T> {
     fn clone(&self) -> Self {
-        Self { store: self.store.clone(), binding: self.binding.clone(), service: PhantomData }
+        Self {
+            instances: self.instances.clone(),
+            binding: self.binding.clone(),
+            service: PhantomData,
+        }
     }
 }
 
@@ -108,12 +111,13 @@ impl<T: ?Sized + 'static> Job<'_, T> {
         work: impl AsyncFnOnce(Arc<T>) -> Result<R>,
     ) -> Result<R> {
         let binding = &self.scoped.binding;
-        let mut open = OpenScope::new(&self.scoped.store, binding.node, cancellation)?;
+        let mut open = OpenScope::new(&self.scoped.instances, binding.node, cancellation)?;
         let context = ScopeContext { locals: &self.locals, cancellation };
-        let result = match open.store.resolve(binding.node, &open.scope, context).await {
+        let result = match open.instances.resolve(binding.node, &open.scope, context).await {
             Ok(instance) => work(binding.cast(instance)).await,
             Err(error) => Err(error),
         };
+        let result = open.scope.complete(&open.instances, result.is_ok()).await.and(result);
         if let Some(disposal) = open.close() {
             disposal.await?;
         }
@@ -123,37 +127,52 @@ impl<T: ?Sized + 'static> Job<'_, T> {
 
 /// A job's scope, which is disposed however the job ends.
 struct OpenScope {
-    store: Arc<Store>,
+    instances: Arc<Instances>,
     timeline: Arc<Timeline>,
     scope: Scope,
     running: Option<Entry>,
 }
 
 impl OpenScope {
-    fn new(store: &Weak<Store>, node: usize, cancellation: &ExecutionCancellation) -> Result<Self> {
+    fn new(
+        instances: &Weak<Instances>,
+        node: usize,
+        cancellation: &ExecutionCancellation,
+    ) -> Result<Self> {
         let closed = || Error::internal("no job can start, because the container is closed");
-        let store = store.upgrade().ok_or_else(closed)?;
-        let track = || store.track(format!("a job of {}", store.graph.name(node)), vec![node]);
-        let running = store.slots[node].jobs.get_or_init(track).running.entry();
-        if store.is_disposing.load(Ordering::SeqCst) {
+        let instances = instances.upgrade().ok_or_else(closed)?;
+        let track = || {
+            let name = format!("a job of {}", instances.graph.name(node));
+            instances.activities.add(Activity::new(name, [node], []).into_job())
+        };
+        let running = instances.slots[node].jobs.get_or_init(track).running.entry();
+        if instances.supervisor.timeline.stage() >= Stage::Disposing {
             return Err(closed());
         }
-        let timeline = Arc::clone(cancellation.timeline().unwrap_or(&store.timeline));
-        Ok(Self { store, timeline, scope: Scope::default(), running: Some(running) })
+        let timeline =
+            Arc::clone(cancellation.timeline().unwrap_or(&instances.supervisor.timeline));
+        Ok(Self { instances, timeline, scope: Scope::default(), running: Some(running) })
     }
 
     /// Disposal gets a task of its own, so that dropping the job cannot interrupt it.
     fn close(&mut self) -> Option<JoinHandle<()>> {
-        if !self.scope.needs_disposal(&self.store) {
-            self.scope.release(&self.store, &self.timeline);
+        if !self.scope.needs_disposal(&self.instances) {
+            self.scope.release(&self.instances, &self.timeline);
             return None;
         }
         let (mut scope, running) = (std::mem::take(&mut self.scope), self.running.take());
-        let (store, timeline) = (Arc::clone(&self.store), Arc::clone(&self.timeline));
-        Some(self.store.workers.spawn(tracing::Instrument::in_current_span(async move {
-            scope.dispose(&store, &mut Cleanup::new(&store.cleanup_log, timeline)).await;
-            drop(running);
-        })))
+        let (instances, timeline) = (Arc::clone(&self.instances), Arc::clone(&self.timeline));
+        Some(self.instances.supervisor.workers.spawn(tracing::Instrument::in_current_span(
+            async move {
+                scope
+                    .dispose(
+                        &instances,
+                        &mut Cleanup::new(&instances.supervisor.cleanup_log, timeline),
+                    )
+                    .await;
+                drop(running);
+            },
+        )))
     }
 }
 

@@ -41,6 +41,20 @@ pub trait ServiceTrait: Send + Sync + 'static {
         async { Ok(()) }
     }
 
+    /// Runs on a scoped service once its scope's work has ended, to commit what it has done or to roll it back.
+    ///
+    /// In a request that is when the action has returned, before any middleware or client sees the response.
+    /// `has_succeeded` then says whether the action gave a status below 400. In a job it is when the closure has
+    /// returned, and says whether that gave `Ok`. An error takes the place of a success, and the services that were
+    /// created before this one are then told of a failure.
+    ///
+    /// It runs under the request's deadline. It does not run if the action was never called, panicked or was
+    /// dropped, or on a service that is created later. So `dispose` must undo what was never completed.
+    fn complete_scope(&self, has_succeeded: bool) -> impl Future<Output = Result<()>> + Send {
+        let _ = has_succeeded;
+        NothingToDo::<Self>(PhantomData)
+    }
+
     /// Runs once, after everything that uses the service has ended, and before what it depends on
     /// is disposed. A client does not wait for it, so it is no place to commit.
     fn dispose(&self, cleanup: CleanupCancellation) -> impl Future<Output = Result<()>> + Send {
@@ -49,7 +63,7 @@ pub trait ServiceTrait: Send + Sync + 'static {
     }
 }
 
-/// The future of the default `initialize`. By its type, a service with none is made without waiting.
+/// The future of a default method. Its type tells that a service has not overridden the method, which is then skipped.
 pub(super) struct NothingToDo<T: ?Sized>(PhantomData<fn(&T)>);
 
 impl<T: ?Sized> Future for NothingToDo<T> {

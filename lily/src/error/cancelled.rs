@@ -17,6 +17,18 @@ pub enum CancelReason {
     Token,
 }
 
+impl CancelReason {
+    /// One word for a log's field or a metric's label: `deadline`, `shutdown`, `disconnect` or `failure`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DeadlineExceeded => "deadline",
+            Self::Shutdown => "shutdown",
+            Self::ClientDisconnected => "disconnect",
+            Self::RequestFailed | Self::Token => "failure",
+        }
+    }
+}
+
 impl fmt::Display for CancelReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -43,6 +55,11 @@ impl Cancelled {
     /// [`bridge`](crate::ExecutionCancellation::bridge). If the request's signal has fired, the client
     /// gets the status of the signal's reason, and otherwise 503.
     pub const BY_TOKEN: Self = Self(CancelReason::Token);
+
+    /// The error of work that stopped for this reason.
+    pub fn new(reason: CancelReason) -> Self {
+        Self(reason)
+    }
 
     /// Why the work stopped.
     pub fn reason(&self) -> CancelReason {

@@ -1,8 +1,8 @@
 //! The error of application code, and the error of `build()`.
 
+mod adapter;
 mod build;
 mod cancelled;
-mod drivers;
 mod problem;
 
 use std::any::Any;
@@ -14,6 +14,7 @@ use std::{fmt, io, iter};
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
+pub use adapter::ErrorAdapter;
 pub(crate) use build::Mistakes;
 pub use build::{BuildError, Location};
 pub use cancelled::{CancelReason, Cancelled};
@@ -155,7 +156,8 @@ impl Error {
         self.0
     }
 
-    pub(crate) fn from_status(status: StatusCode) -> Self {
+    /// An error with this status, and no message.
+    pub fn from_status(status: StatusCode) -> Self {
         Self(Box::new(Standard(Details {
             status,
             message: None,
@@ -165,8 +167,8 @@ impl Error {
         })))
     }
 
-    /// The refusal of a server that is at one of its limits.
-    pub(crate) fn overloaded(message: &'static str) -> Self {
+    /// 503 with `Retry-After: 1`, for something that is at one of its limits.
+    pub fn overloaded(message: &'static str) -> Self {
         Self::unavailable(message).with_header(RETRY_AFTER, HeaderValue::from_static("1"))
     }
 
@@ -245,7 +247,7 @@ fn recognize(error: &(dyn StdError + 'static)) -> Option<Error> {
         }))));
     }
     let cancelled = || error.downcast_ref().copied().map(Error::cancelled);
-    problem::describe(error).or_else(cancelled).or_else(|| drivers::describe(error))
+    problem::describe(error).or_else(cancelled).or_else(|| adapter::response(error))
 }
 
 fn from_boxed(error: BoxError) -> Error {
@@ -265,7 +267,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let causes: Vec<_> = self.cause().into_iter().flat_map(|cause| chain(cause)).collect();
         let message = self.message().map(str::to_owned);
-        let mut parts: Vec<_> = message.into_iter().chain(drivers::without_data(&causes)).collect();
+        let mut parts: Vec<_> = message.into_iter().chain(adapter::log_texts(&causes)).collect();
         parts.dedup();
         if parts.is_empty() { self.status().fmt(f) } else { f.write_str(&parts.join(": ")) }
     }

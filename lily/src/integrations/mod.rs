@@ -1,13 +1,20 @@
-//! The optional parts of Lily. Each uses only what any other crate could, and the core names none of them.
+//! The optional parts of Lily. Each reaches the core as `lily::…`, and so uses only what any other crate could.
+//! `tests/integrations` compiles this folder again outside the crate to show that.
 
+#[cfg(feature = "client")]
+pub mod client;
 #[cfg(feature = "compression")]
 pub(crate) mod compression;
+#[cfg(feature = "database")]
+pub mod database;
 #[cfg(feature = "files")]
 pub(crate) mod files;
 #[cfg(feature = "jwt")]
 pub mod jwt;
 #[cfg(feature = "mongodb")]
 pub mod mongodb;
+#[cfg(feature = "otlp")]
+pub(crate) mod otlp;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(feature = "rate-limit")]

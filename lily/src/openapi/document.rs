@@ -6,12 +6,12 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use super::operation::problem;
+use super::operation::{PROBLEM, problem};
+use super::rules::ContentCheck;
 use super::{OpenApi, Operation, names};
 use crate::error::{Location, Mistakes};
 use crate::support::syntax::parameter_names;
 
-pub(super) const PROBLEM: &str = "ProblemDetails";
 /// Where references to the requests' types point until those have their names.
 pub(super) const INPUTS: &str = "#/inputs/";
 pub(super) const OUTPUTS: &str = "#/components/schemas/";
@@ -24,7 +24,10 @@ const METHODS: [&str; 8] = ["get", "put", "post", "delete", "options", "head", "
 pub(super) struct Components {
     pub(super) inputs: SchemaGenerator,
     pub(super) outputs: SchemaGenerator,
-    pub(super) security: Map<String, Value>,
+    /// What checks the content of the extractor that is being described.
+    pub(super) content_check: ContentCheck,
+    /// The rules in its schema that nothing checks, each as its field and its keyword.
+    pub(super) unchecked_rules: Vec<(String, &'static str)>,
     pub(super) mistakes: Vec<(Location, String)>,
     /// The types whose rules were tried, each with the check that follows its parse.
     pub(super) tried: HashSet<(TypeId, usize)>,
@@ -33,6 +36,7 @@ pub(super) struct Components {
 /// A document that is being written, route by route.
 pub(crate) struct Document {
     components: Components,
+    security: Map<String, Value>,
     paths: Map<String, Value>,
     /// Paths that differ only in their parameters' names are one path, with the names of the first.
     templates: HashMap<String, &'static str>,
@@ -47,11 +51,18 @@ impl Document {
         let components = Components {
             inputs: settings("/inputs").for_deserialize().into_generator(),
             outputs: settings("/components/schemas").for_serialize().into_generator(),
-            security: Map::new(),
+            content_check: |_| Vec::new(),
+            unchecked_rules: Vec::new(),
             mistakes: Vec::new(),
             tried: HashSet::new(),
         };
-        Self { components, paths: Map::new(), templates: HashMap::new(), ids: HashSet::new() }
+        Self {
+            components,
+            security: Map::new(),
+            paths: Map::new(),
+            templates: HashMap::new(),
+            ids: HashSet::new(),
+        }
     }
 
     /// Adds the route of `action`, which is named as `Orders::find`.
@@ -70,8 +81,7 @@ impl Document {
             parameters: Vec::new(),
             is_optional: false,
             has_any_status: false,
-            content_check: |_| Vec::new(),
-            unchecked_rules: Vec::new(),
+            security: &mut self.security,
         };
         describe(&mut operation);
         operation.answer("default", "Any other failure.", Some(problem()));
@@ -105,7 +115,7 @@ impl Document {
 
     /// The document as JSON.
     pub(crate) fn finish(self, api: &OpenApi, mistakes: &mut Mistakes) -> String {
-        let Components { mut inputs, mut outputs, security, mistakes: own, .. } = self.components;
+        let Components { mut inputs, mut outputs, mistakes: own, .. } = self.components;
         own.into_iter().for_each(|(location, message)| mistakes.add_at(location, message));
         let (names, mut schemas) = names::settle(&mut inputs, &mut outputs);
         if schemas.insert(PROBLEM.to_owned(), problem_schema()).is_some() {
@@ -117,7 +127,7 @@ impl Document {
             "openapi": "3.1.0",
             "info": { "title": api.title, "version": api.version },
             "paths": self.paths,
-            "components": { "schemas": schemas, "securitySchemes": security },
+            "components": { "schemas": schemas, "securitySchemes": self.security },
         });
         if let Some(description) = &api.description {
             document["info"]["description"] = description.as_str().into();

@@ -7,35 +7,13 @@ use serde_json::{Value, json};
 
 use super::document::INPUTS;
 use super::fields::{as_fields, with_variants};
-use super::{Operation, rules};
+use super::{Input, Operation, rules};
 use crate::container::Local;
 use crate::runtime::cancellation::ExecutionCancellation;
 use crate::web::extract::{ClientIp, Form, Json, LastEventId, Query, Service};
 use crate::web::request::{BodyStream, Tasks};
 
 const FORM: &str = "application/x-www-form-urlencoded";
-
-/// An extractor that can say what it takes from a request. One that takes nothing from the client has an
-/// empty impl.
-///
-/// ```
-/// use lily::openapi::{Input, Operation};
-///
-/// struct Region(String);
-///
-/// impl Input for Region {
-///     fn describe(operation: &mut Operation<'_>) {
-///         let schema = operation.input_schema::<String>();
-///         operation.parameter("header", "x-region", true, schema).problem(400, "There is no region.");
-///     }
-/// }
-/// ```
-pub trait Input {
-    /// Adds its parameters, its body and its refusals.
-    fn describe(operation: &mut Operation<'_>) {
-        let _ = operation;
-    }
-}
 
 impl Input for ClientIp {}
 impl Input for ExecutionCancellation {}
@@ -167,7 +145,7 @@ fn is_none_when_empty(field: &Value) -> bool {
 
 /// The schema of `T` itself, with no reference. Its rules are tried.
 fn inspect<T: JsonSchema + DeserializeOwned + 'static>(operation: &mut Operation<'_>) -> Value {
-    let (components, check) = (&mut *operation.components, operation.content_check);
+    let (check, components) = (operation.components.content_check, &mut *operation.components);
     let schema = T::json_schema(&mut components.inputs).to_value();
     if components.tried.insert((TypeId::of::<T>(), check as usize)) {
         let faults_of = |input: &Value| rules::faults_of::<T>(input, check);
@@ -179,7 +157,7 @@ fn inspect<T: JsonSchema + DeserializeOwned + 'static>(operation: &mut Operation
                 type_name::<T>()
             );
         }
-        operation.unchecked_rules = verdict.unchecked;
+        operation.components.unchecked_rules = verdict.unchecked;
     }
     schema
 }

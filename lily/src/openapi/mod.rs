@@ -1,82 +1,34 @@
-//! OpenAPI 3.1, from the actions' signatures, doc comments and guards. Needs the `openapi` feature.
+//! OpenAPI 3.1, from the actions' signatures, doc comments and guards.
+//!
+//! The document needs the `openapi` feature. [`Operation`], [`Input`] and [`Output`] are there without it.
 
+mod operation;
+
+pub use self::operation::{Input, Operation, Output};
+
+#[cfg(feature = "openapi")]
+mod api;
+#[cfg(feature = "openapi")]
 mod document;
+#[cfg(feature = "openapi")]
 mod fields;
+#[cfg(feature = "openapi")]
 mod input;
+#[cfg(feature = "openapi")]
 mod names;
-pub(crate) mod operation;
+#[cfg(feature = "openapi")]
 mod output;
-#[cfg(feature = "openapi-ui")]
-mod page;
+#[cfg(feature = "openapi")]
+pub(crate) mod probes;
+#[cfg(feature = "openapi")]
 mod rules;
+#[cfg(feature = "openapi")]
 mod samples;
 
+#[cfg(feature = "openapi")]
+pub use self::api::OpenApi;
+#[cfg(feature = "openapi")]
 pub(crate) use self::document::Document;
-pub use self::input::Input;
-pub use self::operation::Operation;
-pub use self::output::Output;
 
-use crate::error::Location;
-
-/// What the document says of the API as a whole. See [`AppBuilder::openapi`](crate::AppBuilder::openapi).
-///
-/// ```
-/// use lily::openapi::OpenApi;
-///
-/// let api = OpenApi::new("Orders", "1.0").description("Takes orders.");
-/// let builder = lily::AppBuilder::from_config().openapi(api);
-/// ```
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct OpenApi {
-    title: String,
-    version: String,
-    description: Option<String>,
-    pub(crate) path: &'static str,
-    #[cfg(feature = "openapi-ui")]
-    page: Option<&'static str>,
-    pub(crate) is_public: bool,
-    pub(crate) location: Location,
-}
-
-impl OpenApi {
-    /// An API with this title, in this version of its own.
-    #[track_caller]
-    pub fn new(title: impl Into<String>, version: impl Into<String>) -> Self {
-        Self {
-            title: title.into(),
-            version: version.into(),
-            description: None,
-            path: "/openapi.json",
-            #[cfg(feature = "openapi-ui")]
-            page: None,
-            is_public: false,
-            location: Location::here(),
-        }
-    }
-
-    /// Adds an introduction, in Markdown.
-    pub fn description(mut self, text: impl Into<String>) -> Self {
-        self.description = Some(text.into());
-        self
-    }
-
-    /// Serves the document here, in place of `/openapi.json`.
-    pub fn at(mut self, path: &'static str) -> Self {
-        self.path = path;
-        self
-    }
-
-    /// Serves the document and its page to anyone. Without this they stand behind the app's guards.
-    pub fn public(mut self) -> Self {
-        self.is_public = true;
-        self
-    }
-
-    /// Also serves Swagger UI at `path`. It loads nothing from elsewhere. Needs the `openapi-ui` feature.
-    #[cfg(feature = "openapi-ui")]
-    pub fn page(mut self, path: &'static str) -> Self {
-        self.page = Some(path);
-        self
-    }
-}
+#[cfg(feature = "openapi-ui")]
+mod page;

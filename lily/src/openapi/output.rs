@@ -3,29 +3,10 @@ use http::StatusCode;
 use schemars::JsonSchema;
 use serde_json::json;
 
-use super::Operation;
+use super::{Operation, Output};
 use crate::error::ProblemType;
 use crate::web::extract::Json;
 use crate::web::response::{Created, Redirect, Response, Sse, Streaming};
-
-/// A return type that can say which responses it makes.
-///
-/// ```
-/// use lily::openapi::{Operation, Output};
-///
-/// struct Csv(String);
-///
-/// impl Output for Csv {
-///     fn describe(operation: &mut Operation<'_>) {
-///         let schema = operation.output_schema::<String>();
-///         operation.response(200, "A table.", Some(("text/csv", schema)));
-///     }
-/// }
-/// ```
-pub trait Output {
-    /// Adds its responses.
-    fn describe(operation: &mut Operation<'_>);
-}
 
 macro_rules! outputs {
     ($($output:ty => $media_type:literal, $schema:tt;)*) => {$(

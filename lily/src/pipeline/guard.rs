@@ -1,5 +1,4 @@
 use crate::error::Result;
-#[cfg(feature = "openapi")]
 use crate::openapi::Operation;
 use crate::runtime::cancellation::ExecutionCancellation;
 use crate::support::sync::BoxFuture;
@@ -44,23 +43,22 @@ pub trait Guard: Send + Sync + 'static {
         let _ = needs;
     }
 
-    /// Adds what it requires, and its refusals, to the OpenAPI document.
-    #[cfg(feature = "openapi")]
+    /// Adds what it requires, and its refusals, to the OpenAPI document. It compiles with or without the `openapi`
+    /// feature.
     fn describe(operation: &mut Operation<'_>) {
         let _ = operation;
     }
 
     /// Adds what only the value knows, for a guard that is given as one.
-    #[cfg(feature = "openapi")]
     fn describe_value(&self, operation: &mut Operation<'_>) {
         let _ = operation;
     }
 }
 
-pub(super) trait AnyGuard: Send + Sync {
+pub(crate) trait AnyGuard: Send + Sync {
     fn check<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Result<()>>;
 
-    #[cfg(feature = "openapi")]
+    #[cfg_attr(not(feature = "openapi"), expect(dead_code))]
     fn describe(&self, operation: &mut Operation<'_>);
 }
 
@@ -70,7 +68,6 @@ impl<G: Guard> AnyGuard for G {
         Box::pin(self.can_activate(request, cancellation))
     }
 
-    #[cfg(feature = "openapi")]
     fn describe(&self, operation: &mut Operation<'_>) {
         self.describe_value(operation);
     }

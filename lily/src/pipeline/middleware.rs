@@ -1,10 +1,13 @@
 use std::fmt;
 
+use http::StatusCode;
+
 use super::route::{Route, Step};
 use super::{Exchange, TerminationContext};
 use crate::error::Result;
 use crate::runtime::cancellation::{CleanupCancellation, ExecutionCancellation};
 use crate::support::sync::BoxFuture;
+use crate::web::request::Request;
 use crate::web::response::{Body, Response};
 
 /// Code that runs around the rest of a request's pipeline.
@@ -54,7 +57,7 @@ pub trait Middleware: Send + Sync + 'static {
     }
 }
 
-pub(super) trait AnyMiddleware: Send + Sync {
+pub(crate) trait AnyMiddleware: Send + Sync {
     fn invoke<'a>(
         &'a self,
         exchange: &'a mut Exchange,
@@ -118,7 +121,7 @@ impl Next<'_> {
                     position += 1;
                 }
                 Some(Step::Cors(cors)) => {
-                    if !cors.is_settled(&exchange.request)
+                    if !cors.decide_by_list(&mut exchange.request)
                         && let Some(answer) = Box::pin(cors.check(&mut exchange.request)).await
                     {
                         break answer;
@@ -132,7 +135,10 @@ impl Next<'_> {
                     exchange.invocations.leave(position);
                     break result;
                 }
-                None => match (exchange.answer.take(), &route.action) {
+                Some(Step::CompleteScope) if exchange.answer.is_none() => {
+                    break Box::pin(call_and_complete(route, &mut exchange.request)).await;
+                }
+                Some(Step::CompleteScope) | None => match (exchange.answer.take(), &route.action) {
                     (Some(answer), _) => break *answer,
                     (None, Some((controller, call))) => {
                         break call(controller, &mut exchange.request).await;
@@ -142,14 +148,32 @@ impl Next<'_> {
             }
         };
         caller.unfinished = None;
-        let request = &mut caller.exchange.request;
+        let exchange = &mut *caller.exchange;
         let completing = match result {
+            Ok(mut response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+                // Kept apart from the response, which a middleware may build anew.
+                exchange.next_protocol =
+                    response.extensions_mut().remove().or(exchange.next_protocol.take());
+                return response;
+            }
             Ok(response) if !response.body().is_deferred() => return response,
-            Ok(stand_in) => Box::pin(Body::complete(stand_in, request)),
-            Err(error) => return route.render(error, request),
+            Ok(stand_in) => Box::pin(Body::complete(stand_in, &mut exchange.request)),
+            Err(error) => return route.render(error, &exchange.request),
         };
         completing.await.unwrap_or_else(|error| route.render(error, &caller.exchange.request))
     }
+}
+
+/// Calls the action, and tells the scope's services how that went.
+async fn call_and_complete(route: &Route, request: &mut Request) -> Result<Response> {
+    let (controller, call) =
+        route.action.as_ref().expect("a request with no action is given its answer");
+    let result = match call(controller, request).await {
+        Ok(stand_in) if stand_in.body().is_deferred() => Body::complete(stand_in, request).await,
+        result => result,
+    };
+    let has_succeeded = result.as_ref().is_ok_and(|response| response.status().as_u16() < 400);
+    request.scope.complete(&route.endpoint.instances, has_succeeded).await.and(result)
 }
 
 /// Makes the calling middleware's invocation the current one again, however `run` ends.

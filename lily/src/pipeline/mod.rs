@@ -1,21 +1,14 @@
-//! The way of one request: its route, its policies, and the owner that sees it to its end.
+//! Request time: the router, the guards and middleware of each route, and the phases that a request goes through.
 
-mod admission;
-mod blueprint;
-mod cleanup;
 mod cors;
-mod declare;
-#[cfg(feature = "openapi")]
-mod describe;
 mod exchange;
 mod guard;
+mod handler;
 mod middleware;
 mod outgoing;
-mod owner;
 mod path;
-mod plan;
-mod planner;
-mod policy;
+mod phases;
+mod protocol;
 mod require_role;
 mod route;
 mod router;
@@ -24,59 +17,60 @@ mod transport;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::time::Duration;
 
-pub(crate) use admission::Peer;
-pub(crate) use blueprint::Blueprint;
+pub(crate) use cors::CorsPolicy;
 pub use cors::{AllowOrigin, Cors};
-pub use declare::{Action, Controller, OnDisconnect, Policies, Routes};
 pub use exchange::Exchange;
 pub use guard::Guard;
+pub(crate) use handler::erase_handler;
+pub use handler::{Handler, MountKind};
 pub use middleware::{Middleware, Next};
 pub(crate) use outgoing::Outgoing;
-#[cfg(feature = "files")]
-pub(crate) use outgoing::RequiredHeader;
-pub(crate) use plan::{AppPolicies, Mount, MountKind};
-use policy::Policy;
-pub use policy::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
+pub use outgoing::RequiredHeader;
+pub(crate) use phases::Peer;
+pub(crate) use protocol::RawConnection;
+pub use protocol::{Disconnect, Protocol, Upgraded, switch_to};
 pub use require_role::RequireRole;
-pub use route::RouteInfo;
-#[cfg(feature = "tower")]
-pub(crate) use router::with_path;
+pub(crate) use route::{Call, Route, Step};
+pub use route::{OnDisconnect, RouteInfo};
+use router::RouteId;
+pub(crate) use router::Router;
+pub(crate) use termination::MOST_STEPS;
 pub use termination::{TerminationContext, TerminationReason, TerminationState};
 pub(crate) use transport::{Delivery, Transport};
 
-use crate::container::Activity;
 use crate::runtime::load::Load;
 use crate::runtime::time::Timeline;
-use crate::telemetry::Observer;
+use crate::telemetry::Telemetry;
 use crate::web::request::Parameters;
 
 /// An app's routes, ready to serve.
 pub(crate) struct Pipeline {
-    pub(crate) infos: Vec<RouteInfo>,
+    pub(crate) router: Router,
+    /// In the order in which the router was given them.
+    pub(crate) routes: Vec<Route>,
+    /// What runs for a request that matches no route: the app's CORS policy and middleware.
+    pub(crate) unmatched: Route,
     pub(crate) load: Arc<Load>,
     pub(crate) timeline: Arc<Timeline>,
+    pub(crate) cooperation: std::time::Duration,
+    /// `None` if nothing observes the requests.
+    pub(crate) telemetry: Option<Arc<Telemetry>>,
     /// How the requests that ended during shutdown did so.
     pub(crate) finished: AtomicUsize,
     pub(crate) cancelled: AtomicUsize,
-    router: router::Router,
-    /// In the order of `infos`, and then the one for requests that match none.
-    routes: Vec<route::Route>,
-    cooperation: Duration,
-    pub(crate) observer: Option<Observer>,
 }
 
 impl Pipeline {
-    pub(crate) fn activities(&self) -> impl Iterator<Item = &Arc<Activity>> {
-        self.routes.iter().map(|route| &route.endpoint.activity)
+    #[inline]
+    fn route(&self, id: Option<RouteId>) -> &Route {
+        id.map_or(&self.unmatched, |id| &self.routes[id.index()])
     }
 
     /// The route that a request with this method and target would take.
     pub(crate) fn find(&self, method: &http::Method, uri: &http::Uri) -> Option<&RouteInfo> {
-        self.router
-            .find(method, &http::HeaderMap::new(), &mut uri.clone(), &mut Parameters::new())
-            .ok()
-            .map(|index| &self.infos[index])
+        let (headers, parameters) = (http::HeaderMap::new(), &mut Parameters::new());
+        let id = self.router.find(method, &headers, &mut uri.clone(), parameters).ok()?;
+        Some(&self.router.routes()[id.index()])
     }
 }

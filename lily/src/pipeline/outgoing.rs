@@ -19,9 +19,8 @@ pub(crate) enum Outgoing {
 }
 
 /// An extension of a response: a header line that is added after all middleware, so that none replaces it.
-#[cfg(feature = "files")]
-#[derive(Clone)]
-pub(crate) struct RequiredHeader(pub(crate) http::HeaderName, pub(crate) http::HeaderValue);
+#[derive(Clone, Debug)]
+pub struct RequiredHeader(pub http::HeaderName, pub http::HeaderValue);
 
 pub(crate) struct GuardedStream {
     body: Body,
@@ -49,7 +48,6 @@ impl Outgoing {
             head.headers.remove(CONTENT_LENGTH);
         }
         if !head.extensions.is_empty() {
-            #[cfg(feature = "files")]
             if let Some(RequiredHeader(name, value)) = head.extensions.remove() {
                 head.headers.append(name, value);
             }

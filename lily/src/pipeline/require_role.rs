@@ -5,7 +5,6 @@ use http::header::WWW_AUTHENTICATE;
 
 use super::Guard;
 use crate::error::{Error, Result};
-#[cfg(feature = "openapi")]
 use crate::openapi::Operation;
 use crate::runtime::cancellation::ExecutionCancellation;
 use crate::web::request::Request;
@@ -49,7 +48,6 @@ impl Guard for RequireRole {
         if user.has_role(&self.0) { Ok(()) } else { Err(Error::forbidden(self.refusal())) }
     }
 
-    #[cfg(feature = "openapi")]
     fn describe_value(&self, operation: &mut Operation<'_>) {
         operation.problem(403, &self.refusal());
     }

@@ -4,35 +4,52 @@ use std::time::Duration;
 
 use http::Method;
 
-use super::cors::CorsPolicy;
-use super::declare::{Call, OnDisconnect};
+use super::CorsPolicy;
 use super::guard::AnyGuard;
 use super::middleware::AnyMiddleware;
 use crate::container::Instance;
-use crate::error::{Error, Location};
+use crate::error::{Error, Location, Result};
+use crate::support::sync::BoxFuture;
 use crate::web::request::{Endpoint, Request};
 use crate::web::response::{Reshape, Response, render};
 
-/// One guard or middleware in a route's chain.
+/// Extracts an action's arguments, calls it, and makes a response of what it returns.
+pub(crate) type Call = for<'a> fn(&'a Instance, &'a mut Request) -> BoxFuture<'a, Result<Response>>;
+
+/// One link of the chain that leads to a route's action.
 #[derive(Clone)]
-pub(super) enum Step {
+pub(crate) enum Step {
+    /// Decides about the request's origin, and answers a preflight. It comes first.
+    Cors(Arc<CorsPolicy>),
     /// Runs before what follows.
     Guard(Arc<dyn AnyGuard>),
     /// Runs around what follows.
     Middleware(Arc<dyn AnyMiddleware>),
-    /// Asks about an origin that is not listed, and answers a preflight. It comes first.
-    Cors(Arc<CorsPolicy>),
+    /// Calls the action, and then each `complete_scope`. It comes last, in an app that has such a service.
+    CompleteScope,
+}
+
+/// What `#[on_disconnect]` chooses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnDisconnect {
+    /// Signal the request.
+    Cancel,
+    /// Let it run on.
+    Finish,
 }
 
 /// Everything that runs for one route.
-pub(super) struct Route {
-    pub(super) endpoint: Arc<Endpoint>,
-    pub(super) cors: Option<Arc<CorsPolicy>>,
-    pub(super) steps: Box<[Step]>,
-    pub(super) action: Option<(Instance, Call)>,
-    pub(super) timeout: Duration,
-    pub(super) on_disconnect: Option<OnDisconnect>,
-    pub(super) reshape: Option<Reshape>,
+pub(crate) struct Route {
+    pub(crate) endpoint: Arc<Endpoint>,
+    pub(crate) cors: Option<Arc<CorsPolicy>>,
+    pub(crate) steps: Box<[Step]>,
+    /// The controller and its action. `None` for the requests that match no route.
+    pub(crate) action: Option<(Instance, Call)>,
+    pub(crate) timeout: Duration,
+    pub(crate) on_disconnect: Option<OnDisconnect>,
+    /// It is served also under overload, and is not observed.
+    pub(crate) is_health_check: bool,
+    pub(crate) reshape: Option<Reshape>,
 }
 
 impl Route {

@@ -7,21 +7,32 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use super::path::{encode_template, normalize};
 use super::{MountKind, RouteInfo};
 use crate::error::{Error, Mistakes, Result};
-use crate::support::syntax::items;
+use crate::support::syntax::{items, parameter_names, with_path};
 use crate::web::request::Parameters;
 use crate::web::response::{IntoResponse, Response};
 
 /// Finds a request's route. Each method has a tree of its own, so `POST /orders/new` does not hide
 /// `GET /orders/{id}`.
 #[derive(Default)]
-pub(super) struct Router {
+pub(crate) struct Router {
+    routes: Vec<RouteInfo>,
     trees: Vec<(Method, matchit::Router<Target>)>,
     /// The longest prefix first.
     mounts: Vec<Mounted>,
 }
 
+/// Names one of a router's routes, by the order in which they were added.
+#[derive(Clone, Copy)]
+pub(crate) struct RouteId(u32);
+
+impl RouteId {
+    pub(super) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 struct Target {
-    index: usize,
+    id: RouteId,
     has_rest: bool,
     /// The parameters' names, in order. Listing them from a match would check each one's UTF-8 again.
     names: Box<[Box<str>]>,
@@ -30,18 +41,42 @@ struct Target {
 struct Mounted {
     /// Without a slash at its end, so the root is empty.
     prefix: &'static str,
-    index: usize,
+    id: RouteId,
     kind: MountKind,
 }
 
 impl Router {
-    pub(super) fn add_action(
+    pub(crate) fn routes(&self) -> &[RouteInfo] {
+        &self.routes
+    }
+
+    /// Adds an action's route, or with a `mount` that of a handler. A clash is a mistake.
+    pub(crate) fn add(
         &mut self,
-        routes: &[RouteInfo],
-        index: usize,
+        route: &RouteInfo,
+        mount: Option<MountKind>,
         mistakes: &mut Mistakes,
     ) {
-        let route = &routes[index];
+        let id = RouteId(self.routes.len() as u32);
+        let is_valid = mount.is_none() || check_plain(route, mistakes);
+        match mount.filter(|kind| !kind.is_one_route()) {
+            Some(kind) => {
+                let prefix = route.path.trim_end_matches('/');
+                if is_valid && self.mounts.iter().any(|mount| mount.prefix == prefix) {
+                    mistakes.add_at(
+                        route.location,
+                        format!("two things are mounted at {:?}", route.path),
+                    );
+                }
+                self.mounts.push(Mounted { prefix, id, kind });
+                self.mounts.sort_by_key(|mount| Reverse(mount.prefix.len()));
+            }
+            None => self.add_to_tree(route, id, mistakes),
+        }
+        self.routes.push(route.clone());
+    }
+
+    fn add_to_tree(&mut self, route: &RouteInfo, id: RouteId, mistakes: &mut Mistakes) {
         let tree =
             self.trees.iter().position(|(method, _)| *method == route.method).unwrap_or_else(
                 || {
@@ -50,38 +85,22 @@ impl Router {
                 },
             );
         let template = encode_template(route.path);
-        let names = template.split('{').skip(1).filter_map(|rest| rest.split_once('}'));
-        let names = names.map(|(name, _)| name.trim_start_matches('*').into()).collect();
-        let target = Target { index, has_rest: route.path.contains("{*"), names };
+        let names = parameter_names(&template).map(Box::from).collect();
+        let target = Target { id, has_rest: route.path.contains("{*"), names };
         if let Err(error) = self.trees[tree].1.insert(template, target) {
-            mistakes.add_at(route.location, clash(route, &routes[..index], &error));
+            mistakes.add_at(route.location, clash(route, &self.routes, &error));
         }
-    }
-
-    pub(super) fn add_mount(
-        &mut self,
-        route: &RouteInfo,
-        index: usize,
-        kind: MountKind,
-        mistakes: &mut Mistakes,
-    ) {
-        let prefix = route.path.trim_end_matches('/');
-        if check_plain(route, mistakes) && self.mounts.iter().any(|mount| mount.prefix == prefix) {
-            mistakes.add_at(route.location, format!("two things are mounted at {:?}", route.path));
-        }
-        self.mounts.push(Mounted { prefix, index, kind });
-        self.mounts.sort_by_key(|mount| Reverse(mount.prefix.len()));
     }
 
     /// The route, with `uri` rewritten to the path that matched it; or else what to answer.
     #[inline(always)]
-    pub(super) fn find(
+    pub(crate) fn find(
         &self,
         method: &Method,
         headers: &HeaderMap,
         uri: &mut Uri,
         parameters: &mut Parameters,
-    ) -> Result<usize, Box<Result<Response>>> {
+    ) -> Result<RouteId, Box<Result<Response>>> {
         let refuse = |error| Box::new(Err(error));
         let path = normalize(uri.path()).map_err(refuse)?;
         let trimmed = path.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(&path);
@@ -100,14 +119,15 @@ impl Router {
             return Err(refuse(Error::bad_request("A parameter in the path starts with a slash.")));
         }
         let found = match found {
-            Some(target) => Ok(target.index),
+            Some(target) => Ok(target.id),
             None => self
                 .mounted(method, headers, trimmed)
                 .inspect(|_| matched = &path)
                 .ok_or_else(|| Box::new(self.no_action(method, trimmed))),
         };
         if matches!(path, Cow::Owned(_)) || matched.len() < path.len() {
-            *uri = with_path(uri, matched).map_err(refuse)?;
+            let too_long = || refuse(Error::new(StatusCode::URI_TOO_LONG, "The path is too long."));
+            *uri = with_path(uri, matched).ok_or_else(too_long)?;
         }
         found
     }
@@ -119,18 +139,18 @@ impl Router {
     }
 
     #[cold]
-    fn mounted(&self, method: &Method, headers: &HeaderMap, path: &str) -> Option<usize> {
+    fn mounted(&self, method: &Method, headers: &HeaderMap, path: &str) -> Option<RouteId> {
         let is_under = |mount: &&Mounted| {
             path.strip_prefix(mount.prefix)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         let mount = self.mounts.iter().find(is_under)?;
-        let MountKind::Folder { has_fallback } = mount.kind else { return Some(mount.index) };
+        let MountKind::Folder { has_fallback } = mount.kind else { return Some(mount.id) };
         // A single-page app's `/login` is a page for GET, and an action for POST.
         let is_navigation = has_fallback
             && matches!(*method, Method::GET | Method::HEAD)
             && items(headers, ACCEPT).any(|kind| kind.contains("text/html"));
-        (is_navigation || self.methods_of(path).is_empty()).then_some(mount.index)
+        (is_navigation || self.methods_of(path).is_empty()).then_some(mount.id)
     }
 
     fn methods_of(&self, path: &str) -> Vec<&str> {
@@ -163,7 +183,7 @@ impl Router {
 }
 
 /// Checks a path that the builder was given, which no macro has seen.
-pub(super) fn check_plain(route: &RouteInfo, mistakes: &mut Mistakes) -> bool {
+fn check_plain(route: &RouteInfo, mistakes: &mut Mistakes) -> bool {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
     let is_plain = route.path.starts_with('/') && route.path.chars().all(is_allowed);
     if !is_plain {
@@ -198,16 +218,6 @@ fn matching<'a>(
         parameters.push(start as u32..(start + value.len()) as u32);
     }
     Some(found.value)
-}
-
-/// The same target with another path.
-#[cold]
-pub(crate) fn with_path(uri: &Uri, path: &str) -> Result<Uri> {
-    let target = uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
-    let mut parts = uri.clone().into_parts();
-    let too_long = |_| Error::new(StatusCode::URI_TOO_LONG, "The path is too long.");
-    parts.path_and_query = Some(target.try_into().map_err(too_long)?);
-    Ok(Uri::from_parts(parts)?)
 }
 
 /// Explains why the tree refused `route`, naming the earlier route that is in its way.

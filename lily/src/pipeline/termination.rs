@@ -137,7 +137,7 @@ impl<'a> TerminationContext<'a> {
 }
 
 /// The most guards and middleware on one route: one bit of [`Invocations::open`] each.
-pub(super) const MOST_STEPS: usize = u128::BITS as usize;
+pub(crate) const MOST_STEPS: usize = u128::BITS as usize;
 
 /// The middleware invocations of one request, by their position in the route.
 #[derive(Default)]

@@ -1,9 +1,8 @@
 use std::task::{Context, Poll};
 
-use super::Outgoing;
+use super::{Outgoing, RawConnection};
 use crate::error::Error;
 use crate::runtime::load::{Cut, Lane};
-use crate::web::request::Upgraded;
 
 /// One request's end of a connection.
 pub(crate) trait Transport {
@@ -34,7 +33,7 @@ pub(crate) trait Transport {
     fn body_was_read(&mut self) {}
 
     /// Gives up the connection, after a 101 that was sent.
-    fn upgrade(&mut self) -> Option<Upgraded> {
+    fn upgrade(&mut self) -> Option<RawConnection> {
         None
     }
 

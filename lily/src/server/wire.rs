@@ -13,9 +13,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop;
 use tokio_rustls::server::TlsStream;
 
+use crate::pipeline::RawConnection;
 use crate::runtime::load::{Cut, Hold, Stake, Wait};
 use crate::support::sync::lock;
-use crate::web::request::Upgraded;
 
 /// How much is read ahead of the protocol, to see whether the stream ends behind it.
 const MOST_AHEAD: usize = 16 * 1024;
@@ -261,7 +261,7 @@ impl Wire {
     }
 
     /// Gives the socket away, with what was read ahead. What stays behind is at its end.
-    pub(super) fn take(&self) -> Upgraded {
+    pub(super) fn take(&self) -> RawConnection {
         self.forget_buffers();
         let Stream { socket, ahead } = &mut *lock(&self.stream);
         (

@@ -162,8 +162,9 @@ impl Slot<'_> {
     }
 }
 
-/// The defaults, overridden by `sources` and then by `code`.
+/// Lily's defaults, overridden by the caller's `defaults`, then by `sources`, and then by `code`.
 pub(crate) fn load(
+    defaults: impl FnOnce(&mut Settings),
     sources: &Sources,
     code: impl FnOnce(&mut Settings),
     mistakes: &mut Mistakes,
@@ -172,8 +173,7 @@ pub(crate) fn load(
     let (budget, memory) = (&mut settings.server.buffered_bodies, super::cgroup::memory_limit());
     *budget = (*budget).min(memory.unwrap_or(usize::MAX) / 4);
     settings.shutdown.delay = UNSET;
-    #[cfg(feature = "otlp")]
-    super::otel::Variables::read().set_defaults(&mut settings.otlp);
+    defaults(&mut settings);
     for name in OWN_TABLES.into_iter().filter(|name| sources.has(name)) {
         if name == "tls" {
             settings.tls = read_tls(sources, mistakes);

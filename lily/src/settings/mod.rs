@@ -2,8 +2,6 @@
 
 mod cgroup;
 mod keys;
-#[cfg(feature = "otlp")]
-pub(crate) mod otel;
 mod redact;
 mod secret;
 mod sources;
@@ -144,6 +142,13 @@ pub struct OtlpSettings {
     pub interval: Duration,
     /// The authorities to trust in place of the system's, as PEM.
     pub ca_file: String,
+}
+
+impl Settings {
+    /// Whether the app itself serves HTTPS.
+    pub fn has_tls(&self) -> bool {
+        matches!(self.tls, TlsChoice::Enabled(_))
+    }
 }
 
 impl Default for Settings {

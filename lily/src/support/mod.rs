@@ -9,3 +9,17 @@ use std::time::Duration;
 
 /// Longer than any process runs, and short enough to add to an instant without overflow.
 pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+
+/// Implements `Debug` with only the type's name.
+macro_rules! opaque_debug {
+    ($($name:ty),*) => {$(
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let name = stringify!($name);
+                f.debug_struct(name.split('<').next().unwrap_or(name)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+pub(crate) use opaque_debug;

@@ -1,7 +1,7 @@
 //! The small pieces of HTTP's and of routes' syntax that several layers read.
 
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, Uri};
 
 /// The media type without its parameters, in the sender's letter case. It is empty if there is none.
 pub(crate) fn media_type(headers: &HeaderMap) -> &str {
@@ -31,6 +31,15 @@ pub(crate) fn parameter_names(template: &str) -> impl Iterator<Item = &str> {
     let parameters =
         template.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
     parameters.map(|name| name.trim_start_matches('*'))
+}
+
+/// The same target with another path, unless that makes it too long.
+#[cold]
+pub(crate) fn with_path(uri: &Uri, path: &str) -> Option<Uri> {
+    let target = uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
+    let mut parts = uri.clone().into_parts();
+    parts.path_and_query = Some(target.try_into().ok()?);
+    Uri::from_parts(parts).ok()
 }
 
 /// Cuts the middle out of a message that quotes a client's text, which may be megabytes long.

@@ -11,10 +11,11 @@ use tracing_subscriber::{Layer, Registry, fmt};
 use super::writer::{THREAD, WRITER};
 use crate::settings::{LogFormat, LogSettings};
 
-pub(super) type BoxLayer = Box<dyn Layer<Registry> + Send + Sync>;
+/// A layer of the `tracing` subscriber that Lily installs.
+pub type LogLayer = Box<dyn Layer<Registry> + Send + Sync>;
 
-/// Logs to standard error, and to `exporter`. It fails if the process has a subscriber.
-pub(super) fn install(settings: &LogSettings, exporter: Option<BoxLayer>) -> bool {
+/// Logs to standard error, and to `layers`. It fails if the process has a subscriber.
+pub(super) fn install(settings: &LogSettings, mut layers: Vec<LogLayer>) -> bool {
     // `has_been_set` would stay true after a scoped subscriber has ended.
     if !tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
         return false;
@@ -27,10 +28,12 @@ pub(super) fn install(settings: &LogSettings, exporter: Option<BoxLayer>) -> boo
         LogFormat::Text => console.with_target(false).boxed(),
         LogFormat::Json => console.json().flatten_event(true).with_current_span(false).boxed(),
     };
-    let layers = match exporter {
-        // Each has its own filter. Joined by `and_then`, one's level would cap the other's.
-        Some(exporter) => vec![console.with_filter(filter).boxed(), exporter].boxed(),
-        None => console.and_then(filter).boxed(),
+    let layers = if layers.is_empty() {
+        console.and_then(filter).boxed()
+    } else {
+        // Each has its own filter. Joined by `and_then`, one's level would cap the others'.
+        layers.insert(0, console.with_filter(filter).boxed());
+        layers.boxed()
     };
     let is_installed =
         tracing::subscriber::set_global_default(Registry::default().with(layers)).is_ok();

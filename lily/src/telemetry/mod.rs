@@ -1,31 +1,30 @@
-//! What the app tells of itself: its log, and with the `otlp` feature its traces and metrics.
+//! What the app tells of itself: its log, and what its observers record.
 
 mod console;
-#[cfg(any(feature = "mongodb", feature = "postgres", feature = "redis"))]
-pub(crate) mod database;
+mod observation;
 mod observer;
-#[cfg(feature = "otlp")]
-mod otlp;
 mod writer;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use console::LogLayer;
 pub(crate) use console::{is_blocked, log_panics};
-pub(crate) use observer::{Observation, Observer};
-#[cfg(feature = "otlp")]
-pub use otlp::trace_headers;
+pub(crate) use observation::Observation;
+pub(crate) use observer::{BoxObserver, Erased};
+pub use observer::{Delivered, Interest, Observer, Statistics};
 use writer::WRITER;
 
-use crate::container::Store;
-use crate::error::Mistakes;
-use crate::runtime::load::Load;
-use crate::settings::Settings;
+use crate::runtime::supervision::contain;
+use crate::settings::LogSettings;
 
 /// The part of the process's telemetry that one app owns.
 pub(crate) struct Telemetry {
-    #[cfg(feature = "otlp")]
-    exporter: Option<otlp::Exporter>,
+    /// Those that watch requests come first.
+    observers: Vec<BoxObserver>,
+    watching_requests: usize,
+    is_traced: bool,
+    logs_access: bool,
+    gives_ids: bool,
 }
 
 /// While it lives, log lines are written in the background.
@@ -38,49 +37,35 @@ impl Drop for Buffering {
 }
 
 impl Telemetry {
-    /// Installs the log and the exporter, unless the process has a subscriber, which is then the caller's.
-    #[cfg(feature = "otlp")]
-    pub(crate) fn start(settings: &Settings, mistakes: &mut Mistakes) -> Self {
-        let mut variables = crate::settings::otel::Variables::read();
-        let exporter = otlp::Exporter::new(&settings.otlp, &mut variables)
-            .unwrap_or_else(|error| (mistakes.add(format!("`[otlp]` is wrong: {error}")), None).1);
-        let layer = exporter.as_ref().and_then(|exporter| exporter.layer(&settings.otlp));
-        let has_layer = layer.is_some();
-        if console::install(&settings.log, layer) && has_layer {
-            otlp::layer_was_installed();
-        }
-        if !variables.is_disabled {
-            variables.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        }
-        exporter.iter().for_each(otlp::Exporter::claim_spans);
-        Self { exporter }
-    }
-
-    /// Installs the log, unless the process has a subscriber, which is then the caller's.
-    #[cfg(not(feature = "otlp"))]
-    pub(crate) fn start(settings: &Settings, mistakes: &mut Mistakes) -> Self {
-        if !settings.otlp.endpoint.is_empty() {
-            mistakes.add("`otlp.endpoint` is set, but Lily was built without its `otlp` feature");
-        }
-        console::install(&settings.log, None);
-        Self {}
-    }
-
-    /// What watches the app's requests, if anything is to.
-    #[cfg_attr(not(feature = "otlp"), expect(unused_variables))]
-    pub(crate) fn observer(
-        &self,
-        settings: &Settings,
-        store: &Arc<Store>,
-        load: &Arc<Load>,
-    ) -> Option<Observer> {
-        let observer = Observer {
-            logs_access: settings.log.access,
-            gives_ids: settings.log.request_id,
-            #[cfg(feature = "otlp")]
-            meters: self.exporter.as_ref().map(|exporter| exporter.meters(settings, store, load)),
+    /// Installs the log with the observers' layers, unless the process has a subscriber, which is then the caller's.
+    pub(crate) fn start(settings: &LogSettings, observers: Vec<BoxObserver>) -> Self {
+        let is_installed =
+            console::install(settings, observers.iter().filter_map(|it| it.log_layer()).collect());
+        let mut observers: Vec<_> = observers.into_iter().map(|it| (it.interest(), it)).collect();
+        observers.sort_by_key(|(interest, _)| *interest == Interest::None);
+        let telemetry = Self {
+            watching_requests: observers
+                .partition_point(|(interest, _)| *interest != Interest::None),
+            is_traced: observers.iter().any(|(interest, _)| *interest == Interest::Spans),
+            observers: observers.into_iter().map(|(_, observer)| observer).collect(),
+            logs_access: settings.access,
+            gives_ids: settings.request_id,
         };
-        (observer.logs_access || observer.has_span()).then_some(observer)
+        telemetry.tell(|observer| observer.log_started(is_installed));
+        telemetry
+    }
+
+    /// Whether anything is recorded of a request.
+    pub(crate) fn watches_requests(&self) -> bool {
+        self.logs_access || self.gives_ids || self.watching_requests > 0
+    }
+
+    fn of_requests(&self) -> &[BoxObserver] {
+        &self.observers[..self.watching_requests]
+    }
+
+    pub(crate) fn tell(&self, call: impl Fn(&BoxObserver)) {
+        self.observers.iter().for_each(|observer| _ = contained(|| call(observer)));
     }
 
     pub(crate) fn buffer(&self) -> Buffering {
@@ -91,10 +76,15 @@ impl Telemetry {
     /// Sends and writes what is waiting. It blocks, for no longer than `limit`.
     pub(crate) fn flush(&self, limit: Duration) {
         let began = Instant::now();
-        #[cfg(feature = "otlp")]
-        if let Some(exporter) = &self.exporter {
-            exporter.close(limit * 3 / 4);
-        }
+        // The last quarter is for the log, which says what the observers could not send.
+        self.tell(|observer| observer.flush((limit * 3 / 4).saturating_sub(began.elapsed())));
         WRITER.flush(limit.saturating_sub(began.elapsed()));
     }
+}
+
+/// Calls an observer, whose panic must not reach the request's owner.
+fn contained<T>(call: impl FnOnce() -> T) -> Option<T> {
+    contain(call)
+        .inspect_err(|panic| tracing::error!(error = panic.to_string(), "an observer failed"))
+        .ok()
 }

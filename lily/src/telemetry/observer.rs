@@ -1,136 +1,186 @@
-//! What is recorded of each request: its id, its span, its line in the access log, and its metrics.
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use std::net::IpAddr;
-
-use http::{HeaderName, HeaderValue, Method};
-use tokio::time::Instant;
+use http::StatusCode;
 use tracing::Span;
 
-#[cfg(feature = "otlp")]
-use super::otlp::{Meters, Trace};
+use super::LogLayer;
 use crate::error::CancelReason;
+use crate::runtime::load::Load;
+use crate::runtime::supervision::{CleanupCounts, CleanupLog};
+use crate::support::opaque_debug;
 use crate::web::request::Request;
-use crate::web::response::Response;
 
-const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-const LONGEST_ID: usize = 128;
+/// Watches an app and each of its requests, for metrics or traces. See
+/// [`AppBuilder::observer`](crate::AppBuilder::observer).
+///
+/// Unlike a middleware, it sees the requests that are refused before they run, and sees how each one really ended.
+/// It does not see health checks. Its methods must not block, except for `flush`. A panic in one is logged.
+///
+/// ```
+/// use lily::integration::{Delivered, Observer};
+/// use lily::prelude::*;
+///
+/// struct SlowRequests;
+///
+/// impl Observer for SlowRequests {
+///     type State = ();
+///
+///     fn begin(&self, _: &Request, _: &lily::tracing::Span) {}
+///
+///     fn delivered(&self, _: &mut (), request: &Request, response: &Delivered) {
+///         if response.elapsed.as_secs() >= 1 {
+///             lily::tracing::warn!(route = request.route(), "a slow request");
+///         }
+///     }
+/// }
+///
+/// let builder = AppBuilder::from_config().observer(|_settings| Ok(SlowRequests));
+/// ```
+#[allow(unused_variables)]
+pub trait Observer: Send + Sync + 'static {
+    /// What it keeps for one request.
+    type State: Send + Sync + 'static;
 
-pub(crate) struct Observer {
-    pub(super) logs_access: bool,
-    pub(super) gives_ids: bool,
-    #[cfg(feature = "otlp")]
-    pub(super) meters: Option<Meters>,
-}
-
-/// One request that is being watched. It keeps what the request lets go of at its response. Neither the
-/// query nor any header but the id is among that, since they may hold credentials.
-pub(crate) struct Observation {
-    pub(crate) span: Span,
-    began: Instant,
-    id: Option<HeaderValue>,
-    access: Option<(Method, String, IpAddr)>,
-    status: u16,
-    #[cfg(feature = "otlp")]
-    trace: Option<Trace>,
-}
-
-impl Observer {
-    pub(super) fn has_span(&self) -> bool {
-        #[cfg(feature = "otlp")]
-        if self.meters.is_some() {
-            return true;
-        }
-        self.gives_ids
+    /// What it needs of each request. It is asked once.
+    fn interest(&self) -> Interest {
+        Interest::Requests
     }
 
-    pub(crate) fn begin(&self, request: &mut Request) -> Box<Observation> {
-        let id = self.gives_ids.then(|| identify(request));
-        let span = if self.has_span() {
-            let id = id.as_ref().and_then(|id| id.to_str().ok());
-            let kind = cfg!(feature = "otlp").then_some("server");
-            #[cfg(feature = "otlp")]
-            let kind = kind.filter(|_| self.meters.is_some());
-            // At the highest level, so that no filter takes the id off the lines that it lets through.
-            tracing::error_span!(parent: None, "request", id, otel.kind = kind)
-        } else {
-            Span::none()
-        };
-        let access =
-            || (request.method().clone(), request.uri().path().to_owned(), request.client_ip());
-        Box::new(Observation {
-            #[cfg(feature = "otlp")]
-            trace: self.meters.as_ref().map(|meters| meters.begin(&span, request)),
-            span,
-            began: Instant::now(),
-            id,
-            access: self.logs_access.then(access),
-            status: 0,
-        })
+    /// Sees a request before anything runs. `span` is the request's own, if it has one.
+    fn begin(&self, request: &Request, span: &Span) -> Self::State;
+
+    /// Sees a response that was sent or cut. The request's target and headers are gone by then, so keep what you need
+    /// of them in the state.
+    fn delivered(&self, state: &mut Self::State, request: &Request, response: &Delivered) {}
+
+    /// Sees the end of a request's cleanup, and why its signal fired if it did.
+    fn finished(&self, state: Self::State, request: &Request, cancelled: Option<CancelReason>) {}
+
+    /// A layer to add to the log. It must have a filter of its own.
+    fn log_layer(&self) -> Option<LogLayer> {
+        None
     }
 
-    /// Records a response that was sent whole, or cut.
-    pub(crate) fn responded(&self, observation: &mut Observation, request: &Request, is_cut: bool) {
-        let (elapsed, status) = (observation.began.elapsed(), observation.status);
-        if let Some((method, path, client)) = &observation.access {
-            tracing::info!(
-                target: "lily::access",
-                method = method.as_str(),
-                path,
-                route = request.route(),
-                status,
-                duration_us = u64::try_from(elapsed.as_micros()).unwrap_or(u64::MAX),
-                %client,
-                cut = is_cut.then_some(true),
-                cancelled = request.cancellation.raised().map(name),
-                "request"
-            );
-        }
-        #[cfg(feature = "otlp")]
-        if let Some((meters, trace)) = self.meters.as_ref().zip(observation.trace.take()) {
-            meters.responded(trace, request, status, elapsed, is_cut);
-        }
+    /// Runs once the log exists, before any constructor. Its layer `is_installed` unless the process already had a
+    /// subscriber.
+    fn log_started(&self, is_installed: bool) {}
+
+    /// Runs at the end of a `build()` that succeeds.
+    fn built(&self, statistics: Statistics) {}
+
+    /// Sends what is waiting, at the end of shutdown. It may block, for no longer than `limit`.
+    fn flush(&self, limit: Duration) {}
+}
+
+/// What an [`Observer`] needs of each request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Interest {
+    /// Nothing, so that it costs requests nothing.
+    None,
+    /// The calls for each request.
+    Requests,
+    /// Those, and a span named `request` around each.
+    Spans,
+}
+
+/// How a response ended.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Delivered {
+    /// Its status.
+    pub status: StatusCode,
+    /// From the request's head to the response's last byte.
+    pub elapsed: Duration,
+    /// Whether the client got less than all of it.
+    pub is_cut: bool,
+    /// Why the request's signal has fired, if it has.
+    pub cancelled: Option<CancelReason>,
+}
+
+/// Reads an app's current figures.
+#[derive(Clone)]
+pub struct Statistics {
+    pub(crate) load: Arc<Load>,
+    pub(crate) cleanup_log: Arc<CleanupLog>,
+}
+
+impl Statistics {
+    /// The requests whose cleanup has not ended.
+    pub fn in_flight(&self) -> usize {
+        self.load.in_flight.count()
     }
 
-    /// Records the end of a request's cleanup. Its helpers can be cancelled until then.
-    #[cfg_attr(not(feature = "otlp"), expect(unused_variables))]
-    pub(crate) fn finished(&self, request: &Request) {
-        #[cfg(feature = "otlp")]
-        if let Some((meters, reason)) = self.meters.as_ref().zip(request.cancellation.raised()) {
-            meters.cancelled(request.route(), name(reason));
-        }
+    /// The memory that is held for clients.
+    pub fn buffered_bytes(&self) -> usize {
+        self.load.memory.used()
+    }
+
+    /// How many requests have got a 503 at each limit, by the limit's name.
+    pub fn shed(&self) -> Vec<(&'static str, u64)> {
+        named(&["overload", "in_flight", "memory", "descriptors"], &self.load.refused)
+    }
+
+    /// How many waits for a client were ended, by the reason.
+    pub fn cut(&self) -> Vec<(&'static str, u64)> {
+        named(&["stalled", "evicted"], &self.load.cut)
+    }
+
+    /// The cleanup that has gone wrong.
+    pub fn cleanup(&self) -> CleanupCounts {
+        self.cleanup_log.counts()
     }
 }
 
-impl Observation {
-    /// Notes the response's status, and gives it the request's id.
-    pub(crate) fn stamp(&mut self, response: &mut Response) {
-        self.status = response.status().as_u16();
-        if let Some(id) = self.id.take() {
-            response.headers_mut().insert(REQUEST_ID, id);
-        }
+fn named(names: &[&'static str], counts: &[AtomicU64]) -> Vec<(&'static str, u64)> {
+    names.iter().zip(counts).map(|(name, count)| (*name, count.load(Ordering::Relaxed))).collect()
+}
+
+opaque_debug!(Statistics);
+
+pub(super) type AnyState = Box<dyn Any + Send + Sync>;
+pub(crate) type BoxObserver = Box<dyn Observer<State = AnyState>>;
+
+/// Hides an observer's type of state.
+pub(crate) struct Erased<O>(pub(crate) O);
+
+const OWN_STATE: &str = "an observer is given its own state";
+
+impl<O: Observer> Observer for Erased<O> {
+    type State = AnyState;
+
+    fn interest(&self) -> Interest {
+        self.0.interest()
     }
-}
 
-/// The id that a proxy gave the request, if it is a plain one. Otherwise the request gets a new one.
-fn identify(request: &mut Request) -> HeaderValue {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:=/+|".contains(byte);
-    let given = request
-        .headers()
-        .get(REQUEST_ID)
-        .filter(|id| (1..=LONGEST_ID).contains(&id.len()) && id.as_bytes().iter().all(is_plain));
-    given.cloned().unwrap_or_else(|| {
-        let id = HeaderValue::try_from(format!("{:032x}", fastrand::u128(..)));
-        let id = id.expect("digits make a header");
-        request.headers_mut().insert(REQUEST_ID, id.clone());
-        id
-    })
-}
+    fn begin(&self, request: &Request, span: &Span) -> AnyState {
+        Box::new(self.0.begin(request, span))
+    }
 
-pub(super) fn name(reason: CancelReason) -> &'static str {
-    match reason {
-        CancelReason::DeadlineExceeded => "deadline",
-        CancelReason::Shutdown => "shutdown",
-        CancelReason::ClientDisconnected => "disconnect",
-        CancelReason::RequestFailed | CancelReason::Token => "failure",
+    fn delivered(&self, state: &mut AnyState, request: &Request, response: &Delivered) {
+        self.0.delivered(state.downcast_mut().expect(OWN_STATE), request, response);
+    }
+
+    fn finished(&self, state: AnyState, request: &Request, cancelled: Option<CancelReason>) {
+        self.0.finished(*state.downcast().expect(OWN_STATE), request, cancelled);
+    }
+
+    fn log_layer(&self) -> Option<LogLayer> {
+        self.0.log_layer()
+    }
+
+    fn log_started(&self, is_installed: bool) {
+        self.0.log_started(is_installed);
+    }
+
+    fn built(&self, statistics: Statistics) {
+        self.0.built(statistics);
+    }
+
+    fn flush(&self, limit: Duration) {
+        self.0.flush(limit);
     }
 }

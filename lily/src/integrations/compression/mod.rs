@@ -15,12 +15,12 @@ use http::header::{
     CONTENT_RANGE, CONTENT_TYPE, COOKIE, VARY,
 };
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use lily::{
+    Body, Error, Exchange, ExecutionCancellation, Middleware, Next, Request, Response, Result,
+};
 
 use self::streams::{OnDemand, Output, Pieces};
 use crate::support::syntax::{content_length, items, media_type};
-use crate::{
-    Body, Error, Exchange, ExecutionCancellation, Middleware, Next, Request, Response, Result,
-};
 
 /// A smaller body fits into a packet as it is.
 const SMALLEST: u64 = 1024;
@@ -168,9 +168,9 @@ fn is_compressible(response: &Response) -> bool {
 }
 
 async fn compress(response: Response, coding: &'static str, request: &Request) -> Result<Response> {
-    let (load, is_head) = (&request.endpoint().load, request.method() == Method::HEAD);
-    let memory = load.count_memory(if coding == "br" { BROTLI_MEMORY } else { GZIP_MEMORY });
-    if load.memory.is_tight() {
+    let (budget, is_head) = (request.budget(), request.method() == Method::HEAD);
+    let memory = budget.reserve_memory(if coding == "br" { BROTLI_MEMORY } else { GZIP_MEMORY });
+    if budget.is_tight() {
         return Ok(response);
     }
     let (mut head, body) = response.into_parts();

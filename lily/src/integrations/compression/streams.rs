@@ -7,13 +7,13 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_core::Stream;
+use lily::integration::Reservation;
+use lily::{Error, Result};
 use tokio::io::AsyncRead;
 use tokio::task::coop;
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use crate::runtime::load::Reservation;
 use crate::support::sync::BoxStream;
-use crate::{Error, Result};
 
 /// How much is compressed between two looks at tokio's budget.
 const PIECE: usize = 16 * 1024;

@@ -5,9 +5,9 @@
 
 use http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
 use http::{HeaderMap, HeaderValue};
+use lily::{Request, Result};
 
 use super::CODINGS;
-use crate::{Request, Result};
 
 /// The client's `If-None-Match` as it was sent: the tags of the copies that it holds.
 pub(super) struct Held(String);

@@ -2,12 +2,11 @@ use std::path::{Component, Path, PathBuf};
 
 use http::HeaderValue;
 use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use lily::integration::RequiredHeader;
+use lily::{Body, IntoResponse, Response, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::send::{no_such_file, off_the_workers};
-use crate::error::Result;
-use crate::pipeline::RequiredHeader;
-use crate::web::response::{Body, IntoResponse, Response};
 
 const NOT_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -112,11 +111,10 @@ fn attachment(name: &str) -> Result<HeaderValue> {
     .try_into()?)
 }
 
-#[cfg(feature = "openapi")]
-impl crate::openapi::Output for Download {
-    fn describe(operation: &mut crate::openapi::Operation<'_>) {
-        crate::web::response::Streaming::describe(operation);
+impl lily::openapi::Output for Download {
+    fn describe(operation: &mut lily::openapi::Operation<'_>) {
         operation
+            .response(200, "Success.", Some(("*/*", serde_json::json!({}))))
             .response(206, "The range that was asked for.", Some(("*/*", serde_json::json!({}))))
             .response(304, "The client's copy is current.", None);
     }

@@ -4,21 +4,16 @@ use std::time::Duration;
 
 use http::header::{ACCEPT, ALLOW, CACHE_CONTROL};
 use http::{HeaderValue, Method, StatusCode, Uri};
+use lily::integration::{Handler, MountKind};
+use lily::{Error, IntoResponse, Redirect, Request, Response, Result};
 use percent_encoding::percent_decode_str;
 
 use super::send::{FileRequest, io_error, no_such_file, off_the_workers};
-use crate::app::AppBuilder;
-use crate::container::{Instance, concrete};
-use crate::error::{Error, Location, Result};
-use crate::pipeline::{Mount, MountKind};
-use crate::support::sync::BoxFuture;
 use crate::support::syntax::{items, media_type};
-use crate::web::request::Request;
-use crate::web::response::{IntoResponse, Redirect, Response};
 
 const INDEX: &str = "index.html";
 
-/// A folder of static files, for [`AppBuilder::files`], with ranges and conditional requests.
+/// A folder of static files, for [`AppBuilder::files`](lily::AppBuilder::files), with ranges and conditional requests.
 ///
 /// Nothing outside it is served, and nothing whose name starts with a dot, through a symlink either.
 /// A subfolder gives its `index.html`, and is never listed.
@@ -127,10 +122,24 @@ fn decode(below: &str) -> Result<PathBuf> {
         .collect()
 }
 
-fn serve<'a>(folder: &'a Instance, request: &'a mut Request) -> BoxFuture<'a, Result<Response>> {
-    Box::pin(async move {
-        let (folder, below) =
-            (concrete::<Folder>(Arc::clone(folder)), request.path_below_mount().to_owned());
+/// A folder as a handler. It is shared with the threads that read it.
+pub(crate) struct Files(pub(crate) Arc<Folder>);
+
+impl Handler for Files {
+    fn name(&self) -> String {
+        format!("the folder {}", self.0.root.display())
+    }
+
+    fn kind(&self) -> MountKind {
+        MountKind::Folder { has_fallback: self.0.fallback.is_some() }
+    }
+
+    fn check(&self) -> Result<()> {
+        self.0.check().map_err(Error::internal)
+    }
+
+    async fn handle(&self, request: &mut Request) -> Result<Response> {
+        let (folder, below) = (Arc::clone(&self.0), request.path_below_mount().to_owned());
         let (uri, is_read) =
             (request.uri().clone(), matches!(*request.method(), Method::GET | Method::HEAD));
         let response =
@@ -140,18 +149,5 @@ fn serve<'a>(folder: &'a Instance, request: &'a mut Request) -> BoxFuture<'a, Re
                 .with_header(ALLOW, HeaderValue::from_static("GET, HEAD"))
         };
         if is_read { Ok(response) } else { Err(refusal()) }
-    })
-}
-
-impl AppBuilder {
-    /// Serves a folder under `prefix`, behind the app's middleware and guards, with `request.file_timeout` as
-    /// its deadline. A path that has an action is left to it.
-    #[track_caller]
-    pub fn files(mut self, prefix: &'static str, folder: Folder) -> Self {
-        let name = format!("the folder {}", folder.root.display());
-        let kind = MountKind::Folder { has_fallback: folder.fallback.is_some() };
-        let target = folder.check().map(|()| (Arc::new(folder) as Instance, serve as _));
-        self.policies.mounts.push(Mount { prefix, name, location: Location::here(), kind, target });
-        self
     }
 }

@@ -8,4 +8,5 @@ mod send;
 mod validators;
 
 pub use download::Download;
+pub(crate) use folder::Files;
 pub use folder::Folder;

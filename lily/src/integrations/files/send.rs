@@ -19,12 +19,10 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
+use lily::integration::{Budget, Reservation};
+use lily::{Body, Error, Request, Response, Result, Tasks};
 
 use super::validators;
-use crate::error::{Error, Result};
-use crate::runtime::load::{Load, Reservation};
-use crate::web::request::{Request, Tasks};
-use crate::web::response::{Body, Response};
 
 /// The part of a file that is still to be read.
 type Unsent = io::Take<File>;
@@ -34,7 +32,7 @@ pub(super) struct FileRequest {
     method: Method,
     pub(super) headers: HeaderMap,
     tasks: Tasks,
-    load: Arc<Load>,
+    budget: Budget,
     descriptor: Arc<Reservation>,
 }
 
@@ -43,11 +41,11 @@ pub(super) async fn off_the_workers(
     request: &mut Request,
     answer: impl FnOnce(&FileRequest) -> Result<Response> + Send + 'static,
 ) -> Result<Response> {
-    let load = Arc::clone(&request.endpoint().load);
-    let _place = load.file_openers.acquire().await?;
+    let budget = request.budget();
+    let _turn = budget.turn_to_open().await;
     let asked = FileRequest {
-        descriptor: Arc::new(load.count_file().await?),
-        load: Arc::clone(&load),
+        descriptor: Arc::new(budget.reserve_descriptor().await?),
+        budget: budget.clone(),
         method: request.method().clone(),
         headers: request.headers().clone(),
         tasks: request.tasks().clone(),
@@ -109,13 +107,11 @@ impl FileRequest {
         let mut file = file.take(length);
         *response.body_mut() = match length {
             _ if self.method == Method::HEAD => Body::empty(),
-            _ if length <= self.load.memory.portion() as u64 => {
-                read_chunk(&mut file, length)?.into()
-            }
+            _ if length <= self.budget.chunk_size() as u64 => read_chunk(&mut file, length)?.into(),
             _ => {
-                let (tasks, load) = (self.tasks.clone(), Arc::clone(&self.load));
+                let (tasks, budget) = (self.tasks.clone(), self.budget.clone());
                 let chunks =
-                    Chunks { tasks, load, file, _descriptor: Arc::clone(&self.descriptor) };
+                    Chunks { tasks, budget, file, _descriptor: Arc::clone(&self.descriptor) };
                 Body::from_stream(try_unfold(chunks, Chunks::next))
             }
         };
@@ -187,7 +183,7 @@ fn read_chunk(file: &mut Unsent, most: u64) -> io::Result<Bytes> {
 /// Reads a chunk only when one is asked for, so that a stalled client holds no thread.
 struct Chunks {
     tasks: Tasks,
-    load: Arc<Load>,
+    budget: Budget,
     file: Unsent,
     _descriptor: Arc<Reservation>,
 }
@@ -197,13 +193,13 @@ impl Chunks {
         if self.file.limit() == 0 {
             return Ok(None);
         }
-        let (tasks, load) = (self.tasks.clone(), Arc::clone(&self.load));
+        let (tasks, budget) = (self.tasks.clone(), self.budget.clone());
         // Counted from now, so that many downloads which begin at once see each other.
-        let portion = load.memory.portion();
-        let _memory = load.count_memory(portion);
+        let portion = budget.chunk_size();
+        let _memory = budget.reserve_memory(portion);
         // In a task, since a body that is no longer polled must not keep a place among the readers.
         let reading = self.tasks.clone().spawn(async move {
-            let _place = load.file_readers.acquire().await?;
+            let _turn = budget.turn_to_read().await;
             let read = move || Ok(Some((read_chunk(&mut self.file, portion as u64)?, self)));
             tasks.spawn_blocking(read).await?
         });

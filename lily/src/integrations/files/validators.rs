@@ -12,8 +12,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use aws_lc_rs::digest::{self, Digest, SHA256};
 use hashlink::LruCache;
 use headers::ETag;
+use lily::Result;
 
-use crate::error::Result;
 use crate::support::sync::lock;
 
 /// Reading a larger file would hold up its first byte, so its tag is a hash of its [`Version`].

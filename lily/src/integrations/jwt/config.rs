@@ -3,14 +3,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jsonwebtoken::Algorithm;
+use lily::{Secret, client};
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::Secret;
-use crate::outbound::limits;
-
 /// The `[jwt]` table. It has exactly one of `secret`, `public_key` and `jwks_url`.
-#[crate::config("jwt", crate = crate)]
+#[lily::config("jwt", library)]
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Table")]
 #[non_exhaustive]
@@ -89,13 +87,13 @@ struct Table {
     public_key: Option<PathBuf>,
     jwks_url: Option<String>,
     algorithm: Option<Algorithm>,
-    #[serde(default = "leeway", deserialize_with = "limits::duration")]
+    #[serde(default = "leeway", deserialize_with = "client::duration")]
     leeway: Duration,
-    #[serde(default = "jwks_cooldown", deserialize_with = "limits::timeout")]
+    #[serde(default = "jwks_cooldown", deserialize_with = "client::timeout")]
     jwks_cooldown: Duration,
-    #[serde(default = "jwks_refresh", deserialize_with = "limits::timeout")]
+    #[serde(default = "jwks_refresh", deserialize_with = "client::timeout")]
     jwks_refresh: Duration,
-    #[serde(default = "jwks_max_age", deserialize_with = "limits::timeout")]
+    #[serde(default = "jwks_max_age", deserialize_with = "client::timeout")]
     jwks_max_age: Duration,
     ca_file: Option<PathBuf>,
 }

@@ -6,18 +6,15 @@ use std::time::Instant;
 
 use http::Uri;
 use http::header::RETRY_AFTER;
+use lily::{Error, Result, client};
 use serde::Deserialize;
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use super::JwtConfig;
 use super::key::Key;
-use crate::outbound::{
-    http::{agent, is_loopback},
-    limits,
-};
+use crate::integrations::client::blocking::{agent, is_loopback};
 use crate::support::address::split_authority;
 use crate::support::sync::lock;
-use crate::{Error, Result};
 
 const LARGEST_SET: u64 = 1 << 20;
 
@@ -49,7 +46,7 @@ impl Jwks {
                 "`jwt.jwks_url` must be HTTPS, or anyone on the way could sign in",
             ));
         }
-        let agent = agent(&url, config.ca_file.as_deref(), limits::connect_timeout())?;
+        let agent = agent(&url, config.ca_file.as_deref(), client::connect_timeout())?;
         let jwks = Arc::new(Self {
             agent: agent.https_only(!is_loopback).build().into(),
             config,

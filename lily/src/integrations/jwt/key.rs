@@ -2,10 +2,9 @@ use std::path::Path;
 
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, Validation};
+use lily::{Error, Result, client};
 
 use super::JwtConfig;
-use crate::outbound::pem;
-use crate::{Error, Result};
 
 /// A key, with the checks for its tokens. The key decides which algorithms there can be, never the token.
 pub(super) struct Key {
@@ -31,7 +30,7 @@ impl Key {
     }
 
     pub(super) fn read(path: &Path, config: &JwtConfig) -> Result<Self> {
-        let pem = pem::read(path)?;
+        let pem = client::read_pem(path)?;
         let parsers =
             [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
         let key = parsers.iter().find_map(|parse| parse(pem.as_bytes()).ok());

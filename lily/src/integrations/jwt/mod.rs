@@ -13,14 +13,12 @@ use std::sync::Arc;
 use http::HeaderValue;
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 pub use jsonwebtoken::Algorithm;
+use lily::openapi::Operation;
+use lily::{Error, ExecutionCancellation, Guard, Principal, Request, Result};
 use serde::de::DeserializeOwned;
 
 pub use self::config::JwtConfig;
 pub use self::tokens::Tokens;
-use crate::container::{Arguments, Built, Component, Inject, Key, OneConstructorPerType, Role};
-#[cfg(feature = "openapi")]
-use crate::openapi::Operation;
-use crate::{Error, ExecutionCancellation, Guard, Location, Principal, Request, Result};
 
 /// A guard that lets a request pass only with a valid `Authorization: Bearer` token, as `[jwt]` defines
 /// that. The token's claims become its `Local<C>` and its [`Principal`].
@@ -57,16 +55,11 @@ pub struct Jwt<C> {
     claims: PhantomData<fn() -> C>,
 }
 
-/// What `#[guard(sets = C)]` would write, if it took generic types.
-impl<C: Principal> OneConstructorPerType for Jwt<C> {
-    fn describe() -> Component {
-        let construct = |arguments: &mut Arguments<'_>| {
-            Ok(Built::Now(Arc::new(Self { tokens: Inject::take(arguments)?, claims: PhantomData })))
-        };
-        let here = Location::here();
-        let mut component = Component::new(Key::of::<Self>(), Role::Policy, here, construct);
-        component.needs(Arc::<Tokens>::dependency(here)).sets::<C>();
-        component
+#[lily::guard(sets = C)]
+impl<C: Principal + DeserializeOwned> Jwt<C> {
+    /// A guard that checks tokens with `tokens`. Lily calls this; call it yourself only for a second issuer, or in a test.
+    pub fn new(tokens: Arc<Tokens>) -> Self {
+        Self { tokens, claims: PhantomData }
     }
 }
 
@@ -85,7 +78,6 @@ impl<C: Principal + DeserializeOwned> Guard for Jwt<C> {
         Ok(())
     }
 
-    #[cfg(feature = "openapi")]
     fn describe(operation: &mut Operation<'_>) {
         let scheme =
             serde_json::json!({ "type": "http", "scheme": "bearer", "bearerFormat": "JWT" });

@@ -6,6 +6,7 @@ use http::HeaderValue;
 use http::header::WWW_AUTHENTICATE;
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, TokenData};
+use lily::{Error, ExecutionCancellation, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -14,7 +15,6 @@ use super::JwtConfig;
 use super::jwks::Jwks;
 use super::key::Key;
 use super::purpose::{self, Claims};
-use crate::{Error, ExecutionCancellation, Result};
 
 const SHORTEST_SECRET: usize = 32;
 
@@ -43,7 +43,7 @@ enum Keys {
     Published(Arc<Jwks>),
 }
 
-#[crate::service(on_demand, crate = crate)]
+#[lily::service(library)]
 impl Tokens {
     /// Reads or fetches the keys. Lily calls this; call it yourself only for a second issuer.
     pub async fn new(config: Arc<JwtConfig>) -> Result<Self> {

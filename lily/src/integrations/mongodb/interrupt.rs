@@ -16,11 +16,11 @@ use ::mongodb::error::ErrorKind;
 use ::mongodb::event::EventHandler;
 use ::mongodb::event::command::{CommandEvent, CommandStartedEvent};
 use ::mongodb::options::{ClientOptions, SelectionCriteria, ServerAddress};
+use lily::CancellationToken;
+use lily::database::{Description, Monitor, OTHER, Operation, Wait};
 use tokio::time::timeout;
 
-use crate::CancellationToken;
 use crate::support::sync::{BoxFuture, lock};
-use crate::telemetry::database::{Description, Monitor, OTHER, Operation, Wait};
 
 /// A kill can overtake its command.
 const KILL_INTERVAL: Duration = Duration::from_millis(100);
@@ -136,7 +136,7 @@ impl Interrupter {
         });
         for (server, session) in sessions {
             if let Err(error) = self.kill(server, session).await {
-                let error = crate::Error::internal(error).to_string();
+                let error = lily::Error::internal(error).to_string();
                 tracing::warn!(error, "cannot kill a MongoDB operation");
             }
         }

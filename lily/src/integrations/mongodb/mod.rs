@@ -1,5 +1,6 @@
 //! MongoDB, through the [`mongodb`] driver. Needs the `mongodb` feature.
 
+mod errors;
 mod interrupt;
 
 use std::collections::HashSet;
@@ -15,18 +16,17 @@ use ::mongodb::event::EventHandler;
 use ::mongodb::event::cmap::CmapEvent;
 use ::mongodb::options::{ClientOptions, ServerAddress, Tls};
 pub use ::mongodb::{self, Database, bson};
+use lily::database::{Monitor, Wait};
+use lily::{
+    CancellationToken, Cancelled, CleanupCancellation, Error, ExecutionCancellation, Result,
+    Secret, ServiceTrait, client, database,
+};
 use serde::Deserialize;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use self::interrupt::Interrupter;
-use crate::outbound::{limits, store};
 use crate::support::sync::lock;
-use crate::telemetry::database::{Monitor, Wait};
-use crate::{
-    CancellationToken, Cancelled, CleanupCancellation, Error, ExecutionCancellation, Result,
-    Secret, ServiceTrait,
-};
 
 /// How long an operation waits for a replica set to have a primary, unless it is cancelled first.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(60);
@@ -35,7 +35,7 @@ const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
 /// The `[mongodb]` table.
-#[crate::config("mongodb", crate = crate)]
+#[lily::config("mongodb", library)]
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -44,7 +44,7 @@ pub struct MongoConfig {
     pub url: Secret,
     /// For connecting, unless the URL says otherwise, and for the server to stop a cancelled operation.
     /// The default is 5 s.
-    #[serde(default = "limits::connect_timeout", deserialize_with = "limits::timeout")]
+    #[serde(default = "client::connect_timeout", deserialize_with = "client::timeout")]
     pub connect_timeout: Duration,
     /// The authorities to trust, as PEM. It turns TLS on.
     pub ca_file: Option<PathBuf>,
@@ -58,14 +58,14 @@ impl MongoConfig {
     pub fn new(url: impl Into<Secret>) -> Self {
         Self {
             url: url.into(),
-            connect_timeout: limits::connect_timeout(),
+            connect_timeout: client::connect_timeout(),
             ca_file: None,
             readiness: false,
         }
     }
 
     async fn options(&self) -> Result<ClientOptions> {
-        let url = store::unambiguous("mongodb.url", &self.url)?;
+        let url = database::unambiguous("mongodb.url", &self.url)?;
         let mut options = ClientOptions::parse(url)
             .await
             .map_err(|error| Error::internal(format!("`mongodb.url` is wrong: {}", error.kind)))?;
@@ -118,7 +118,7 @@ pub struct Mongo {
     probe: bson::Document,
 }
 
-#[crate::service(on_demand, crate = crate)]
+#[lily::service(library)]
 impl Mongo {
     /// Connects. Lily calls this; call it yourself only for a second server, and then `dispose` too.
     pub async fn new(config: Arc<MongoConfig>) -> Result<Self> {
@@ -227,7 +227,7 @@ fn unreachable(name: &str, error: &::mongodb::error::Error) -> Error {
     if cause.contains("CaUsedAsEndEntity") {
         cause += ". The driver takes a self-signed certificate only with basicConstraints=CA:FALSE";
     }
-    store::unreachable(name, cause)
+    database::unreachable(name, cause)
 }
 
 fn host_and_port(address: &ServerAddress) -> (String, u16) {
@@ -249,18 +249,20 @@ fn counter(monitor: Arc<Monitor>) -> EventHandler<CmapEvent> {
     // A connection whose borrower was dropped is checked in without having been checked out.
     let lent = Mutex::new(HashSet::new());
     EventHandler::callback(move |event| match event {
-        CmapEvent::ConnectionCreated(_) => drop(monitor.open.enter()),
-        CmapEvent::ConnectionClosed(_) => monitor.open.leave(),
+        CmapEvent::ConnectionCreated(_) => monitor.open.increment(),
+        CmapEvent::ConnectionClosed(_) => monitor.open.decrement(),
         CmapEvent::ConnectionCheckoutStarted(_) => interrupt::begin_wait(&monitor),
         CmapEvent::ConnectionCheckoutFailed(_) => drop(interrupt::take_wait()),
         CmapEvent::ConnectionCheckedOut(event) => {
             interrupt::take_wait().into_iter().for_each(Wait::end);
             if lock(&lent).insert((event.address, event.connection_id)) {
-                monitor.used.enter();
+                monitor.used.increment();
             }
         }
         CmapEvent::ConnectionCheckedIn(event) => {
-            lock(&lent).remove(&(event.address, event.connection_id)).then(|| monitor.used.leave());
+            lock(&lent)
+                .remove(&(event.address, event.connection_id))
+                .then(|| monitor.used.decrement());
         }
         _ => {}
     })

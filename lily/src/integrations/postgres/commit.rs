@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::{error, fmt};
 
 use http::StatusCode;
+use lily::{Error, ExecutionCancellation, Result};
 use tokio_postgres::error::Severity;
 use tracing::Instrument;
 
@@ -11,7 +12,6 @@ use super::connection::error_type;
 use super::lease::Lease;
 use super::pool::Pool;
 use crate::support::sync::BoxFuture;
-use crate::{Error, ExecutionCancellation, Result};
 
 /// The cause of an error after which the transaction may or may not have been committed: the
 /// connection broke during `COMMIT`, or the server had not answered as the cooperation window ran out.

@@ -2,13 +2,11 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use lily::{Secret, client};
 use serde::Deserialize;
 
-use crate::Secret;
-use crate::outbound::limits;
-
 /// The `[postgres]` table.
-#[crate::config("postgres", crate = crate)]
+#[lily::config("postgres", library)]
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -19,13 +17,13 @@ pub struct PostgresConfig {
     #[serde(default = "pool_size")]
     pub pool_size: NonZeroUsize,
     /// For opening a connection to one address, and for the server to stop a cancelled query. The default is 5 s.
-    #[serde(default = "limits::connect_timeout", deserialize_with = "limits::timeout")]
+    #[serde(default = "client::connect_timeout", deserialize_with = "client::timeout")]
     pub connect_timeout: Duration,
     /// The age at which a connection is replaced, once it is free. The default is 30 min.
-    #[serde(default = "max_age", deserialize_with = "limits::timeout")]
+    #[serde(default = "max_age", deserialize_with = "client::timeout")]
     pub max_age: Duration,
     /// How long a connection that no one uses is kept. The default is 10 min.
-    #[serde(default = "max_idle", deserialize_with = "limits::timeout")]
+    #[serde(default = "max_idle", deserialize_with = "client::timeout")]
     pub max_idle: Duration,
     /// The authorities to trust in place of the system's, as PEM.
     pub ca_file: Option<PathBuf>,
@@ -37,7 +35,7 @@ pub struct PostgresConfig {
 impl PostgresConfig {
     /// The defaults, for this server.
     pub fn new(url: impl Into<Secret>) -> Self {
-        let connect_timeout = limits::connect_timeout();
+        let connect_timeout = client::connect_timeout();
         Self {
             url: url.into(),
             pool_size: pool_size(),

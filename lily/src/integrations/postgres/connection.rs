@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join;
 use hashlink::LruCache;
+use lily::database::{Description, Monitor, OTHER, Operation};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Kind, Type, WrongType};
 use tokio_postgres::{Client, Column, Error, Row, Statement};
@@ -18,7 +19,6 @@ use super::protocol::{is_call, may_be_stale};
 use super::scripts::Scripts;
 use super::{Parameters, sql};
 use crate::support::sync::lock;
-use crate::telemetry::database::{Description, Monitor, OTHER, Operation};
 
 /// The most prepared statements on one connection.
 const MOST_STATEMENTS: usize = 256;

@@ -3,10 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use lily::{Error, Result, Secret, database};
 use percent_encoding::percent_decode_str;
-
-use crate::outbound::store;
-use crate::{Error, Result, Secret};
 
 /// The keys, each with its last value. An empty value counts as none.
 pub(super) struct ConnInfo(BTreeMap<String, String>);
@@ -16,7 +14,7 @@ impl ConnInfo {
         let text = secret.expose().trim();
         let is_url = |scheme: &&str| !scheme.contains('=');
         let pairs = match text.split("://").next().filter(|_| text.contains("://")).filter(is_url) {
-            Some("postgres" | "postgresql") => url(store::unambiguous("postgres.url", secret)?)?,
+            Some("postgres" | "postgresql") => url(database::unambiguous("postgres.url", secret)?)?,
             Some(_) => return Err(wrong("it must begin with postgres:// or postgresql://")),
             None => keywords(text)?,
         };
@@ -72,7 +70,7 @@ fn url(url: &str) -> Result<Vec<(String, String)>> {
     let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
     let (credentials, addresses) = authority.split_once('@').unwrap_or(("", authority));
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-    let (hosts, ports): (Vec<_>, Vec<_>) = addresses.split(',').map(store::split_port).unzip();
+    let (hosts, ports): (Vec<_>, Vec<_>) = addresses.split(',').map(database::split_port).unzip();
     let (hosts, ports) = (hosts.join(","), ports.join(","));
     let mut pairs = vec![
         ("user", user),

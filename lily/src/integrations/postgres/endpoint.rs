@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fmt, io};
 
+use lily::Result;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
@@ -13,7 +14,6 @@ use tokio_postgres::tls::ChannelBinding;
 use super::PostgresConfig;
 use super::conninfo::{ConnInfo, wrong};
 use super::tls::Tls;
-use crate::Result;
 
 /// How long a machine that has vanished can keep a socket open.
 const TCP_TIMEOUT: Duration = Duration::from_secs(30);

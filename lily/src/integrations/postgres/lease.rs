@@ -38,7 +38,7 @@ impl Lease {
         connection: Box<Connection>,
         place: OwnedSemaphorePermit,
     ) -> Self {
-        pool.server.monitor.used.enter();
+        pool.server.monitor.used.increment();
         Self { held: Some((connection, place)), pool, is_clean: true }
     }
 
@@ -110,7 +110,7 @@ impl Deref for Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let Some((connection, place)) = self.held.take() else { return };
-        self.pool.server.monitor.used.leave();
+        self.pool.server.monitor.used.decrement();
         if self.is_clean {
             return self.pool.put_back(connection);
         }

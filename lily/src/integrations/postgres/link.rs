@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 
+use lily::{Error, Result};
 use tokio::task::AbortHandle;
 use tokio_postgres::SimpleQueryMessage;
 
 use super::endpoint::Endpoint;
-use crate::{Error, Result};
 
 /// Shared by a connection's [`Wire`](super::wire::Wire), its borrower and the watchdog.
 pub(super) struct Link {

@@ -4,12 +4,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use lily::{Error, ExecutionCancellation, Result};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::Notification;
 
 use super::server::Server;
 use super::session::{Session, next_notification};
-use crate::{Error, ExecutionCancellation, Result};
 
 const NO_SESSION: &str = "`listen` needs a session of its own, which a pooler in transaction mode does not \
     give. Use a second `Postgres`, whose URL names the server itself";

@@ -5,6 +5,7 @@ mod config;
 mod connection;
 mod conninfo;
 mod endpoint;
+mod errors;
 mod lease;
 mod link;
 mod listener;
@@ -26,6 +27,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::join;
+use lily::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTrait, Settings};
 use tokio::time::timeout;
 use tokio_postgres::error::{DbError, SqlState};
 pub use tokio_postgres::{self, Row};
@@ -41,7 +43,6 @@ use self::pool::Pool;
 use self::rows::Reading;
 pub use self::rows::Rows;
 use crate::support::sync::lock;
-use crate::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTrait, Settings};
 
 /// How long readiness waits for a connection before it looks at those that are lent.
 const CHECK_PATIENCE: Duration = Duration::from_millis(500);
@@ -143,7 +144,7 @@ pub struct Postgres {
     watchdog: AbortOnDropHandle<()>,
 }
 
-#[crate::service(on_demand, crate = crate)]
+#[lily::service(library)]
 impl Postgres {
     /// Connects. Lily calls this; call it yourself only for a second server, and then `dispose` too.
     pub async fn new(config: Arc<PostgresConfig>, settings: Arc<Settings>) -> Result<Self> {
@@ -214,7 +215,7 @@ impl Postgres {
     }
 
     /// Runs one statement whose rows are read as they are needed, by a
-    /// [`Streaming`](crate::Streaming) response for instance. Streams together get three quarters of the pool.
+    /// [`Streaming`](lily::Streaming) response for instance. Streams together get three quarters of the pool.
     pub async fn stream(
         &self,
         cancellation: &ExecutionCancellation,

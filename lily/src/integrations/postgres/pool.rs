@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use lily::{Error, ExecutionCancellation, Result, Settings};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
@@ -20,7 +21,6 @@ use super::session::Session;
 use super::watchdog::{OVERDUE, ROUND};
 use super::{Connection, PostgresConfig};
 use crate::support::sync::lock;
-use crate::{Error, ExecutionCancellation, Result, Settings};
 
 /// A query that has this much time is always worth starting.
 const AMPLE_TIME: Duration = Duration::from_secs(1);
@@ -177,7 +177,8 @@ impl Pool {
     async fn adopt(&self, mut session: Session, began: Instant) -> Result<Box<Connection>> {
         let scripts = timeout(self.server.timeout, Scripts::prepare(&mut session)).await??;
         let (Session { client, driver, link, .. }, monitor) = (session, &self.server.monitor);
-        let open = monitor.open.entry();
+        monitor.open.increment();
+        let open = Open(Arc::clone(monitor));
         let driver = self.spawn(async move {
             let _open = open;
             if let Err(error) = driver.await {
@@ -263,6 +264,15 @@ impl Pool {
         idle.into_iter().flatten().for_each(|connection| self.retire(*connection));
         self.tasks.close();
         self.tasks.wait().await;
+    }
+}
+
+/// Counts a connection as open until its driver ends or is aborted.
+struct Open(Arc<lily::database::Monitor>);
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.0.open.decrement();
     }
 }
 

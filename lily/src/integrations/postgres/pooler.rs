@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use lily::Result;
 use tokio::time::timeout;
 
 use super::link::column;
 use super::server::Server;
 use super::session::Session;
-use crate::Result;
 
 /// How long a notification can take, once the `NOTIFY` has been answered.
 const DELIVERY_TIME: Duration = Duration::from_secs(1);

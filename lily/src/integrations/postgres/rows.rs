@@ -4,6 +4,8 @@ use std::task::{Context, Poll};
 
 use futures_core::Stream;
 use futures_util::{StreamExt, stream};
+use lily::database::Operation;
+use lily::{ExecutionCancellation, Result};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_postgres::{Row, RowStream};
 
@@ -11,8 +13,6 @@ use super::commit::commit;
 use super::connection::error_type;
 use super::lease::Lease;
 use crate::support::sync::BoxStream;
-use crate::telemetry::database::Operation;
-use crate::{ExecutionCancellation, Result};
 
 /// The rows of [`Postgres::stream`](super::Postgres::stream), as the server sends them.
 ///

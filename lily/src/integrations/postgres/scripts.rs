@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use lily::Result;
+
 use super::link::column;
 use super::protocol::QUIET;
 use super::session::Session;
-use crate::Result;
 
 const UNLOCK: &str = "SELECT pg_catalog.pg_advisory_unlock_all()";
 

@@ -4,6 +4,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use lily::database::Monitor;
+use lily::{Error, Result, database};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout};
 use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
@@ -15,10 +17,7 @@ use super::link::{Backend, Link, column, select_backend};
 use super::session::{Session, closed};
 use super::wire::{Negotiated, Wire};
 use super::{PostgresConfig, pooler};
-use crate::outbound::store;
 use crate::support::sync::lock;
-use crate::telemetry::database::Monitor;
-use crate::{Error, Result};
 
 /// For how long a host that gave no answer is tried last.
 const PENALTY: Duration = Duration::from_secs(30);
@@ -109,7 +108,7 @@ impl Server {
                 }
             }
         }
-        let error = store::unreachable(&self.name, failure.to_string());
+        let error = database::unreachable(&self.name, failure.to_string());
         if is_full(&failure) {
             let cause = Full(error.to_string());
             return Err(error.with_cause(cause));

@@ -3,11 +3,11 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 
+use lily::{Error, Result};
 use tokio_postgres::{AsyncMessage, Client, Notification, SimpleQueryMessage};
 
 use super::link::Link;
 use super::wire::Wire;
-use crate::{Error, Result};
 
 /// The half of a connection that reads and writes its socket.
 pub(super) type Driver = tokio_postgres::Connection<Wire, Wire>;

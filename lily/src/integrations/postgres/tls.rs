@@ -4,6 +4,8 @@ use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use lily::client::{self, Names};
+use lily::{Error, Result};
 use rustls::ClientConfig;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -15,10 +17,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::conninfo::{ConnInfo, wrong};
 use super::endpoint::Socket;
-use crate::outbound::pem;
-use crate::outbound::verifier::{Names, Verifier};
 use crate::support::address::is_private;
-use crate::{Error, Result};
 
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 
@@ -78,15 +77,15 @@ impl Tls {
         let versions = [(2, &TLS12), (3, &TLS13)].into_iter();
         let versions: Vec<_> =
             versions.filter(|(minor, _)| allowed.contains(minor)).map(|(_, it)| it).collect();
-        let builder = Verifier::client(ca_file, names, &versions)?;
+        let builder = client::tls(ca_file, names, &versions)?;
         let mut config = match (info.take("sslcert"), info.take("sslkey")) {
             (Some(certificate), key) => {
                 let key = Path::new(key.as_ref().unwrap_or(&certificate));
                 let missing = |_| {
                     Error::internal(format!("{} holds no unencrypted key in PEM", key.display()))
                 };
-                let key = PrivateKeyDer::from_pem_slice(pem::read(key)?.as_bytes());
-                let chain = pem::certificates(Path::new(&certificate))?;
+                let key = PrivateKeyDer::from_pem_slice(client::read_pem(key)?.as_bytes());
+                let chain = client::certificates(Path::new(&certificate))?;
                 builder.with_client_auth_cert(chain, key.map_err(missing)?)?
             }
             (None, Some(_)) => return Err(wrong("`sslkey` needs `sslcert`")),

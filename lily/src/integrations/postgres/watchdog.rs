@@ -8,13 +8,13 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::join;
+use lily::Result;
 use tokio::time::{sleep, timeout};
 
 use super::link::{Backend, Link, column, select_backend};
 use super::pool::Pool;
 use super::server::is_full;
 use super::session::Session;
-use crate::Result;
 use crate::support::sync::lock;
 
 /// The limits below are counted in these.

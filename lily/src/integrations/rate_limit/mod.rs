@@ -13,15 +13,14 @@ use std::{array, fmt};
 use hashlink::LruCache;
 use http::StatusCode;
 use http::header::RETRY_AFTER;
+use lily::openapi::Operation;
+use lily::{Error, ExecutionCancellation, Guard, Request, Result};
 #[cfg(feature = "redis")]
 pub use shared::SharedRateLimit;
 use tokio::time::Instant;
 
-#[cfg(feature = "openapi")]
-use crate::openapi::Operation;
 use crate::support::FOREVER;
 use crate::support::sync::lock;
-use crate::{Error, ExecutionCancellation, Guard, Request, Result};
 
 const SHARDS: usize = 32;
 const MOST_CALLERS: usize = 100_000;
@@ -94,7 +93,7 @@ impl RateLimit {
         Self::new(requests, Duration::from_secs(60))
     }
 
-    /// Counts by [`Principal`](crate::Principal), and by address only where no one is signed in. Put it
+    /// Counts by [`Principal`](lily::Principal), and by address only where no one is signed in. Put it
     /// after the guard that signs users in.
     pub fn by_user(mut self) -> Self {
         self.is_by_user = true;
@@ -142,7 +141,7 @@ impl RateLimit {
         {
             self.proxy_warning.call_once(|| {
                 tracing::warn!(
-                    route = request.endpoint().label,
+                    route = request.route(),
                     %address,
                     "a rate limit counts all clients behind this address as one; if it is your proxy, \
                      list it in `server.trusted_proxies` and have it send `X-Forwarded-For`"
@@ -157,7 +156,6 @@ impl Guard for RateLimit {
         self.verdict(self.count(&self.caller(request)), request)
     }
 
-    #[cfg(feature = "openapi")]
     fn describe(operation: &mut Operation<'_>) {
         operation.problem(429, "Too many requests. `Retry-After` gives the seconds to wait.");
     }

@@ -2,12 +2,12 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use lily::openapi::Operation;
+use lily::redis::Redis;
+use lily::redis::redis::Script;
+use lily::{Error, ExecutionCancellation, FromRequest, Guard, Needs, Request, Result, Service};
+
 use super::{Caller, RateLimit};
-use crate::integrations::redis::Redis;
-use crate::integrations::redis::redis::Script;
-#[cfg(feature = "openapi")]
-use crate::openapi::Operation;
-use crate::{Error, ExecutionCancellation, FromRequest, Guard, Needs, Request, Result, Service};
 
 const REDIS_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -84,7 +84,6 @@ impl Guard for SharedRateLimit {
         limit.verdict(wait, request)
     }
 
-    #[cfg(feature = "openapi")]
     fn describe(operation: &mut Operation<'_>) {
         RateLimit::describe(operation);
     }

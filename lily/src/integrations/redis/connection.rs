@@ -3,14 +3,14 @@ use std::{fmt, io, mem};
 
 use ::redis::aio::ConnectionLike;
 use ::redis::{Cmd, Pipeline, RedisFuture, RedisResult, Value};
+use lily::database::{Description, Monitor, OTHER};
+use lily::{CancellationToken, Cancelled};
 use tokio::time::timeout;
 
 use super::cluster::{self, OwnCluster};
 use super::commands::{is_named, is_shareable, is_wait, with_name};
 use super::server::{Server, Topology};
 use super::socket::{Request, Socket, error_codes, not_connected};
-use crate::telemetry::database::{Description, Monitor, OTHER};
-use crate::{CancellationToken, Cancelled};
 
 /// A connection for one piece of work, on which all of the driver's commands, pipelines and scripts run.
 ///
@@ -187,16 +187,16 @@ impl Own {
             }
         };
         wait.end();
-        monitor.open.enter();
-        monitor.used.enter();
+        monitor.open.increment();
+        monitor.used.increment();
         Ok(Box::new(Self { socket, selection: None, monitor: Arc::clone(monitor) }))
     }
 }
 
 impl Drop for Own {
     fn drop(&mut self) {
-        self.monitor.used.leave();
-        self.monitor.open.leave();
+        self.monitor.used.decrement();
+        self.monitor.open.decrement();
     }
 }
 

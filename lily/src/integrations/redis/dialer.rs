@@ -10,6 +10,8 @@ use ::redis::{
     AsyncConnectionConfig, AsyncTypedCommands, Client, ConnectionAddr, ConnectionInfo,
     IntoConnectionInfo, RedisResult, TlsCertificates,
 };
+use lily::client::{self, Names};
+use lily::{Error, Result, database};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -18,9 +20,6 @@ use tokio_rustls::TlsConnector;
 
 use super::RedisConfig;
 use super::socket::Socket;
-use crate::outbound::verifier::{Names, Verifier};
-use crate::outbound::{pem, store};
-use crate::{Error, Result};
 
 /// A command that blocks would otherwise never learn of a machine that has vanished.
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -38,7 +37,7 @@ pub(super) struct Dialer {
 impl Dialer {
     pub(super) fn new(config: &RedisConfig) -> Result<Self> {
         let wrong = |error| Error::internal(format!("`redis.url` is wrong: {error}"));
-        let url = store::unambiguous("redis.url", &config.url)?;
+        let url = database::unambiguous("redis.url", &config.url)?;
         let first = url.into_connection_info().map_err(wrong)?;
         let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
         let tcp = first.tcp_settings().clone().set_nodelay(true).set_keepalive(keepalive);
@@ -51,14 +50,14 @@ impl Dialer {
         let patience = config.connect_timeout;
         let mut dialer = Self { nodes: vec![first], patience, certificates: None, tls: None };
         if let Some(ca_file) = &config.ca_file {
-            let root_cert = Some(pem::read(ca_file)?.into_bytes());
+            let root_cert = Some(client::read_pem(ca_file)?.into_bytes());
             dialer.certificates = Some(TlsCertificates { client_tls: None, root_cert });
-            let tls = Verifier::client(Some(ca_file), Names::Checked, rustls::DEFAULT_VERSIONS)?;
+            let tls = client::tls(Some(ca_file), Names::Checked, rustls::DEFAULT_VERSIONS)?;
             dialer.tls = Some(Arc::new(tls.with_no_client_auth()).into());
         }
         dialer.client(dialer.nodes[0].clone()).map_err(wrong)?;
         for node in &config.nodes {
-            let (host, port) = store::split_port(node.trim());
+            let (host, port) = database::split_port(node.trim());
             let port = port.parse().map_err(|_| {
                 Error::internal(
                     "each of `redis.nodes` must be a host and a port, such as redis-2:6379",

@@ -17,18 +17,26 @@ use std::time::Duration;
 
 use ::redis::Client;
 pub use ::redis::{self, AsyncTypedCommands};
+use lily::database::before;
+use lily::integration::{ErrorAdapter, register};
+use lily::{
+    CancellationToken, CleanupCancellation, ExecutionCancellation, Result, Secret, ServiceTrait,
+    client, database,
+};
 use serde::Deserialize;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::connection::Connection;
 use self::server::{Server, Topology};
-use crate::outbound::{limits, store};
-use crate::{
-    CancellationToken, CleanupCancellation, ExecutionCancellation, Result, Secret, ServiceTrait,
-};
+
+// These are the two ways in which the driver's and the server's errors quote data.
+register!(
+    ErrorAdapter::new()
+        .trim_text(|text| before(text, &[" (value was ", ", with args beginning with"]))
+);
 
 /// The `[redis]` table.
-#[crate::config("redis", crate = crate)]
+#[lily::config("redis", library)]
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -43,7 +51,7 @@ pub struct RedisConfig {
     /// The sentinels' own password.
     pub sentinel_password: Option<Secret>,
     /// For opening a connection, and for the answer to a ping. The default is 5 s.
-    #[serde(default = "limits::connect_timeout", deserialize_with = "limits::timeout")]
+    #[serde(default = "client::connect_timeout", deserialize_with = "client::timeout")]
     pub connect_timeout: Duration,
     /// The authorities to trust in place of the system's, as PEM.
     pub ca_file: Option<PathBuf>,
@@ -60,7 +68,7 @@ impl RedisConfig {
             nodes: Vec::new(),
             sentinel: None,
             sentinel_password: None,
-            connect_timeout: limits::connect_timeout(),
+            connect_timeout: client::connect_timeout(),
             ca_file: None,
             readiness: false,
         }
@@ -92,7 +100,7 @@ pub struct Redis {
     is_checked: bool,
 }
 
-#[crate::service(on_demand, crate = crate)]
+#[lily::service(library)]
 impl Redis {
     /// Connects. Lily calls this; call it yourself only for a second server.
     pub async fn new(config: Arc<RedisConfig>) -> Result<Self> {
@@ -133,7 +141,7 @@ impl ServiceTrait for Redis {
         if self.is_checked
             && let Err(error) = cancellation.run(self.server.ping()).await?
         {
-            return Err(store::unreachable(&self.server.name, error.to_string()));
+            return Err(database::unreachable(&self.server.name, error.to_string()));
         }
         Ok(())
     }

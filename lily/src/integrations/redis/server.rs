@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use ::redis::{Client, ErrorKind, RedisError, RedisResult, Value};
+use lily::database::Monitor;
+use lily::{Result, database};
 use tokio::time::{sleep, timeout};
 
 use super::RedisConfig;
@@ -12,10 +14,7 @@ use super::cluster::Cluster;
 use super::dialer::Dialer;
 use super::sentinel::Sentinels;
 use super::socket::{HEARTBEAT, Socket};
-use crate::Result;
-use crate::outbound::store;
 use crate::support::sync::lock;
-use crate::telemetry::database::Monitor;
 
 pub(super) struct Server {
     pub(super) name: String,
@@ -58,12 +57,12 @@ impl Server {
         let database = dialer.nodes[0].redis_settings().db().to_string();
         let monitor = Monitor::new("redis", &host, port, &database, None);
         // The shared socket.
-        monitor.open.enter();
-        monitor.used.enter();
+        monitor.open.increment();
+        monitor.used.increment();
 
         let mut sentinels = Sentinels::new(config, &dialer)?;
         let topology = Topology::find(&dialer, sentinels.as_mut()).await;
-        let topology = topology.map_err(|error| store::unreachable(&name, error.to_string()))?;
+        let topology = topology.map_err(|error| database::unreachable(&name, error.to_string()))?;
         let is_answering = AtomicBool::new(true);
         Ok((Arc::new(Self { name, dialer, monitor, topology, is_answering }), sentinels))
     }

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use ::redis::aio::{ConnectionLike, MultiplexedConnection};
 use ::redis::{AsyncTypedCommands, Cmd, Pipeline, RedisError, RedisResult, Value};
+use lily::CancellationToken;
 use smallvec::SmallVec;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
-
-use crate::CancellationToken;
 
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(500);
 

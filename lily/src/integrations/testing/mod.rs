@@ -1,6 +1,6 @@
 //! Tests an app through its real server and pipeline, with no port. Needs the `testing` feature.
 //!
-//! Under [`#[lily::test]`](crate::test) the clock is paused: it jumps whenever every task is waiting,
+//! Under [`#[lily::test]`](lily::test) the clock is paused: it jumps whenever every task is waiting,
 //! so a 30-second deadline passes at once. Each test has its own runtime and its own app, so tests run
 //! in parallel.
 //!
@@ -37,15 +37,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::Method;
+use lily::{App, AppBuilder, BuildError, CancellationToken, Settings, Stream};
+pub use request::{Call, TestRequest};
+pub use response::TestResponse;
 use tokio::io::DuplexStream;
 use tokio::sync::mpsc;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
-
-pub use request::{Call, TestRequest};
-pub use response::TestResponse;
-
-use crate::{App, AppBuilder, BuildError, CancellationToken, Settings, Stream};
 
 /// How many bytes each direction of a connection holds before a writer has to wait.
 const CONNECTION_BUFFER: usize = 64 * 1024;

@@ -4,12 +4,12 @@ use bytes::Bytes;
 use h2::client::ResponseFuture;
 use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue, Method};
+use lily::CancellationToken;
 use serde::Serialize;
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
 use super::{TestApp, TestResponse, settle};
-use crate::CancellationToken;
 
 /// A request that is being prepared. Await it for its response, or [`send`](Self::send) it to act
 /// while it runs.

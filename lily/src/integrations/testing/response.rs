@@ -1,11 +1,11 @@
 use bytes::Bytes;
 use h2::RecvStream;
 use http::{HeaderMap, StatusCode};
+use lily::{Error, Result};
 use serde::de::DeserializeOwned;
 use tokio_util::sync::DropGuard;
 
 use super::settle;
-use crate::{Error, Result};
 
 /// A response whose head has arrived. Its body arrives as it is read, so one that is never read
 /// stands for a client that has stalled.

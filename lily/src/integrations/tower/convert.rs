@@ -8,8 +8,7 @@ use bytes::Bytes;
 use futures_core::Stream;
 use http::StatusCode;
 use http::header::CONTENT_LENGTH;
-
-use crate::{Body, BoxError, Error, Request, Response, Result};
+use lily::{Body, BoxError, Error, Request, Response, Result};
 
 /// A copy of the head, with the body moved into it.
 pub(super) fn request(request: &mut Request) -> Result<http::Request<Body>> {

@@ -7,15 +7,12 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::StatusCode;
+use lily::{Body, BoxError, Exchange, ExecutionCancellation, Middleware, Next, Response, Result};
 use tokio::sync::oneshot;
-use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{HttpService, call, convert};
 use crate::support::sync::{BoxFuture, BoxStream, lock};
-use crate::{
-    AppBuilder, Body, BoxError, Exchange, ExecutionCancellation, Middleware, Next, Response, Result,
-};
 
 /// A request that has passed the layer, and where its response is to go.
 type Passed = (http::Request<Option<BoxStream<Result<Bytes>>>>, oneshot::Sender<Response>);
@@ -24,7 +21,7 @@ type Passed = (http::Request<Option<BoxStream<Result<Bytes>>>>, oneshot::Sender<
 #[derive(Clone)]
 struct ReturnChannel(Arc<Mutex<Option<oneshot::Sender<Passed>>>>);
 
-/// The rest of Lily's pipeline, as the service inside a layer. See [`AppBuilder::layer`].
+/// The rest of Lily's pipeline, as the service inside a layer. See [`AppBuilder::layer`](lily::AppBuilder::layer).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Inner;
@@ -66,7 +63,8 @@ where
     }
 }
 
-struct Layered<S>(S);
+/// A layer around [`Inner`], as a middleware.
+pub(crate) struct Layered<S>(pub(crate) S);
 
 impl<S: HttpService> Middleware for Layered<S> {
     async fn handle(
@@ -97,16 +95,5 @@ impl<S: HttpService> Middleware for Layered<S> {
             response = call(self.0.clone(), request) => response,
             never = inside => never,
         }
-    }
-}
-
-impl AppBuilder {
-    /// Wraps the app in a tower layer, which takes its place among the app's middleware.
-    ///
-    /// The route is found before it runs, so changing the target has no effect. It may call the app once for each
-    /// request, so it cannot retry.
-    #[track_caller]
-    pub fn layer<L: Layer<Inner, Service: HttpService>>(self, layer: L) -> Self {
-        self.middleware_value(Layered(layer.layer(Inner)))
     }
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 use atomic_waker::AtomicWaker;
 use bytes::Bytes;
 use futures_util::{FutureExt, SinkExt, StreamExt};
+use lily::integration::{Budget, ClientBuffers, Disconnect};
 use tokio::time::{Instant, Sleep};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
@@ -20,9 +21,6 @@ use tokio_tungstenite::tungstenite::{Error as WireError, Message as Frame};
 
 use super::Message;
 use super::metered::Metered;
-use crate::error::CancelReason;
-use crate::runtime::cancellation::ExecutionCancellation;
-use crate::runtime::load::{Hold, Stake, Wait};
 
 /// Reading stops while this many bytes of messages wait for the handler.
 const MOST_READ_AHEAD: usize = 64 * 1024;
@@ -54,11 +52,11 @@ pub(super) struct Connection {
     /// `None` once the owner has taken it back.
     pub(super) stream: Option<Stream>,
     pub(super) close: Option<CloseFrame>,
-    /// The signal to raise when the client has gone, unless the route takes none for that.
-    on_disconnect: Option<ExecutionCancellation>,
+    disconnect: Disconnect,
     wakers: Arc<Wakers>,
-    hold: Hold,
-    /// The hold keeps something, or waits.
+    budget: Budget,
+    buffers: ClientBuffers,
+    /// `buffers` counts something, or waits.
     is_holding: bool,
     /// Messages that were read and not yet received, each with the bytes that it holds.
     inbox: VecDeque<(Message, usize)>,
@@ -80,17 +78,18 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn new(
         stream: Stream,
-        hold: Hold,
+        budget: Budget,
         idle_timeout: Duration,
-        on_disconnect: Option<ExecutionCancellation>,
+        disconnect: Disconnect,
     ) -> Self {
         let (now, ping_after) = (Instant::now(), idle_timeout / 2);
         Self {
             stream: Some(stream),
             close: None,
-            on_disconnect,
+            disconnect,
             wakers: Arc::default(),
-            hold,
+            buffers: budget.client_buffers(),
+            budget,
             is_holding: false,
             inbox: VecDeque::new(),
             inbox_size: 0,
@@ -172,7 +171,7 @@ impl Connection {
     }
 
     fn hold_buffers(&mut self) {
-        let is_spare = Instant::now() >= self.resume_at || self.hold.load().memory.is_tight();
+        let is_spare = Instant::now() >= self.resume_at || self.budget.is_tight();
         let may_renew = is_spare && self.ended.is_none() && !self.owes_flush && !self.owes_ping;
         let is_due = |io: &Metered| may_renew && io.is_at_rest() && io.buffered() > SMALL_BUFFERS;
         if let Some(old) = self.stream.take_if(|stream| is_due(stream.get_ref())) {
@@ -186,18 +185,16 @@ impl Connection {
         let (kept, is_owed) = (io.buffered() + self.inbox_size, io.is_owed());
         self.is_holding = is_owed || kept > SMALL_BUFFERS;
         if io.take_progress() || !self.is_holding {
-            self.hold.moved();
+            self.buffers.note_progress();
         }
-        self.hold.keep(if self.is_holding { kept } else { 0 });
-        let (kind, stake) =
-            if is_owed { (Wait::Owed, Stake::BOTH) } else { (Wait::Excused, Stake::default()) };
+        self.buffers.keep(if self.is_holding { kept } else { 0 });
         let waker = Waker::from(Arc::clone(&self.wakers));
         if self.is_holding
-            && self.hold.poll_wait(&Context::from_waker(&waker), kind, stake).is_ready()
+            && self.buffers.poll_cut(&Context::from_waker(&waker), is_owed).is_ready()
         {
             (self.stream, self.inbox, self.inbox_size) = Default::default();
-            self.hold.keep(0);
-            self.hold.moved();
+            self.buffers.keep(0);
+            self.buffers.note_progress();
             self.give_up(CloseCode::Away);
             waker.wake();
         }
@@ -211,9 +208,7 @@ impl Connection {
     pub(super) fn give_up(&mut self, code: CloseCode) {
         let code = *self.ended.get_or_insert(code);
         self.close.get_or_insert(CloseFrame { code, reason: "".into() });
-        if let Some(signal) = self.on_disconnect.take() {
-            signal.raise(CancelReason::ClientDisconnected);
-        }
+        self.disconnect.report();
     }
 
     fn check(&mut self, now: Instant) {

@@ -5,16 +5,12 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
+use lily::integration::Upgraded;
 use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::web::request::{Io, Upgraded};
-
 pub(super) struct Metered {
-    io: Box<dyn Io>,
-    /// What came with the handshake.
-    early: Bytes,
+    io: Upgraded,
     /// The part of a frame's header that has come.
     header: SmallVec<[u8; 10]>,
     /// The bytes that the current frame still lacks.
@@ -35,10 +31,9 @@ pub(super) struct Metered {
 }
 
 impl Metered {
-    pub(super) fn new((io, early): Upgraded) -> Self {
+    pub(super) fn new(io: Upgraded) -> Self {
         Self {
             io,
-            early,
             header: SmallVec::new(),
             due: 0,
             is_control: false,
@@ -128,14 +123,8 @@ impl AsyncRead for Metered {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        if self.early.is_empty() {
-            self.is_starved = true;
-            ready!(Pin::new(&mut self.io).poll_read(cx, buffer))?;
-        } else {
-            let length = self.early.len().min(buffer.remaining());
-            buffer.put_slice(&self.early[..length]);
-            self.early.advance(length);
-        }
+        self.is_starved = true;
+        ready!(Pin::new(&mut self.io).poll_read(cx, buffer))?;
         self.is_starved = false;
         self.follow(&buffer.filled()[before..]);
         Poll::Ready(Ok(()))

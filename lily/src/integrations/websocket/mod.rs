@@ -2,18 +2,17 @@
 
 mod connection;
 mod metered;
+mod session;
 mod socket;
-
-use std::sync::Mutex;
 
 use headers::{Connection, HeaderMapExt, SecWebsocketAccept, SecWebsocketKey, Upgrade};
 use http::header::{AUTHORIZATION, COOKIE, SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_VERSION, UPGRADE};
 use http::{HeaderValue, Method, StatusCode, Version};
+use lily::integration::switch_to;
+use lily::{Error, FromRequest, OptionalFromRequest, Request, Response, Result};
 
-use self::socket::Limits;
+use self::session::{Limits, Session};
 pub use self::socket::{Message, WebSocket};
-use crate::web::request::Takeover;
-use crate::{Body, Error, FromRequest, OptionalFromRequest, Request, Response, Result};
 
 /// The extractor that makes a GET action a WebSocket's.
 ///
@@ -62,14 +61,14 @@ impl FromRequest for WebSocketUpgrade {
         };
         // A browser applies no CORS to a WebSocket, so the server has to.
         let has_credentials = headers.contains_key(COOKIE) || headers.contains_key(AUTHORIZATION);
-        if request.is_cross_site() && (request.grant.is_none() || has_credentials) {
+        if request.is_cross_site() && (!request.is_origin_allowed() || has_credentials) {
             return Err(Error::forbidden("This origin may not open the socket.")
                 .with_field("Origin", "is not allowed"));
         }
         let offered = crate::support::syntax::items(headers, SEC_WEBSOCKET_PROTOCOL)
             .map(str::to_owned)
             .collect();
-        Ok(Self { key, offered, protocol: None, limits: Limits::of(request.endpoint()) })
+        Ok(Self { key, offered, protocol: None, limits: Limits::of(request) })
     }
 }
 
@@ -109,36 +108,19 @@ impl WebSocketUpgrade {
         F: Future<Output = Result<()>> + Send + 'static,
     {
         let Self { key, protocol, limits, .. } = self;
-        Response::new(Body::deferred(move |request, _| {
-            let route = request.endpoint().label.clone();
-            request.takeover = Some(Takeover(Box::new(Mutex::new(Box::new(
-                move |upgraded, cancels_on_disconnect, countdown, alarm| {
-                    Box::pin(socket::serve(
-                        upgraded,
-                        handler,
-                        limits,
-                        cancels_on_disconnect,
-                        route,
-                        countdown,
-                        alarm,
-                    ))
-                },
-            )))));
-            let mut response = Response::default();
-            *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
-            let headers = response.headers_mut();
-            headers.typed_insert(Connection::upgrade());
-            headers.typed_insert(Upgrade::websocket());
-            headers.typed_insert(SecWebsocketAccept::from(key));
-            headers.extend(protocol.map(|protocol| (SEC_WEBSOCKET_PROTOCOL, protocol)));
-            Box::pin(std::future::ready(Ok(response)))
-        }))
+        let mut response =
+            switch_to(Session::new(Box::new(|socket| Box::pin(handler(socket))), limits));
+        let headers = response.headers_mut();
+        headers.typed_insert(Connection::upgrade());
+        headers.typed_insert(Upgrade::websocket());
+        headers.typed_insert(SecWebsocketAccept::from(key));
+        headers.extend(protocol.map(|protocol| (SEC_WEBSOCKET_PROTOCOL, protocol)));
+        response
     }
 }
 
-#[cfg(feature = "openapi")]
-impl crate::openapi::Input for WebSocketUpgrade {
-    fn describe(operation: &mut crate::openapi::Operation<'_>) {
+impl lily::openapi::Input for WebSocketUpgrade {
+    fn describe(operation: &mut lily::openapi::Operation<'_>) {
         operation.response(101, "The connection becomes a WebSocket.", None);
     }
 }

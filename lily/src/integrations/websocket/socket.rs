@@ -1,53 +1,17 @@
 use std::fmt;
 use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::{Arc, Mutex};
-use std::task::Context;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt};
-use tokio::io::AsyncWriteExt;
-use tokio::time::{sleep, timeout};
-use tokio_tungstenite::WebSocketStream;
+use lily::{CancelReason, Cancelled, ExecutionCancellation, Result};
+use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::Message as Frame;
+use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
-use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 
 use super::connection::Connection;
-use super::metered::Metered;
-use crate::error::{CancelReason, Cancelled, Error, Result};
-use crate::runtime::cancellation::{Countdown, ExecutionCancellation};
-use crate::runtime::load::{Hold, Load};
-use crate::runtime::supervision::{Outcome, supervise};
-use crate::runtime::time::Alarm;
 use crate::support::sync::lock;
-use crate::web::request::{Endpoint, Upgraded};
-
-pub(super) struct Limits {
-    load: Arc<Load>,
-    pub(super) message: usize,
-    silence: Duration,
-    closing: Duration,
-}
-
-impl Limits {
-    pub(super) fn of(endpoint: &Endpoint) -> Self {
-        let settings = &endpoint.settings;
-        Self {
-            load: Arc::clone(&endpoint.load),
-            message: settings.request.message_limit,
-            silence: settings.server.idle_timeout,
-            closing: settings.request.cooperation,
-        }
-    }
-}
-
-impl fmt::Debug for Limits {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Limits").field("message", &self.message).finish_non_exhaustive()
-    }
-}
 
 /// One message. Pings and the closing handshake are Lily's business.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,10 +45,10 @@ impl From<Bytes> for Message {
 /// A client that is silent for half of `server.idle_timeout` is pinged. One that neither answers nor reads for
 /// all of it counts as gone.
 pub struct WebSocket {
-    /// Shared with the request's owner, which closes the socket whatever became of the handler.
-    connection: Arc<Mutex<Connection>>,
-    cancellation: ExecutionCancellation,
-    silence: Duration,
+    /// Shared with the session, which closes the socket whatever became of the handler.
+    pub(super) connection: Arc<Mutex<Connection>>,
+    pub(super) cancellation: ExecutionCancellation,
+    pub(super) silence: Duration,
 }
 
 impl WebSocket {
@@ -119,7 +83,7 @@ impl WebSocket {
             return Ok(());
         }
         lock(&self.connection).give_up(CloseCode::Away);
-        Err(Cancelled(CancelReason::ClientDisconnected))
+        Err(Cancelled::new(CancelReason::ClientDisconnected))
     }
 
     /// Sets the code and the reason with which the socket closes when the handler returns. The reason is cut to
@@ -140,85 +104,4 @@ impl fmt::Debug for WebSocket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("WebSocket").finish_non_exhaustive()
     }
-}
-
-/// Runs the handler to its end, and then closes the socket.
-pub(super) async fn serve<F: Future<Output = Result<()>>>(
-    upgraded: Upgraded,
-    handler: impl FnOnce(WebSocket) -> F,
-    limits: Limits,
-    cancels_on_disconnect: bool,
-    route: String,
-    countdown: &mut Countdown,
-    alarm: &mut Alarm,
-) {
-    let most = Some(limits.message);
-    // The library's own buffer would cost each idle socket 128 KiB.
-    let config = WebSocketConfig::default()
-        .read_buffer_size(4096)
-        .max_message_size(most)
-        .max_frame_size(most);
-    let stream =
-        WebSocketStream::from_raw_socket(Metered::new(upgraded), Role::Server, Some(config)).await;
-    let on_disconnect = cancels_on_disconnect.then(|| countdown.cancellation.clone());
-    let connection = Arc::new(Mutex::new(Connection::new(
-        stream,
-        Hold::new(&limits.load),
-        limits.silence,
-        on_disconnect,
-    )));
-    let socket = WebSocket {
-        connection: Arc::clone(&connection),
-        cancellation: countdown.cancellation.clone(),
-        silence: limits.silence,
-    };
-    let attended = async {
-        let (mut handling, mut timer) = (pin!(handler(socket)), pin!(sleep(limits.silence / 2)));
-        poll_fn(|cx| {
-            // First, since a handler that sends without pause uses up tokio's budget.
-            lock(&connection).attend(cx, timer.as_mut());
-            let handled = handling.as_mut().poll(cx);
-            lock(&connection).mind_buffers();
-            handled
-        })
-        .await
-    };
-    // A helper that holds the socket raises the signal from another task.
-    let cancellation = countdown.cancellation.clone();
-    let mut raised = pin!(cancellation.cancelled().fuse());
-    let is_over = |cx: &mut Context<'_>| {
-        let _ = raised.poll_unpin(cx);
-        countdown.poll_over(cx, alarm)
-    };
-    let failure = match supervise(attended, is_over).await {
-        Outcome::Returned(result) => result.err().filter(|error| !error.is_cancelled()),
-        Outcome::Panicked(panic) => Some(Error::internal(panic)),
-        Outcome::Dropped => {
-            tracing::warn!(route, "WebSocket handler dropped: it outlasted the cooperation window");
-            None
-        }
-    };
-    let code = if let Some(error) = failure {
-        tracing::error!(route, error = error.to_string(), "WebSocket handler failed");
-        countdown.cancellation.raise(CancelReason::RequestFailed);
-        CloseCode::Error
-    } else if countdown.cancellation.reason() == Some(CancelReason::Shutdown) {
-        CloseCode::Away
-    } else {
-        CloseCode::Normal
-    };
-    let (stream, close) = {
-        let mut connection = lock(&connection);
-        (connection.stream.take(), connection.close.take())
-    };
-    let Some(mut stream) = stream else { return };
-    let closing = async {
-        let _ = stream.close(Some(close.unwrap_or(CloseFrame { code, reason: "".into() }))).await;
-        while let Some(Ok(_)) = stream.next().await {}
-        // Unread bytes would turn the close into a reset, which can destroy the closing frame.
-        let _ = stream.get_mut().shutdown().await;
-        let _ = tokio::io::copy(stream.get_mut(), &mut tokio::io::sink()).await;
-    };
-    let mut allowance = alarm.timeline().allow(limits.closing);
-    supervise(closing, |cx| alarm.poll_spent(cx, &mut allowance)).await;
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue};
 
 use self::policy::{ANY, Ask};
-pub(super) use self::policy::{CorsPolicy, asked_method};
+pub(crate) use self::policy::{CorsPolicy, asked_method};
 use crate::container::{Binding, Dependency, Graph, Instance, Want};
 use crate::error::{Location, Mistakes, Result};
 use crate::support::address::Origin;

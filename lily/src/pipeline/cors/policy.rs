@@ -1,4 +1,4 @@
-//! A checked policy at work.
+//! A checked policy. It decides as a request's first step, and decorates when the response is finalized.
 
 use http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
@@ -57,9 +57,10 @@ impl CorsPolicy {
         self.service.as_ref().map_or(&[], |(links, _)| links)
     }
 
-    /// Whether the list of origins has said all, so that the request can skip [`check`](Self::check).
+    /// Looks the origin up in the list, and tells whether that settles it, so that [`check`](Self::check) can be skipped.
     #[inline]
-    pub(crate) fn is_settled(&self, request: &Request) -> bool {
+    pub(crate) fn decide_by_list(&self, request: &mut Request) -> bool {
+        self.grant_if_listed(request);
         (self.service.is_none() || request.grant.is_some()) && request.method() != Method::OPTIONS
     }
 
@@ -75,7 +76,7 @@ impl CorsPolicy {
     }
 
     #[inline(always)]
-    pub(crate) fn grant_if_listed(&self, request: &mut Request) {
+    fn grant_if_listed(&self, request: &mut Request) {
         let origin = match &self.origins {
             Some(listed) => request
                 .headers()
@@ -98,7 +99,7 @@ impl CorsPolicy {
         else {
             return Ok(());
         };
-        if ask(binding, request.endpoint().store.singleton(binding.node)?, &text).await? {
+        if ask(binding, request.endpoint().instances.singleton(binding.node)?, &text).await? {
             request.grant = Some(Grant { origin, has_credentials: self.credentials });
         }
         Ok(())
@@ -131,13 +132,22 @@ impl CorsPolicy {
         Ok(response)
     }
 
+    /// Adds the response's CORS headers. A request that `was_refused` before it ran gets them by the list alone.
     #[inline]
-    pub(crate) fn decorate(&self, grant: Option<Grant>, response: &mut HeaderMap) {
+    pub(crate) fn decorate(
+        &self,
+        request: &mut Request,
+        was_refused: bool,
+        response: &mut HeaderMap,
+    ) {
+        if was_refused {
+            self.decide_by_list(request);
+        }
         if self.origins.is_some() {
             // Also without a grant, or a cache could give this answer to an origin that has one.
             response.append(VARY, const { HeaderValue::from_static("origin") });
         }
-        let Some(Grant { origin, has_credentials }) = grant else { return };
+        let Some(Grant { origin, has_credentials }) = request.grant.take() else { return };
         response.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
         if has_credentials {
             response.insert(

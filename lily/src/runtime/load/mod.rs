@@ -1,5 +1,6 @@
 //! What all clients of an app use together, and who gives way when it runs short.
 
+mod budget;
 mod hold;
 mod queue;
 mod quota;
@@ -9,10 +10,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+pub use budget::{Budget, ClientBuffers};
 pub(crate) use hold::{Cut, Hold, Stake, Wait};
 pub(crate) use queue::{Lane, Turn};
-#[cfg(any(feature = "compression", feature = "files"))]
-pub(crate) use quota::Reservation;
+pub use quota::Reservation;
 pub(crate) use system::raise_descriptor_limit;
 
 use self::hold::{Holds, Resource};
@@ -34,11 +35,9 @@ pub(crate) struct Load {
     holds: Holds,
     stall_timeout: Duration,
     /// Bounds the threads that read files, and what they have read before it is counted.
-    #[cfg(feature = "files")]
-    pub(crate) file_readers: tokio::sync::Semaphore,
+    file_readers: tokio::sync::Semaphore,
     /// Apart, so that those who wait for a descriptor do not hold up the downloads that have one.
-    #[cfg(feature = "files")]
-    pub(crate) file_openers: tokio::sync::Semaphore,
+    file_openers: tokio::sync::Semaphore,
     /// By [`Shortage`].
     pub(crate) refused: [AtomicU64; 4],
     /// By [`Cut`].
@@ -65,9 +64,7 @@ impl Load {
             queue: Queue::default(),
             holds: Holds::default(),
             stall_timeout: settings.stall_timeout,
-            #[cfg(feature = "files")]
             file_readers: tokio::sync::Semaphore::new(32),
-            #[cfg(feature = "files")]
             file_openers: tokio::sync::Semaphore::new(32),
             refused: Default::default(),
             cut: Default::default(),

@@ -68,7 +68,8 @@ impl Quota {
 }
 
 /// An amount of memory or of descriptors, counted until it is dropped.
-pub(crate) struct Reservation {
+#[must_use]
+pub struct Reservation {
     load: Arc<Load>,
     quota: fn(&Load) -> &Quota,
     amount: usize,
@@ -81,13 +82,12 @@ impl Drop for Reservation {
 }
 
 impl Load {
-    fn reserve(self: &Arc<Self>, quota: fn(&Self) -> &Quota, amount: usize) -> (Reservation, bool) {
+    pub(super) fn reserve(
+        self: &Arc<Self>,
+        quota: fn(&Self) -> &Quota,
+        amount: usize,
+    ) -> (Reservation, bool) {
         (Reservation { load: Arc::clone(self), quota, amount }, quota(self).take(amount))
-    }
-
-    #[cfg(any(feature = "compression", feature = "files"))]
-    pub(crate) fn count_memory(self: &Arc<Self>, bytes: usize) -> Reservation {
-        self.reserve(|load| &load.memory, bytes).0
     }
 
     /// For a body whose `length` has been counted: whether it may stay. Only the stalled are cut for a large one.
@@ -133,8 +133,7 @@ impl Load {
     }
 
     /// Counts a file that is about to be opened for a client.
-    #[cfg(feature = "files")]
-    pub(crate) async fn count_file(self: &Arc<Self>) -> crate::error::Result<Reservation> {
+    pub(super) async fn reserve_descriptor(self: &Arc<Self>) -> crate::error::Result<Reservation> {
         for _ in 0..RETRIES {
             let (reservation, fits) = self.reserve(|load| &load.descriptors, 1);
             if fits {

@@ -66,7 +66,6 @@ impl CleanupLog {
         }
     }
 
-    #[cfg(feature = "otlp")]
     pub(crate) fn counts(&self) -> CleanupCounts {
         lock(&self.records).counts
     }

@@ -57,3 +57,15 @@ impl Drop for Entry {
         self.0.leave();
     }
 }
+
+/// Work with its entry. Fields drop in order, so the work is gone before it stops being counted, polled or not.
+pub(crate) struct Counted<W> {
+    pub(crate) work: W,
+    pub(crate) _entry: Entry,
+}
+
+impl<W: Future> Counted<W> {
+    pub(crate) async fn run(self) -> W::Output {
+        self.work.await
+    }
+}

@@ -3,8 +3,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
-
 /// What shutdown saw end, and what it did not. It prints as a few plain lines.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -48,22 +46,6 @@ impl ShutdownReport {
     pub fn is_clean(&self) -> bool {
         self.still_running.is_empty() && self.undisposed.is_empty() && self.failures.is_empty()
     }
-
-    pub(crate) fn into_result(self) -> Result<Self, ShutdownError> {
-        if self.is_clean() { Ok(self) } else { Err(ShutdownError(Arc::new(self))) }
-    }
-
-    /// Waits for the one report that every caller of `close` shares.
-    pub(crate) async fn published(
-        mut report: watch::Receiver<Option<Self>>,
-    ) -> Result<Self, ShutdownError> {
-        let report = report.wait_for(Option::is_some).await.ok().and_then(|report| report.clone());
-        let lost = || Self {
-            failures: vec!["the runtime ended before shutdown did".to_owned()],
-            ..Self::default()
-        };
-        report.unwrap_or_else(lost).into_result()
-    }
 }
 
 impl fmt::Display for ShutdownReport {
@@ -102,7 +84,7 @@ impl fmt::Display for ShutdownReport {
 
 /// A shutdown that was not clean: work did not end, or cleanup went wrong.
 #[derive(Clone, PartialEq, Eq)]
-pub struct ShutdownError(Arc<ShutdownReport>);
+pub struct ShutdownError(pub(super) Arc<ShutdownReport>);
 
 impl ShutdownError {
     /// What ended, and what did not.

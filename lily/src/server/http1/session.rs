@@ -15,14 +15,14 @@ use tokio::time::Instant;
 use super::mailbox::{BodyProgress, Mailbox, MailboxService, TrackedBody};
 use super::relay::Relay;
 use super::{History, Waiting};
-use crate::pipeline::{Delivery, Exchange, Outgoing, Transport};
+use crate::pipeline::{Delivery, Exchange, Outgoing, RawConnection, Transport};
 use crate::runtime::load::Stake;
 use crate::runtime::time::{Alarm, Stage};
 use crate::server::connection::{CloseMode, Connection};
 use crate::server::idle_timer::{IdleTimer, LAST_CALL};
 use crate::server::wire::Wire;
 use crate::support::sync::lock;
-use crate::web::request::{Interest, Upgraded};
+use crate::web::request::Interest;
 
 /// hyper's default for its buffers, which a longer head would not fit into.
 const BUFFER_LIMIT: usize = 408 * 1024;
@@ -319,7 +319,7 @@ impl Transport for Session<'_> {
             && lock(&self.mailbox.requests).admitted.is_none()
     }
 
-    fn upgrade(&mut self) -> Option<Upgraded> {
+    fn upgrade(&mut self) -> Option<RawConnection> {
         self.connection.wire.unread(&self.hyper.take()?.into_parts().read_buf);
         Some(self.connection.wire.take())
     }

@@ -46,7 +46,7 @@ impl<T: DeserializeOwned + Send> FromRequest for Form<T> {
         let body = request.bytes().await?;
         // A line break in a value is encoded, so a bare one at the end comes from a file.
         let text = as_text(&body, request)?.trim_end_matches(['\r', '\n']);
-        FORM.parse(text, request.endpoint().settings.request.max_fields).map(Self)
+        FORM.parse(text, request.settings().request.max_fields).map(Self)
     }
 }
 

@@ -82,8 +82,7 @@ impl FromRequest for Multipart {
             request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let boundary = multra::parse_boundary(content_type.unwrap_or_default())
             .map_err(|_| unsupported("a multipart form", "multipart/form-data with a boundary"))?;
-        let limits =
-            multra::Constraints::new().max_fields(request.endpoint().settings.request.max_fields);
+        let limits = multra::Constraints::new().max_fields(request.settings().request.max_fields);
         let is_starved = Arc::default();
         let body = OnDemand { body: request.body_stream()?, is_starved: Arc::clone(&is_starved) };
         let parser = multra::Multipart::with_constraints(body, boundary, limits);

@@ -37,7 +37,7 @@ pub struct Query<T>(pub T);
 #[diagnostic::do_not_recommend]
 impl<T: DeserializeOwned + Send> FromRequest for Query<T> {
     async fn from_request(request: &mut Request) -> Result<Self> {
-        let most_fields = request.endpoint().settings.request.max_fields;
+        let most_fields = request.settings().request.max_fields;
         QUERY.parse(request.uri().query().unwrap_or_default(), most_fields).map(Self)
     }
 }

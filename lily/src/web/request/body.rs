@@ -41,7 +41,7 @@ impl Request {
         let whole = match mem::replace(&mut self.body, RequestBody::Taken) {
             RequestBody::Whole(whole) => whole,
             RequestBody::Unread(incoming) => {
-                self.collect(incoming).await.inspect_err(|_| self.admission.release_buffer())?
+                self.collect(incoming).await.inspect_err(|_| self.release_memory())?
             }
             taken => return Err(self.refuse(taken)),
         };
@@ -56,15 +56,15 @@ impl Request {
         let mut whole = Vec::new();
         while let Some(chunk) = poll_fn(|cx| reader.poll_chunk(cx, signal.as_mut(), self)).await? {
             let is_all = whole.is_empty() && reader.incoming.has_ended();
-            let (received, memory) = (reader.received as usize, &self.endpoint().load.memory);
+            let (received, load) = (reader.received as usize, &self.endpoint.load);
             let length = if is_all {
                 received
             } else {
-                memory.to_set_aside(received, reader.declared, limit)
+                load.memory.to_set_aside(received, reader.declared, limit)
             };
             let more = length.saturating_sub(reader.kept);
-            if more > 0 && !self.admission.buffer(more) {
-                Box::pin(self.admission.find_room(more, length)).await?;
+            if more > 0 && !self.memory.take(load, more) {
+                Box::pin(self.memory.find_room(load, more, length)).await?;
             }
             reader.kept += more;
             if is_all {
@@ -72,7 +72,7 @@ impl Request {
             }
             whole.extend_from_slice(&chunk);
         }
-        self.admission.give_back(reader.kept - whole.len());
+        self.memory.give_back(&self.endpoint.load, reader.kept - whole.len());
         Ok(whole.into())
     }
 
@@ -165,7 +165,7 @@ impl Request {
             RequestBody::Whole(whole) => {
                 // A response may go on for long, with the body long gone.
                 if whole.is_unique() {
-                    self.admission.release_buffer();
+                    self.release_memory();
                 }
                 (false, None)
             }

@@ -10,11 +10,11 @@ mod expectation;
 mod head;
 mod inbox;
 mod incoming;
+mod memory;
 mod origin;
 mod principal;
 mod reader;
 pub(crate) mod spare_headers;
-mod takeover;
 mod tasks;
 
 use std::borrow::Cow;
@@ -33,23 +33,22 @@ use body::RequestBody;
 pub(crate) use buffered::Buffered;
 #[cfg(feature = "cookies")]
 pub use cookies::{CookieKey, Cookies, SecuredCookies};
-use endpoint::Admission;
 pub(crate) use endpoint::Endpoint;
 pub(crate) use expectation::{Expectation, Interest};
 pub(crate) use head::CheckedHost;
 pub(crate) use inbox::{CONNECTION_WINDOW, Inbox, Inflow, Intake};
 pub(crate) use incoming::Incoming;
+use memory::BodyMemory;
 pub(crate) use origin::Grant;
 pub use principal::Principal;
-#[cfg(feature = "websocket")]
-pub(crate) use takeover::Io;
-pub(crate) use takeover::{Takeover, Upgraded};
 pub use tasks::Tasks;
 
 use crate::container::{Binding, Locals, Resolving, Scope, ScopeContext, Scoped};
 use crate::error::{Error, Result};
 use crate::runtime::cancellation::ExecutionCancellation;
+use crate::runtime::load::Budget;
 use crate::runtime::supervision::contain;
+use crate::settings::Settings;
 use crate::support::syntax::parameter_names;
 
 /// Where each path parameter stands in the path.
@@ -76,7 +75,6 @@ pub struct Request {
     pub(crate) grant: Option<Grant>,
     #[cfg(feature = "cookies")]
     cookies: Option<Cookies>,
-    pub(crate) takeover: Option<Takeover>,
     parameters: Parameters,
     peer: Option<SocketAddr>,
     body: RequestBody,
@@ -84,8 +82,8 @@ pub struct Request {
     pub(crate) tasks: Option<Tasks>,
     pub(crate) scope: Scope,
     pub(crate) locals: Locals,
-    /// Last, so that the request is in flight until every other field's destructor has run.
-    pub(crate) admission: Admission,
+    endpoint: Arc<Endpoint>,
+    memory: BodyMemory,
 }
 
 impl Request {
@@ -104,7 +102,6 @@ impl Request {
             grant: None,
             #[cfg(feature = "cookies")]
             cookies: None,
-            takeover: None,
             parameters: Parameters::new(),
             peer,
             body: RequestBody::Taken,
@@ -112,7 +109,8 @@ impl Request {
             tasks: None,
             scope: Scope::default(),
             locals: Locals::default(),
-            admission: Admission::vacant(endpoint),
+            endpoint: Arc::clone(endpoint),
+            memory: BodyMemory::default(),
         }
     }
 
@@ -129,7 +127,7 @@ impl Request {
         (&self.method, &self.headers, &mut self.uri, &mut self.parameters)
     }
 
-    /// Leaves nothing for the next request to find, and ends this one's time in flight.
+    /// Leaves nothing for the next request to find.
     #[inline]
     pub(crate) fn end(&mut self) {
         // Every field is named, so that a new one cannot be forgotten here.
@@ -145,17 +143,14 @@ impl Request {
             grant,
             #[cfg(feature = "cookies")]
             cookies,
-            takeover,
             scope,
             locals,
             parameters,
             tasks,
-            admission,
+            endpoint: _,
+            memory: _,
         } = self;
-        debug_assert!(
-            scope.is_empty() && locals.is_empty() && takeover.is_none(),
-            "cleanup has emptied these"
-        );
+        debug_assert!(scope.is_empty() && locals.is_empty(), "cleanup has emptied these");
         parameters.clear();
         (*tasks, *grant) = (None, None);
         #[cfg(feature = "cookies")]
@@ -163,7 +158,7 @@ impl Request {
         if !extensions.is_empty() {
             let _ = contain(|| extensions.clear());
         }
-        admission.end();
+        self.release_memory();
     }
 
     /// The method.
@@ -232,10 +227,11 @@ impl Request {
         }
     }
 
-    /// The path below the prefix at which its route is mounted: empty, or starting with a slash.
-    #[cfg(any(feature = "files", feature = "tower"))]
-    pub(crate) fn path_below_mount(&self) -> &str {
-        &self.uri.path()[self.route().unwrap_or_default().trim_end_matches('/').len()..]
+    /// For a [`Handler`](crate::integration::Handler): the path below its prefix, still percent-encoded. That is
+    /// empty, or starts with a slash.
+    pub fn path_below_mount(&self) -> &str {
+        let (path, prefix) = (self.uri.path(), self.route().unwrap_or_default());
+        path.strip_prefix(prefix.trim_end_matches('/')).unwrap_or(path)
     }
 
     /// The values that guards and middleware have attached.
@@ -255,17 +251,36 @@ impl Request {
 
     /// Spawns the request's helpers.
     pub fn tasks(&mut self) -> &Tasks {
-        self.tasks.get_or_insert_with(|| Tasks::new(self.admission.endpoint.store.workers.clone()))
+        self.tasks
+            .get_or_insert_with(|| Tasks::new(self.endpoint.instances.supervisor.workers.clone()))
     }
 
     pub(crate) fn endpoint(&self) -> &Endpoint {
-        &self.admission.endpoint
+        &self.endpoint
+    }
+
+    #[inline]
+    pub(crate) fn set_endpoint(&mut self, endpoint: &Arc<Endpoint>) {
+        // A connection mostly asks for one route again, and all threads share the count of references.
+        if !Arc::ptr_eq(&self.endpoint, endpoint) {
+            self.endpoint = Arc::clone(endpoint);
+        }
+    }
+
+    /// The app's settings.
+    pub fn settings(&self) -> &Settings {
+        &self.endpoint.settings
+    }
+
+    /// What the app's clients share under load, for code that keeps memory or files open for this one.
+    pub fn budget(&self) -> Budget {
+        Budget(Arc::clone(&self.endpoint.load))
     }
 
     #[inline]
     pub(crate) fn resolve(&self, binding: &Binding) -> Resolving<'_> {
         let context = ScopeContext { locals: &self.locals, cancellation: &self.cancellation };
-        self.endpoint().store.resolve(binding.node, &self.scope, context)
+        self.endpoint.instances.resolve(binding.node, &self.scope, context)
     }
 
     /// The size of an unusually large head. An ordinary one is part of what any request in flight costs.
@@ -287,7 +302,7 @@ impl<T: ?Sized + 'static> Scoped<T> {
     /// The service in this request's scope: the same one that the action gets as a
     /// [`Service`](crate::Service). It is made on first use, and disposed with the request.
     pub async fn get(&self, request: &Request) -> Result<Arc<T>> {
-        if !std::ptr::eq(self.store.as_ptr(), Arc::as_ptr(&request.endpoint().store)) {
+        if !std::ptr::eq(self.instances.as_ptr(), Arc::as_ptr(&request.endpoint.instances)) {
             return Err(Error::internal(format!("this {self:?} belongs to another container")));
         }
         Ok(self.binding.cast(request.resolve(&self.binding).await?))

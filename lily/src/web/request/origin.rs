@@ -6,7 +6,6 @@ use http::HeaderValue;
 use http::header::{HOST, ORIGIN};
 
 use super::Request;
-use crate::settings::TlsChoice;
 use crate::support::address::{Origin, parse_ip, split_authority};
 
 /// What CORS allows a request's origin.
@@ -21,6 +20,11 @@ impl Request {
     /// trust with credentials. A request from any other kind of client is not.
     pub fn is_cross_site(&self) -> bool {
         !self.grant.as_ref().is_some_and(|grant| grant.has_credentials) && self.is_cross_origin()
+    }
+
+    /// Whether the route's CORS policy allows the request's origin, with or without credentials.
+    pub fn is_origin_allowed(&self) -> bool {
+        self.grant.is_some()
     }
 
     fn is_cross_origin(&self) -> bool {
@@ -42,10 +46,7 @@ impl Request {
             Some(scheme) => {
                 scheme.eq_ignore_ascii_case("https") || scheme.eq_ignore_ascii_case("wss")
             }
-            None => {
-                !matches!(self.endpoint().settings.tls, TlsChoice::Disabled)
-                    && !self.is_from_proxy()
-            }
+            None => self.settings().has_tls() && !self.is_from_proxy(),
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use tokio::task::{AbortHandle, JoinHandle};
 use tracing::{Instrument, Span};
 
-use crate::runtime::supervision::{Entry, Gauge, Workers};
+use crate::runtime::supervision::{Counted, Gauge, Workers};
 use crate::support::sync::lock;
 
 /// Spawns the helpers of one request.
@@ -31,12 +31,6 @@ struct Helpers {
     handles: Mutex<Option<Vec<AbortHandle>>>,
 }
 
-/// Fields drop in order, so the work is gone before it stops being counted, polled or not.
-struct Counted<W> {
-    work: W,
-    _entry: Entry,
-}
-
 impl Tasks {
     /// Runs `future` in a task of its own. Dropping the handle does not stop it.
     ///
@@ -45,12 +39,7 @@ impl Tasks {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        self.start(future.in_current_span(), |counted| {
-            self.0.workers.spawn(async move {
-                let counted = counted;
-                counted.work.await
-            })
-        })
+        self.start(future.in_current_span(), |counted| self.0.workers.spawn(counted.run()))
     }
 
     /// Runs `closure` on a thread where it may block.

@@ -78,8 +78,12 @@ impl Body {
         }
     }
 
-    #[cfg_attr(not(any(feature = "files", feature = "websocket")), expect(dead_code))]
-    pub(crate) fn deferred(
+    /// The body of a response that depends on its request, as a file does on `Range` and `If-None-Match`.
+    ///
+    /// An [`IntoResponse`](super::IntoResponse) cannot see the request, so it returns a response with this body. Before
+    /// any middleware sees that, Lily calls `make` with the request and that response's headers. The result gets those
+    /// headers, and any status other than 200. With such a status, the request loses its conditions and its range first.
+    pub fn deferred(
         make: impl for<'a> FnOnce(&'a mut Request, &HeaderMap) -> BoxFuture<'a, Result<Response>>
         + Send
         + 'static,
@@ -89,7 +93,7 @@ impl Body {
 
     #[inline]
     pub(crate) fn is_deferred(&self) -> bool {
-        cfg!(any(feature = "files", feature = "websocket")) && matches!(self.0, Kind::Deferred(_))
+        matches!(self.0, Kind::Deferred(_))
     }
 
     /// Makes a deferred response. Headers that were set on the stand-in meanwhile win.
@@ -115,8 +119,9 @@ impl Body {
         Ok(response)
     }
 
-    #[cfg(feature = "tower")]
-    pub(crate) fn from_events(stream: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Self {
+    /// Like [`from_stream`](Self::from_stream), for a stream with no end of its own, whose chunks are whole events.
+    /// It ends cleanly between two of them at the request's signal, and when shutdown begins.
+    pub fn from_events(stream: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Self {
         Self::streamed(Box::pin(stream), true)
     }
 

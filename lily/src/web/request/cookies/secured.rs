@@ -92,7 +92,7 @@ fn milliseconds(time: OffsetDateTime) -> i128 {
 pub struct CookieKey(Vec<u8>);
 
 inventory::submit! {
-    Registration(|| Component::config::<CookieKey>("cookies", Location::here()))
+    Registration(|| Component::config::<CookieKey>("cookies", Location::here(), true))
 }
 
 impl CookieKey {

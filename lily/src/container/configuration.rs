@@ -1,0 +1,85 @@
+//! The last checks before a container starts: its tables of configuration, and the caller's instances.
+
+use std::collections::{HashMap, HashSet};
+
+use super::graph::reachable;
+use super::{Consumer, Graph, Instances, Key};
+use crate::error::{Location, Mistakes};
+use crate::settings::{OWN_TABLES, Sources};
+
+/// What the caller gave a container, beside the services that are linked into the program.
+pub(super) struct Configuration {
+    pub(super) sources: Sources,
+    /// The types that were given with `.instance(..)`, and where.
+    pub(super) supplied: Vec<(Key, Location)>,
+}
+
+/// What a container is to construct.
+pub(crate) struct StartPlan {
+    /// Each service after its dependencies, with the place that its failure points at.
+    pub(super) services: Vec<(usize, Location)>,
+    /// Whether one of them has a `complete_scope`.
+    pub(crate) completes_scopes: bool,
+}
+
+impl Configuration {
+    /// Checks the wiring, and reads the tables that it needs. Without `consumers` an app may still come, so no
+    /// instance counts as unused.
+    pub(super) fn plan(
+        &self,
+        instances: &Instances,
+        consumers: Option<&[Consumer<'_>]>,
+        mistakes: &mut Mistakes,
+    ) -> StartPlan {
+        let graph = &instances.graph;
+        let order = graph.check(consumers, mistakes);
+        let services = locate(graph, &order, consumers.unwrap_or_default());
+        for &(node, location) in &services {
+            let component = graph.component(node);
+            let Some(table) = component.table else { continue };
+            if OWN_TABLES.iter().any(|own| table.name.split('.').next() == Some(own)) {
+                let message = format!(
+                    "the table `{}` is Lily's own; give `{}` another",
+                    table.name, component.key
+                );
+                mistakes.add_at(component.location, message);
+                continue;
+            }
+            match (table.read)(&self.sources, table.name) {
+                Ok(config) => drop(instances.slots[node].singleton.set(config)),
+                Err(message) => mistakes.add_at(location, message),
+            }
+        }
+        if let Some(consumers) = consumers {
+            let links = order.iter().map(|&node| graph.links(node));
+            let links = links.chain(consumers.iter().map(|consumer| consumer.links));
+            let needed: HashSet<_> =
+                links.flat_map(reachable).map(|node| graph.component(node).key).collect();
+            for (key, location) in self.supplied.iter().filter(|(key, _)| !needed.contains(key)) {
+                let fix = "if it stands for an interface, name that: `.instance::<dyn Trait>(..)`";
+                mistakes
+                    .add_at(*location, format!("nothing needs this instance of `{key}`\n{fix}"));
+            }
+        }
+        let completes_scopes = order.iter().any(|&node| graph.component(node).completes_scope());
+        StartPlan { services, completes_scopes }
+    }
+}
+
+/// Gives each service its own location, and a library's service that of the application's code which needs it.
+fn locate(graph: &Graph, order: &[usize], consumers: &[Consumer<'_>]) -> Vec<(usize, Location)> {
+    let mut asked_at = HashMap::new();
+    let services = order.iter().rev().map(|&node| (Some(node), graph.links(node)));
+    for (owner, links) in consumers.iter().map(|consumer| (None, consumer.links)).chain(services) {
+        let inherited = owner.and_then(|owner| asked_at.get(&owner).copied());
+        for link in links {
+            for binding in link.bindings.iter().filter(|it| graph.component(it.node).is_library) {
+                asked_at
+                    .entry(binding.node)
+                    .or_insert(inherited.unwrap_or(link.dependency.location));
+            }
+        }
+    }
+    let location = |node| asked_at.get(&node).copied().unwrap_or(graph.component(node).location);
+    order.iter().map(|&node| (node, location(node))).collect()
+}

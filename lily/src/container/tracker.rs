@@ -1,0 +1,75 @@
+use std::fmt;
+use std::sync::Arc;
+
+use tokio::task::JoinHandle;
+use tracing::Instrument;
+
+use super::{Activity, Instances, Recipe};
+use crate::error::{CancelReason, Cancelled};
+use crate::runtime::supervision::{Counted, Supervisor};
+use crate::runtime::time::Stage;
+
+/// Spawns work of a singleton that must outlive its caller, such as an acknowledgement to a queue.
+///
+/// A singleton, a controller, a guard or a middleware asks for it as a field or an argument of `new`. Shutdown waits
+/// for the work together with the background services, and only then disposes its owner. Work that takes too long is
+/// named in the report, and what it can reach is left undisposed. It gets no signal, so write an endless loop as a
+/// [`BackgroundService`](crate::BackgroundService).
+///
+/// ```
+/// use lily::integration::Tracker;
+/// use lily::prelude::*;
+/// # async fn acknowledge(_: u64) {}
+///
+/// #[service]
+/// struct Queue {
+///     tracker: Tracker,
+/// }
+///
+/// impl Queue {
+///     fn acknowledge_later(&self, message: u64) -> Result<()> {
+///         self.tracker.spawn(acknowledge(message))?;
+///         Ok(())
+///     }
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Tracker {
+    activity: Arc<Activity>,
+    supervisor: Supervisor,
+}
+
+impl Tracker {
+    pub(super) fn new(instances: &Instances, owner: &Recipe) -> Self {
+        let key = owner.component.key;
+        let own_node = instances.graph.providers(key).iter().map(|binding| binding.node);
+        let activity = Activity::new(format!("a task of {key}"), own_node, [&owner.links[..]]);
+        Self {
+            activity: instances.activities.add(activity.into_job()),
+            supervisor: instances.supervisor.clone(),
+        }
+    }
+
+    /// Runs `work` in a task of its own. Dropping the handle does not stop it.
+    ///
+    /// # Errors
+    /// Once the container has begun to dispose its services, `work` is not started.
+    pub fn spawn<F>(&self, work: F) -> Result<JoinHandle<F::Output>, Cancelled>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        // Counted before the check, so that disposal either sees the count or is seen here.
+        let counted =
+            Counted { work: work.in_current_span(), _entry: self.activity.running.entry() };
+        if self.supervisor.timeline.stage() >= Stage::Disposing {
+            return Err(Cancelled(CancelReason::Shutdown));
+        }
+        Ok(self.supervisor.workers.spawn(counted.run()))
+    }
+}
+
+impl fmt::Debug for Tracker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tracker").field("running", &self.activity.running.count()).finish()
+    }
+}

@@ -1,0 +1,25 @@
+//! Time limits in a client's table.
+
+use std::time::Duration;
+
+use serde::de::{Deserialize, Deserializer, Error};
+
+use crate::support::FOREVER;
+
+/// The default of each `connect_timeout`: 5 s.
+pub const fn connect_timeout() -> Duration {
+    Duration::from_secs(5)
+}
+
+/// Reads a duration such as `"5s"`.
+pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    Duration::deserialize(deserializer).map(|duration| duration.min(FOREVER))
+}
+
+/// Reads a duration that may not be zero.
+pub fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    match duration(deserializer)? {
+        Duration::ZERO => Err(Error::custom("expected a duration above zero")),
+        timeout => Ok(timeout),
+    }
+}

@@ -1,0 +1,12 @@
+//! What the integrations of databases have in common: their spans and metrics, their URLs, and their errors' texts.
+//!
+//! A [`Monitor`] reports under OpenTelemetry's conventions for databases, and costs next to nothing while nothing is
+//! exported.
+
+pub(super) mod monitor;
+mod text;
+mod url;
+
+pub use monitor::{Count, Description, Monitor, OTHER, Operation, Wait};
+pub use text::{before, leading_words};
+pub use url::{split_port, unambiguous, unreachable};

@@ -1,0 +1,244 @@
+//! What a store tells of its operations and its pool, under OpenTelemetry's conventions for databases.
+
+#![cfg_attr(not(feature = "otlp"), expect(dead_code))]
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Instant;
+
+use tracing::field::Empty;
+use tracing::{Level, Span};
+
+#[cfg(feature = "otlp")]
+use crate::integrations::otlp::databases;
+
+/// A number of connections or of waits.
+#[derive(Debug, Default)]
+pub struct Count(AtomicUsize);
+
+impl Count {
+    /// Counts one more.
+    pub fn increment(&self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Counts one less.
+    pub fn decrement(&self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    /// The number.
+    pub fn get(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// Reports the operations and the connections of one database.
+#[derive(Debug)]
+pub struct Monitor {
+    pub(crate) system: &'static str,
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    pub(crate) namespace: String,
+    /// The most connections, if there is a limit.
+    pub(crate) size: Option<usize>,
+    /// The connections that are open.
+    pub open: Count,
+    /// Those of them that are lent.
+    pub used: Count,
+    pub(crate) waiting: Count,
+    /// Waits that ended without a connection.
+    pub(crate) timeouts: AtomicU64,
+}
+
+/// What a span says of its operation.
+#[derive(Debug, Default)]
+pub struct Description {
+    /// Such as `SELECT`.
+    pub name: String,
+    /// The table or the collection.
+    pub collection: Option<String>,
+    /// The statement, without any value.
+    pub text: Option<String>,
+    /// The host, the port and the namespace, if they may differ from the store's.
+    pub place: Option<(String, u16, String)>,
+}
+
+impl Description {
+    /// One with only a name.
+    pub fn named(name: String) -> Self {
+        Self { name, ..Self::default() }
+    }
+}
+
+impl Monitor {
+    /// `system` is the conventions' name, such as `postgresql`, and `size` the most connections if there is a limit.
+    pub fn new(
+        system: &'static str,
+        host: &str,
+        port: u16,
+        namespace: &str,
+        size: Option<usize>,
+    ) -> Arc<Self> {
+        let monitor = Arc::new(Self {
+            system,
+            host: host.to_owned(),
+            port,
+            namespace: namespace.to_owned(),
+            size,
+            open: Count::default(),
+            used: Count::default(),
+            waiting: Count::default(),
+            timeouts: AtomicU64::new(0),
+        });
+        #[cfg(feature = "otlp")]
+        databases::register(&monitor);
+        monitor
+    }
+
+    /// Begins an operation, and calls `describe` only if something records it.
+    ///
+    /// Its span is at `info` while Lily exports, and otherwise at `debug`, where it costs nothing by default.
+    #[inline]
+    pub fn operation(&self, describe: impl FnOnce() -> Description) -> Operation {
+        let is_wanted = is_exported() || tracing::span_enabled!(Level::DEBUG);
+        Operation(is_wanted.then(|| self.begin(describe())))
+    }
+
+    fn begin(&self, description: Description) -> Box<Running> {
+        let Description { name, collection, text, place } = description;
+        let (host, port, namespace) =
+            place.unwrap_or_else(|| (self.host.clone(), self.port, self.namespace.clone()));
+        let target = collection.as_deref().or(text.is_some().then_some(&namespace));
+        let title = target.map_or(name.clone(), |target| format!("{name} {target}"));
+        macro_rules! span_at {
+            ($level:expr) => {
+                tracing::span!(
+                    $level,
+                    "database",
+                    otel.name = title,
+                    otel.kind = "client",
+                    otel.status_code = Empty,
+                    db.system.name = self.system,
+                    db.namespace = namespace,
+                    db.operation.name = name,
+                    db.collection.name = collection,
+                    db.query.text = text,
+                    db.response.status_code = Empty,
+                    server.address = host,
+                    server.port = i64::from(port),
+                    "error.type" = Empty,
+                )
+            };
+        }
+        let span = if is_exported() { span_at!(Level::INFO) } else { span_at!(Level::DEBUG) };
+        let mut attributes = vec![
+            ("db.system.name", self.system.to_owned()),
+            ("db.namespace", namespace),
+            ("db.operation.name", name),
+            ("server.address", host),
+        ];
+        attributes.extend(collection.map(|collection| ("db.collection.name", collection)));
+        let error = Some(CANCELLED.to_owned());
+        Box::new(Running { span, attributes, port, began: Instant::now(), error })
+    }
+
+    /// Counts a wait for a connection.
+    #[inline]
+    pub fn wait(self: &Arc<Self>) -> Wait {
+        Wait(is_exported().then(|| {
+            self.waiting.increment();
+            Box::new(Waiting { monitor: Arc::clone(self), began: Instant::now(), is_served: false })
+        }))
+    }
+}
+
+#[inline]
+fn is_exported() -> bool {
+    #[cfg(feature = "otlp")]
+    return databases::are_exported();
+    #[cfg(not(feature = "otlp"))]
+    false
+}
+
+const CANCELLED: &str = "cancelled";
+/// The `error.type` of a failure that has no code from the server.
+pub const OTHER: &str = "_OTHER";
+
+/// A statement or a command. One that is dropped before its end counts as cancelled.
+#[derive(Debug)]
+pub struct Operation(Option<Box<Running>>);
+
+impl Operation {
+    /// Ends it. For a failure, `error` gives the server's code, or [`OTHER`].
+    #[inline]
+    pub fn end(self, error: impl FnOnce() -> Option<String>) {
+        if let Some(mut running) = self.0 {
+            running.error = error();
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Running {
+    span: Span,
+    /// Those of the duration metric, but for the port.
+    attributes: Vec<(&'static str, String)>,
+    port: u16,
+    began: Instant,
+    error: Option<String>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(error) = self.error.take() {
+            self.span.record("otel.status_code", "error");
+            let is_code = ![CANCELLED, OTHER].contains(&error.as_str());
+            for key in
+                ["error.type"].into_iter().chain(is_code.then_some("db.response.status_code"))
+            {
+                self.span.record(key, error.as_str());
+                self.attributes.push((key, error.clone()));
+            }
+        }
+        #[cfg(feature = "otlp")]
+        databases::record_operation(
+            std::mem::take(&mut self.attributes),
+            self.port,
+            self.began.elapsed(),
+        );
+    }
+}
+
+/// A wait for a connection. One that is dropped before its end counts as having timed out.
+#[derive(Debug)]
+pub struct Wait(Option<Box<Waiting>>);
+
+impl Wait {
+    /// Ends it, with a connection.
+    #[inline]
+    pub fn end(self) {
+        if let Some(mut waiting) = self.0 {
+            waiting.is_served = true;
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Waiting {
+    monitor: Arc<Monitor>,
+    began: Instant,
+    is_served: bool,
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.monitor.waiting.decrement();
+        if self.is_served {
+            #[cfg(feature = "otlp")]
+            databases::record_wait(&self.monitor, self.began.elapsed());
+        } else {
+            self.monitor.timeouts.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}

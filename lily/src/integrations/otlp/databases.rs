@@ -1,0 +1,138 @@
+//! The stores' metrics. A store can be made outside any app, so they belong to the process, and go where its
+//! spans do: to the oldest app that is still open.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+use std::time::Duration;
+
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::{Histogram, Meter};
+
+use crate::integrations::database::Monitor;
+use crate::support::sync::lock;
+
+/// The buckets that the conventions advise, in seconds.
+const BUCKETS: [f64; 9] = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0];
+
+static MONITORS: Mutex<Vec<Weak<Monitor>>> = Mutex::new(Vec::new());
+static OPEN: RwLock<Vec<Arc<Histograms>>> = RwLock::new(Vec::new());
+static ARE_EXPORTED: AtomicBool = AtomicBool::new(false);
+
+struct Histograms {
+    operations: Histogram<f64>,
+    waits: Histogram<f64>,
+}
+
+/// An app's offer to export them, which ends when this is dropped.
+pub(super) struct Export(Arc<Histograms>);
+
+impl Export {
+    pub(super) fn new(meter: &Meter) -> Self {
+        let histogram = |name, description| {
+            let histogram = meter.f64_histogram(name).with_description(description);
+            histogram.with_unit("s").with_boundaries(BUCKETS.to_vec()).build()
+        };
+        let histograms = Arc::new(Histograms {
+            operations: histogram("db.client.operation.duration", "A statement or a command"),
+            waits: histogram("db.client.connection.wait_time", "The wait for a connection"),
+        });
+        observe_pools(meter, &Arc::downgrade(&histograms));
+        let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
+        open.push(Arc::clone(&histograms));
+        ARE_EXPORTED.store(true, Ordering::Relaxed);
+        Self(histograms)
+    }
+
+    pub(super) fn close(&self) {
+        let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
+        open.retain(|other| !Arc::ptr_eq(other, &self.0));
+        ARE_EXPORTED.store(!open.is_empty(), Ordering::Relaxed);
+    }
+}
+
+impl Drop for Export {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+type Read = fn(&Monitor) -> Vec<(Option<&'static str>, usize)>;
+
+fn observe_pools(meter: &Meter, app: &Weak<Histograms>) {
+    let level = |name, description, unit, read: Read| {
+        let app = app.clone();
+        let counter = meter.i64_observable_up_down_counter(name).with_description(description);
+        let counter = counter.with_unit(unit).with_callback(move |counter| {
+            for monitor in monitors_of(&app) {
+                for (state, count) in read(&monitor) {
+                    let state = state.map(|it| KeyValue::new("db.client.connection.state", it));
+                    let attributes: Vec<_> = state.into_iter().chain([pool(&monitor)]).collect();
+                    counter.observe(count as i64, &attributes);
+                }
+            }
+        });
+        counter.build();
+    };
+    level("db.client.connection.count", "Open connections", "{connection}", |pool| {
+        let used = pool.used.get();
+        vec![(Some("used"), used), (Some("idle"), pool.open.get().saturating_sub(used))]
+    });
+    level("db.client.connection.max", "The most connections", "{connection}", |pool| {
+        pool.size.map(|size| (None, size)).into_iter().collect()
+    });
+    level(
+        "db.client.connection.pending_requests",
+        "Calls that wait for one",
+        "{request}",
+        |pool| vec![(None, pool.waiting.get())],
+    );
+    let app = app.clone();
+    meter
+        .u64_observable_counter("db.client.connection.timeouts")
+        .with_description("Waits that ended without a connection")
+        .with_unit("{timeout}")
+        .with_callback(move |counter| {
+            for monitor in monitors_of(&app) {
+                counter.observe(monitor.timeouts.load(Ordering::Relaxed), &[pool(&monitor)]);
+            }
+        })
+        .build();
+}
+
+fn monitors_of(app: &Weak<Histograms>) -> Vec<Arc<Monitor>> {
+    match oldest().is_some_and(|oldest| app.as_ptr() == Arc::as_ptr(&oldest)) {
+        true => lock(&MONITORS).iter().filter_map(Weak::upgrade).collect(),
+        false => Vec::new(),
+    }
+}
+
+fn oldest() -> Option<Arc<Histograms>> {
+    OPEN.read().unwrap_or_else(PoisonError::into_inner).first().cloned()
+}
+
+fn pool(Monitor { host, port, namespace, .. }: &Monitor) -> KeyValue {
+    KeyValue::new("db.client.connection.pool.name", format!("{host}:{port}/{namespace}"))
+}
+
+pub(crate) fn register(monitor: &Arc<Monitor>) {
+    let mut monitors = lock(&MONITORS);
+    monitors.retain(|monitor| monitor.strong_count() > 0);
+    monitors.push(Arc::downgrade(monitor));
+}
+
+#[inline]
+pub(crate) fn are_exported() -> bool {
+    ARE_EXPORTED.load(Ordering::Relaxed)
+}
+
+pub(crate) fn record_wait(monitor: &Monitor, time: Duration) {
+    oldest().inspect(|oldest| oldest.waits.record(time.as_secs_f64(), &[pool(monitor)]));
+}
+
+pub(crate) fn record_operation(attributes: Vec<(&'static str, String)>, port: u16, time: Duration) {
+    let Some(oldest) = oldest() else { return };
+    let attributes = attributes.into_iter().map(|(key, value)| KeyValue::new(key, value));
+    let attributes: Vec<_> =
+        attributes.chain([KeyValue::new("server.port", i64::from(port))]).collect();
+    oldest.operations.record(time.as_secs_f64(), &attributes);
+}

@@ -1,0 +1,57 @@
+//! A process has one subscriber, which outlives the app that installed it. So its layer holds no app's
+//! tracer, and gives each span to the oldest app that is still open.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use opentelemetry::Context;
+use opentelemetry::trace::{SpanBuilder, Tracer, TracerProvider};
+use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider, Span};
+
+static OPEN: RwLock<Vec<Arc<SdkTracer>>> = RwLock::new(Vec::new());
+static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
+
+pub(super) struct ProcessTracer {
+    /// For the time when no app is open. It records nothing.
+    idle: SdkTracer,
+}
+
+impl ProcessTracer {
+    pub(super) fn new() -> Self {
+        let provider = SdkTracerProvider::builder().with_sampler(Sampler::AlwaysOff).build();
+        Self { idle: provider.tracer("lily") }
+    }
+}
+
+impl Tracer for ProcessTracer {
+    type Span = Span;
+
+    fn build_with_context(&self, builder: SpanBuilder, parent: &Context) -> Span {
+        let open = OPEN.read().unwrap_or_else(PoisonError::into_inner);
+        open.first().map_or(&self.idle, Arc::as_ref).build_with_context(builder, parent)
+    }
+}
+
+/// Notes that the process's subscriber has a layer with a [`ProcessTracer`].
+pub(super) fn layer_was_installed() {
+    IS_INSTALLED.store(true, Ordering::Relaxed);
+}
+
+/// Adds an app's tracer, and logs it if the app's spans will not get there.
+pub(super) fn open(tracer: &Arc<SdkTracer>) {
+    let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
+    let is_first = open.is_empty();
+    open.push(Arc::clone(tracer));
+    drop(open);
+    if !IS_INSTALLED.load(Ordering::Relaxed) {
+        tracing::warn!("the process has a subscriber already, so `[otlp]` exports only metrics");
+    } else if !is_first {
+        tracing::info!(
+            "this app's spans are exported with those of another app, until that closes"
+        );
+    }
+}
+
+pub(super) fn close(tracer: &Arc<SdkTracer>) {
+    OPEN.write().unwrap_or_else(PoisonError::into_inner).retain(|open| !Arc::ptr_eq(open, tracer));
+}

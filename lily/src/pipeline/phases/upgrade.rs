@@ -1,0 +1,70 @@
+//! Upgrade: after a 101, another protocol has the connection, and the request lasts as long as that does.
+
+use std::pin::pin;
+use std::task::Context;
+
+use super::Owner;
+use crate::error::{CancelReason, Error};
+use crate::pipeline::protocol::{AnyProtocol, NextProtocol};
+use crate::pipeline::{Disconnect, Exchange, RawConnection, Transport, Upgraded};
+use crate::runtime::supervision::{Outcome, contain, supervise};
+
+impl<T: Transport> Owner<'_, T> {
+    /// Runs the next protocol, if the response `is_switching` to it and was sent.
+    pub(super) async fn upgrade(&mut self, is_switching: bool, exchange: &mut Exchange) {
+        let Some(mut protocol) = exchange.next_protocol.take().and_then(NextProtocol::take) else {
+            return;
+        };
+        if let Some(connection) = is_switching.then(|| self.transport.upgrade()).flatten() {
+            self.countdown.cancellation.leave_deadline();
+            self.run_protocol(&mut *protocol, connection).await;
+            if let Some(observation) = &mut exchange.observation {
+                observation.has_ended_by_itself = self.reason().is_none();
+            }
+            // With no deadline, nothing else would end its helpers.
+            self.signal(CancelReason::ClientDisconnected);
+        }
+        let _ = contain(|| drop(protocol));
+    }
+
+    async fn run_protocol(
+        &mut self,
+        protocol: &mut dyn AnyProtocol,
+        (io, read_ahead): RawConnection,
+    ) {
+        let (name, route) = (protocol.name(), &self.route.endpoint.label);
+        let cancellation = self.countdown.cancellation.clone();
+        let disconnect =
+            Disconnect { cancellation: cancellation.clone(), cancels: self.cancels_on_disconnect };
+        // A helper that holds the connection raises the signal from another task, which must wake this one.
+        let mut raised = pin!(async {
+            cancellation.cancelled().await;
+            std::future::pending::<()>().await;
+        });
+        let is_over = |cx: &mut Context<'_>| {
+            let _ = raised.as_mut().poll(cx);
+            self.countdown.poll_over(cx, self.alarm)
+        };
+        let failure =
+            match supervise(protocol.run(Upgraded { io, read_ahead, disconnect }), is_over).await {
+                Outcome::Returned(result) => result.err().filter(|error| !error.is_cancelled()),
+                Outcome::Panicked(panic) => Some(Error::internal(panic)),
+                Outcome::Dropped => {
+                    tracing::warn!(
+                        route,
+                        "{name} handler dropped: it outlasted the cooperation window"
+                    );
+                    None
+                }
+            };
+        if let Some(error) = &failure {
+            tracing::error!(route, error = error.to_string(), "{name} handler failed");
+            self.signal(CancelReason::RequestFailed);
+        }
+        let mut allowance = self.pipeline.timeline.allow(self.pipeline.cooperation);
+        supervise(protocol.close(failure.is_some()), |cx| {
+            self.alarm.poll_spent(cx, &mut allowance)
+        })
+        .await;
+    }
+}

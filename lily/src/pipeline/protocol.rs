@@ -1,0 +1,179 @@
+//! Another protocol on an HTTP/1.1 connection, after a 101.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::StatusCode;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::error::{CancelReason, Result};
+use crate::runtime::cancellation::ExecutionCancellation;
+use crate::support::opaque_debug;
+use crate::support::sync::{BoxFuture, lock};
+use crate::web::response::Response;
+
+/// What takes a connection over once its 101 has been sent. See [`switch_to`].
+///
+/// The request lasts as long as it does, and so does the request's scope. The request no longer has a deadline, and
+/// its signal fires as soon as shutdown begins to drain.
+///
+/// ```
+/// use lily::http::HeaderValue;
+/// use lily::integration::{Protocol, Upgraded, switch_to};
+/// use lily::prelude::*;
+///
+/// struct Echo;
+///
+/// impl Protocol for Echo {
+///     const NAME: &str = "echo";
+///
+///     async fn run(&mut self, connection: Upgraded) -> Result<()> {
+///         let cancellation = connection.cancellation().clone();
+///         let (mut reader, mut writer) = lily::tokio::io::split(connection);
+///         cancellation.run(lily::tokio::io::copy(&mut reader, &mut writer)).await??;
+///         Ok(())
+///     }
+/// }
+///
+/// async fn echo() -> Response {
+///     let mut response = switch_to(Echo);
+///     response.headers_mut().insert("connection", HeaderValue::from_static("upgrade"));
+///     response.headers_mut().insert("upgrade", HeaderValue::from_static("echo"));
+///     response
+/// }
+/// ```
+pub trait Protocol: Send + 'static {
+    /// For the log.
+    const NAME: &'static str;
+
+    /// Speaks the protocol. An error or a panic is logged. One cooperation window after the signal, it is dropped.
+    fn run(&mut self, connection: Upgraded) -> impl Future<Output = Result<()>> + Send;
+
+    /// Says goodbye, however `run` has ended, within one more window. It `has_failed` at a panic, and at an error
+    /// other than a cancellation.
+    fn close(&mut self, has_failed: bool) -> impl Future<Output = ()> + Send {
+        let _ = has_failed;
+        async {}
+    }
+}
+
+/// A 101 response, to which the caller adds the headers of its handshake. Check the request first: only HTTP/1.1 can
+/// switch. If the response is replaced or cannot be sent, `protocol` is dropped without running.
+pub fn switch_to(protocol: impl Protocol) -> Response {
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+    response.extensions_mut().insert(NextProtocol(Arc::new(Mutex::new(Some(Box::new(protocol))))));
+    response
+}
+
+/// The extension of a 101. It is shared only because an extension must be `Clone`.
+#[derive(Clone)]
+pub(super) struct NextProtocol(Arc<Mutex<Option<Box<dyn AnyProtocol>>>>);
+
+impl NextProtocol {
+    pub(super) fn take(self) -> Option<Box<dyn AnyProtocol>> {
+        lock(&self.0).take()
+    }
+}
+
+/// A [`Protocol`] without its type.
+pub(super) trait AnyProtocol: Send {
+    fn name(&self) -> &'static str;
+    fn run(&mut self, connection: Upgraded) -> BoxFuture<'_, Result<()>>;
+    fn close(&mut self, has_failed: bool) -> BoxFuture<'_, ()>;
+}
+
+impl<P: Protocol> AnyProtocol for P {
+    fn name(&self) -> &'static str {
+        P::NAME
+    }
+
+    // Each call is inside a block, so that a method which is no `async fn` is supervised too.
+    fn run(&mut self, connection: Upgraded) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move { Protocol::run(self, connection).await })
+    }
+
+    fn close(&mut self, has_failed: bool) -> BoxFuture<'_, ()> {
+        Box::pin(async move { Protocol::close(self, has_failed).await })
+    }
+}
+
+pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+/// A socket that no longer speaks HTTP, with what was already read from it.
+pub(crate) type RawConnection = (Box<dyn Io>, Bytes);
+
+/// The connection of a [`Protocol`], from the first byte after the request.
+pub struct Upgraded {
+    pub(super) io: Box<dyn Io>,
+    pub(super) read_ahead: Bytes,
+    pub(super) disconnect: Disconnect,
+}
+
+impl Upgraded {
+    /// The request's signal.
+    pub fn cancellation(&self) -> &ExecutionCancellation {
+        &self.disconnect.cancellation
+    }
+
+    /// A way to tell Lily that the client has gone, which only the protocol can see.
+    pub fn disconnect(&self) -> Disconnect {
+        self.disconnect.clone()
+    }
+}
+
+/// See [`Upgraded::disconnect`].
+#[derive(Clone, Debug)]
+pub struct Disconnect {
+    pub(super) cancellation: ExecutionCancellation,
+    pub(super) cancels: bool,
+}
+
+impl Disconnect {
+    /// Fires the request's signal, unless the route has `#[on_disconnect(finish)]`.
+    pub fn report(&self) {
+        if self.cancels {
+            self.cancellation.raise(CancelReason::ClientDisconnected);
+        }
+    }
+}
+
+impl AsyncRead for Upgraded {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.read_ahead.is_empty() {
+            return Pin::new(&mut self.io).poll_read(cx, buffer);
+        }
+        let length = self.read_ahead.len().min(buffer.remaining());
+        buffer.put_slice(&self.read_ahead.split_to(length));
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Upgraded {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}
+
+opaque_debug!(Upgraded);

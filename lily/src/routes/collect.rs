@@ -1,0 +1,248 @@
+//! Gives each declared route the policies and limits that it inherits from its controller and the app.
+
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
+
+use http::Method;
+
+use super::guard_or_middleware::Source;
+use super::table::{Chain, Injected, Maker, PolicyEntry, RouteEntry, Target};
+use super::{AppDeclaration, Controller, Mount, Policy, RouteTable, Routes};
+use crate::container::{Component, Graph, Key, Link, Role};
+use crate::error::{Location, Mistakes};
+use crate::pipeline::{Cors, CorsPolicy, MountKind, OnDisconnect, RouteInfo};
+use crate::settings::Settings;
+use crate::support::FOREVER;
+use crate::web::extract::Needs;
+
+type Entries = Vec<Arc<PolicyEntry>>;
+
+struct Collector<'a> {
+    graph: &'a Graph,
+    group: Option<&'a str>,
+    settings: &'a Settings,
+    mistakes: &'a mut Mistakes,
+    /// Its `unmatched` chain has the app's CORS policy and middleware.
+    table: RouteTable,
+    app_guards: Entries,
+}
+
+impl RouteTable {
+    /// Collects and checks the routes of `group`.
+    pub(crate) fn collect(
+        graph: &Graph,
+        group: Option<&str>,
+        app: AppDeclaration,
+        settings: &Settings,
+        mistakes: &mut Mistakes,
+    ) -> Self {
+        let table = Self { reshape: app.reshape, ..Self::default() };
+        let mut collector =
+            Collector { graph, group, settings, mistakes, table, app_guards: Vec::new() };
+        collector.table.unmatched.policies = collector.add_policies(app.middleware);
+        collector.app_guards = collector.add_policies(app.guards);
+        collector.table.unmatched.cors = collector.add_cors(app.cors);
+
+        let controllers = controllers_of(group, &app.only, collector.mistakes);
+        let has_actions = controllers.iter().any(|controller| !controller.actions.is_empty());
+        if !has_actions
+            && app.only.is_empty()
+            && app.mounts.iter().all(|mount| mount.kind.is_one_route())
+        {
+            collector.mistakes.add(
+                "the app has nothing to serve: no action was found\n\
+                 controllers with a `group` are built only by `.group(..)`, and those in another crate \
+                 are linked only if the program names that crate: add `use that_crate as _;`",
+            );
+        }
+        controllers.into_iter().for_each(|controller| collector.add_controller(controller));
+        app.mounts.into_iter().for_each(|mount| collector.add_mount(mount));
+
+        let mut table = collector.table;
+        if app.only.is_empty() {
+            table.warn_of_unused_policies(group);
+        }
+        table.check(graph, mistakes);
+        table
+    }
+}
+
+/// In the order of the source.
+fn controllers_of(
+    group: Option<&str>,
+    only: &[(Key, Location)],
+    mistakes: &mut Mistakes,
+) -> Vec<Controller> {
+    let mut controllers: Vec<_> = inventory::iter::<Routes>().map(|routes| routes.0()).collect();
+    controllers.retain(|controller| controller.group.or(controller.component.group) == group);
+    controllers
+        .retain(|it| only.is_empty() || only.iter().any(|(key, _)| *key == it.component.key));
+    for (key, location) in
+        only.iter().filter(|(key, _)| controllers.iter().all(|it| it.component.key != *key))
+    {
+        let fix = "if it is in a group, name that with `.group(..)`";
+        mistakes.add_at(*location, format!("`{key}` is none of the app's controllers\n{fix}"));
+    }
+    controllers.sort_by_cached_key(|it| (it.component.location, it.component.key.to_string()));
+    controllers
+}
+
+impl Collector<'_> {
+    fn add_policies(&mut self, policies: Vec<Policy>) -> Entries {
+        policies.into_iter().map(|policy| self.add_policy(policy)).collect()
+    }
+
+    fn add_policy(&mut self, Policy { key, location, source, guard }: Policy) -> Arc<PolicyEntry> {
+        let maker = match source {
+            Source::Value(make) => Maker::Value(LazyLock::new(make)),
+            Source::Injected { component, step } => {
+                // A type that is both a guard and a middleware has two entries, and one instance.
+                let mut earlier = None;
+                for entry in self.table.policies.iter().filter(|entry| entry.key == key) {
+                    let Maker::Injected(injected, _) = &entry.maker else { continue };
+                    if entry.guard.is_some() == guard.is_some() {
+                        return Arc::clone(entry);
+                    }
+                    earlier = Some(Arc::clone(injected));
+                }
+                Maker::Injected(
+                    earlier.unwrap_or_else(|| self.inject_policy(component(), location)),
+                    step,
+                )
+            }
+        };
+        let entry = Arc::new(PolicyEntry { key, location, guard, maker });
+        self.table.policies.push(Arc::clone(&entry));
+        entry
+    }
+
+    fn inject_policy(&mut self, component: Component, location: Location) -> Arc<Injected> {
+        let key = component.key;
+        if component.role != Role::Policy {
+            let fix =
+                "mark it `#[guard]` or `#[middleware]`, and keep what needs disposal in a service";
+            self.mistakes
+                .add_at(location, format!("`{key}` is used as a policy, but is none\n{fix}"));
+        } else if let Some(group) = component.group.filter(|group| Some(*group) != self.group) {
+            let message = format!("`{key}` is in the group \"{group}\", which is not being built");
+            self.mistakes.add_at(location, message);
+        }
+        self.inject(component)
+    }
+
+    fn inject(&self, component: Component) -> Arc<Injected> {
+        Arc::new(Injected { recipe: self.graph.recipe(component), instance: OnceLock::new() })
+    }
+
+    fn add_cors(&mut self, cors: Option<Cors>) -> Option<Arc<CorsPolicy>> {
+        let policy = Arc::new(cors?.compile(self.graph, self.mistakes));
+        self.table.cors.push(Arc::clone(&policy));
+        Some(policy)
+    }
+
+    fn add_controller(
+        &mut self,
+        Controller { component, group, policies: shared, actions }: Controller,
+    ) {
+        let (key, location) = (component.key, component.location);
+        if let Some((first, second)) =
+            group.zip(component.group).filter(|(first, second)| first != second)
+        {
+            let message = format!("`{key}` is in two groups, \"{first}\" and \"{second}\"");
+            self.mistakes.add_at(location, message);
+        }
+        if component.role != Role::Controller {
+            let message = format!("`{key}` has routes, so mark its constructor `#[controller]`");
+            self.mistakes.add_at(location, message);
+        }
+        let controller = self.inject(component);
+        let cors = self.add_cors(shared.cors).or_else(|| self.table.unmatched.cors.clone());
+        let inherited = self.without(self.app_guards.clone(), &shared.skipped_guards);
+        let guards = [inherited, self.add_policies(shared.guards)].concat();
+        let middleware = self.add_policies(shared.middleware);
+        for action in actions {
+            let own = action.policies;
+            let policies = [
+                self.table.unmatched.policies.clone(),
+                self.without(guards.clone(), &own.skipped_guards),
+                self.add_policies(own.guards),
+                middleware.clone(),
+                self.add_policies(own.middleware),
+            ];
+            let chain = Chain {
+                cors: self.add_cors(own.cors).or_else(|| cors.clone()),
+                policies: policies.concat(),
+            };
+            let timeout =
+                own.timeout.or(shared.timeout).unwrap_or(self.usual_timeout(action.is_file));
+            let info = RouteInfo {
+                method: action.method.parse().expect("the macro accepts only valid methods"),
+                path: action.path,
+                action: format!("{key}::{}", action.name),
+                location: action.location,
+                timeout: timeout.min(FOREVER),
+            };
+            let (controller, call, describe) =
+                (Arc::clone(&controller), action.call, action.describe);
+            self.table.routes.push(RouteEntry {
+                info,
+                needs: self.link(action.needs, &chain),
+                chain,
+                target: Target::Action { controller, call, describe },
+                body_limit: own.body_limit.or(shared.body_limit),
+                on_disconnect: own.on_disconnect.or(shared.on_disconnect),
+            });
+        }
+        self.table.controllers.push(controller);
+    }
+
+    /// The `guards` that `#[skip_guard]` leaves.
+    fn without(&mut self, mut guards: Entries, skipped: &[(Key, Location)]) -> Entries {
+        for &(key, location) in skipped {
+            if guards.extract_if(.., |guard| guard.key == key).count() == 0 {
+                let message =
+                    format!("`{key}` cannot be skipped, because no outer level has it as a guard");
+                self.mistakes.add_at(location, message);
+            }
+        }
+        guards
+    }
+
+    /// Finds the providers of what an action and its guards take from the request.
+    fn link(&self, mut needs: Needs, chain: &Chain) -> Vec<Link> {
+        chain
+            .policies
+            .iter()
+            .filter_map(|policy| policy.guard)
+            .for_each(|guard| (guard.declare)(&mut needs));
+        needs.dependencies.into_iter().map(|need| self.graph.link(need)).collect()
+    }
+
+    fn add_mount(&mut self, Mount { path, name, location, kind, handler }: Mount) {
+        let handler = match handler {
+            Ok(handler) => handler,
+            Err(error) => return self.mistakes.add_at(location, error.to_string()),
+        };
+        let method = if kind.is_one_route() { "GET" } else { "*" };
+        let method = Method::from_bytes(method.as_bytes()).expect("both are tokens");
+        let timeout = self.usual_timeout(matches!(kind, MountKind::Folder { .. }));
+        let is_public =
+            matches!(kind, MountKind::Page { is_public: true } | MountKind::HealthCheck);
+        let (app, guards) =
+            (&self.table.unmatched, if is_public { &[][..] } else { &self.app_guards });
+        let chain = Chain { cors: app.cors.clone(), policies: [&app.policies, guards].concat() };
+        self.table.routes.push(RouteEntry {
+            info: RouteInfo { method, path, action: name, location, timeout },
+            needs: self.link(Needs { dependencies: Vec::new(), location }, &chain),
+            chain,
+            target: Target::Handler(kind, handler),
+            body_limit: None,
+            // Those who ask together share one verdict, which one of them must not cancel by leaving.
+            on_disconnect: (kind == MountKind::HealthCheck).then_some(OnDisconnect::Finish),
+        });
+    }
+
+    fn usual_timeout(&self, is_file: bool) -> Duration {
+        if is_file { self.settings.request.file_timeout } else { self.settings.request.timeout }
+    }
+}

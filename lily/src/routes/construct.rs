@@ -1,0 +1,137 @@
+//! Turns a table whose checks have passed into a [`Pipeline`].
+
+use std::sync::Arc;
+
+use super::RouteTable;
+use super::table::{Chain, Injected, Maker, PolicyEntry, RouteEntry, Target};
+use crate::container::{Activity, Instance, Instances, Link, StartPlan};
+use crate::error::BuildError;
+use crate::pipeline::{MountKind, Pipeline, Route, Step};
+use crate::runtime::time::Timeline;
+use crate::settings::Settings;
+use crate::web::request::Endpoint;
+
+impl RouteTable {
+    /// Constructs the policies and then the controllers, once the singletons of `plan` have started.
+    pub(crate) async fn construct(
+        self,
+        instances: &Arc<Instances>,
+        plan: &StartPlan,
+        settings: &Settings,
+        timeline: Arc<Timeline>,
+    ) -> Result<Pipeline, BuildError> {
+        for policy in &self.policies {
+            policy.step(instances).await?;
+        }
+        for controller in &self.controllers {
+            controller.instance(instances).await?;
+        }
+        let mut endpoint = Endpoint::new(settings, instances);
+        let activity = Activity::new(endpoint.label.clone(), [], self.unmatched.links());
+        endpoint.activity = instances.activities.add(activity);
+        let unmatched = Route {
+            endpoint: Arc::new(endpoint),
+            steps: self.unmatched.steps(instances).await?.into(),
+            cors: self.unmatched.cors,
+            action: None,
+            timeout: settings.request.timeout,
+            on_disconnect: None,
+            is_health_check: false,
+            reshape: self.reshape,
+        };
+        let mut routes = Vec::new();
+        for entry in self.routes {
+            routes.push(entry.construct(&unmatched, plan.completes_scopes).await?);
+        }
+        Ok(Pipeline {
+            router: self.router,
+            routes,
+            load: Arc::clone(&unmatched.endpoint.load),
+            unmatched,
+            timeline,
+            cooperation: settings.request.cooperation,
+            telemetry: None,
+            finished: 0.into(),
+            cancelled: 0.into(),
+        })
+    }
+}
+
+impl RouteEntry {
+    /// It takes the app's own values from the route of the `unmatched` requests.
+    async fn construct(
+        self,
+        unmatched: &Route,
+        completes_scopes: bool,
+    ) -> Result<Route, BuildError> {
+        let (mut endpoint, instances) =
+            (Endpoint::clone(&unmatched.endpoint), &unmatched.endpoint.instances);
+        let (action, own_links) = match &self.target {
+            Target::Action { controller, call, .. } => {
+                ((controller.instance(instances).await?, *call), &controller.recipe.links[..])
+            }
+            Target::Handler(_, handler) => (handler.clone(), &[][..]),
+        };
+        let is_health_check = matches!(self.target, Target::Handler(MountKind::HealthCheck, _));
+        // Readiness asks every singleton.
+        let checked = 0..if is_health_check { instances.graph.nodes.len() } else { 0 };
+        let links = self.chain.links().chain([own_links, &self.needs]);
+        endpoint.label = format!("{} {}", self.info.method, self.info.path);
+        endpoint.activity =
+            instances.activities.add(Activity::new(endpoint.label.clone(), checked, links));
+        (endpoint.template, endpoint.needs) = (Some(self.info.path), self.needs);
+        if let Some(limit) = self.body_limit {
+            (endpoint.body_limit, endpoint.upload_limit) =
+                (limit.try_into().unwrap_or(usize::MAX), limit);
+        }
+        let mut steps = self.chain.steps(instances).await?;
+        steps.extend(completes_scopes.then_some(Step::CompleteScope));
+        Ok(Route {
+            endpoint: Arc::new(endpoint),
+            cors: self.chain.cors,
+            steps: steps.into(),
+            action: Some(action),
+            timeout: self.info.timeout,
+            on_disconnect: self.on_disconnect,
+            is_health_check,
+            reshape: unmatched.reshape.clone(),
+        })
+    }
+}
+
+impl Chain {
+    /// The dependencies of all that stands in it.
+    fn links(&self) -> impl Iterator<Item = &[Link]> {
+        let policies = self.policies.iter().filter_map(|policy| Some(&policy.recipe()?.links[..]));
+        policies.chain(self.cors.iter().map(|cors| cors.links()))
+    }
+
+    async fn steps(&self, instances: &Arc<Instances>) -> Result<Vec<Step>, BuildError> {
+        let mut steps = Vec::from_iter(self.cors.clone().map(Step::Cors));
+        for policy in &self.policies {
+            steps.push(policy.step(instances).await?);
+        }
+        Ok(steps)
+    }
+}
+
+impl PolicyEntry {
+    /// Constructs it, the first time.
+    async fn step(&self, instances: &Arc<Instances>) -> Result<Step, BuildError> {
+        match &self.maker {
+            Maker::Injected(injected, step) => injected.instance(instances).await.map(step),
+            Maker::Value(value) => self.evaluate(value).cloned(),
+        }
+    }
+}
+
+impl Injected {
+    /// Constructs it, the first time.
+    async fn instance(&self, instances: &Arc<Instances>) -> Result<Instance, BuildError> {
+        if let Some(instance) = self.instance.get() {
+            return Ok(Arc::clone(instance));
+        }
+        let instance = instances.start_consumer(&self.recipe).await?;
+        Ok(Arc::clone(self.instance.get_or_init(|| instance)))
+    }
+}

@@ -1,0 +1,139 @@
+//! What `#[controller]` and the builder say about routes, before anything is inherited or checked.
+
+use std::time::Duration;
+
+use super::Policy;
+use crate::container::{Component, Instance, Key};
+use crate::error::{Location, Result};
+use crate::openapi::Operation;
+use crate::pipeline::{Call, Cors, Handler, MountKind, OnDisconnect, erase_handler};
+use crate::web::extract::Needs;
+use crate::web::response::Reshape;
+
+/// Adds to a route's part of the OpenAPI document.
+pub(super) type Describe = fn(&mut Operation<'_>);
+
+/// What the builder adds to the controllers' own routes and policies.
+#[derive(Default)]
+pub(crate) struct AppDeclaration {
+    pub(crate) guards: Vec<Policy>,
+    pub(crate) middleware: Vec<Policy>,
+    pub(crate) cors: Option<Cors>,
+    pub(crate) mounts: Vec<Mount>,
+    pub(crate) reshape: Option<Reshape>,
+    /// The controllers to build, if not all.
+    pub(crate) only: Vec<(Key, Location)>,
+}
+
+/// A [`Handler`] at its path.
+pub(crate) struct Mount {
+    pub(super) path: &'static str,
+    pub(super) name: String,
+    pub(super) location: Location,
+    pub(super) kind: MountKind,
+    /// An error if it has failed its own check.
+    pub(super) handler: Result<(Instance, Call)>,
+}
+
+impl Mount {
+    pub(crate) fn new(path: &'static str, location: Location, handler: impl Handler) -> Self {
+        let (name, kind) = (handler.name(), handler.kind());
+        Self {
+            path,
+            name,
+            location,
+            kind,
+            handler: handler.check().map(|()| erase_handler(handler)),
+        }
+    }
+}
+
+/// One routed impl, as linked into the program.
+pub struct Routes(pub fn() -> Controller);
+
+inventory::collect!(Routes);
+
+/// A controller with its actions.
+pub struct Controller {
+    /// The controller's constructor.
+    pub component: Component,
+    /// The group that the impl names.
+    pub group: Option<&'static str>,
+    /// Those on the impl.
+    pub policies: Policies,
+    /// In the order of the source.
+    pub actions: Vec<Action>,
+}
+
+/// One method with a route attribute.
+pub struct Action {
+    pub(super) name: &'static str,
+    pub(super) method: &'static str,
+    pub(super) path: &'static str,
+    pub(super) location: Location,
+    pub(super) policies: Policies,
+    pub(super) needs: Needs,
+    pub(super) call: Call,
+    pub(super) is_file: bool,
+    pub(super) describe: Describe,
+}
+
+impl Action {
+    /// An action whose path the macro has checked, with the prefix in it.
+    pub fn new(
+        name: &'static str,
+        method: &'static str,
+        path: &'static str,
+        location: Location,
+        policies: Policies,
+        call: Call,
+    ) -> Self {
+        let needs = Needs { dependencies: Vec::new(), location };
+        Self {
+            name,
+            method,
+            path,
+            location,
+            policies,
+            needs,
+            call,
+            is_file: false,
+            describe: |_| {},
+        }
+    }
+
+    /// Declares its part of the OpenAPI document.
+    pub fn describes(&mut self, describe: Describe) {
+        self.describe = describe;
+    }
+
+    /// Declares whether its return type is a file.
+    pub fn returns_file(&mut self, is_file: bool) {
+        self.is_file = is_file;
+    }
+
+    /// Declares an argument.
+    pub fn extracts(&mut self, location: Location, declare: fn(&mut Needs)) {
+        self.needs.location = location;
+        declare(&mut self.needs);
+    }
+}
+
+/// The policies on one impl or action.
+#[derive(Default)]
+pub struct Policies {
+    /// Outermost first.
+    pub guards: Vec<Policy>,
+    /// From `#[skip_guard]`.
+    pub skipped_guards: Vec<(Key, Location)>,
+    /// Outermost first.
+    pub middleware: Vec<Policy>,
+    /// From `#[cors]`.
+    pub cors: Option<Cors>,
+    /// From `#[timeout]`.
+    pub timeout: Option<Duration>,
+    /// From `#[body_limit]`.
+    pub body_limit: Option<u64>,
+    /// From `#[on_disconnect]`.
+    pub on_disconnect: Option<OnDisconnect>,
+}

@@ -1,0 +1,84 @@
+//! The part of the load that is open to integrations.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tokio::sync::SemaphorePermit;
+
+use super::{Hold, Load, Reservation, Stake, Wait};
+use crate::error::Result;
+use crate::support::opaque_debug;
+
+/// The memory, descriptors and threads that all clients of an app share. See [`Request::budget`](crate::Request::budget).
+///
+/// Count here what you keep for a client, and the app's limits cover it too.
+#[derive(Clone)]
+pub struct Budget(pub(crate) Arc<Load>);
+
+impl Budget {
+    /// Whether half of `server.buffered_bodies` is in use. Memory that only buys speed should then be left alone.
+    pub fn is_tight(&self) -> bool {
+        self.0.memory.is_tight()
+    }
+
+    /// How many bytes to read or to produce at a time. It is fewer while memory is tight.
+    pub fn chunk_size(&self) -> usize {
+        self.0.memory.portion()
+    }
+
+    /// Counts memory, whether or not it fits.
+    pub fn reserve_memory(&self, bytes: usize) -> Reservation {
+        self.0.reserve(|load| &load.memory, bytes).0
+    }
+
+    /// Counts a file that is about to be opened. Cancel safe.
+    ///
+    /// # Errors
+    /// 503, if no descriptor becomes free within a moment.
+    pub async fn reserve_descriptor(&self) -> Result<Reservation> {
+        self.0.reserve_descriptor().await
+    }
+
+    /// Waits until fewer than 32 requests are opening files, which bounds the threads that block. Cancel safe.
+    pub async fn turn_to_open(&self) -> SemaphorePermit<'_> {
+        self.0.file_openers.acquire().await.expect("it is never closed")
+    }
+
+    /// The same for reading from open files. These take turns apart, so that new downloads do not hold up running ones.
+    pub async fn turn_to_read(&self) -> SemaphorePermit<'_> {
+        self.0.file_readers.acquire().await.expect("it is never closed")
+    }
+
+    /// Begins to count the buffers of a connection that an integration has taken over.
+    pub fn client_buffers(&self) -> ClientBuffers {
+        ClientBuffers(Hold::new(&self.0))
+    }
+}
+
+/// Memory that is kept for one client, who is cut off if it stalls or if others need the memory.
+pub struct ClientBuffers(Hold);
+
+impl ClientBuffers {
+    /// Says how many bytes are kept now.
+    pub fn keep(&self, bytes: usize) {
+        self.0.keep(bytes);
+    }
+
+    /// Notes that the client has read or sent something, which ends the current wait.
+    pub fn note_progress(&self) {
+        self.0.moved();
+    }
+
+    /// Begins a wait, or goes on with it. Ready when the connection must be closed. `server.stall_timeout` applies
+    /// only while it `is_clients_turn` to read or to send.
+    pub fn poll_cut(&self, cx: &Context<'_>, is_clients_turn: bool) -> Poll<()> {
+        let (kind, stake) = if is_clients_turn {
+            (Wait::Owed, Stake::BOTH)
+        } else {
+            (Wait::Excused, Stake::default())
+        };
+        self.0.poll_wait(cx, kind, stake).map(drop)
+    }
+}
+
+opaque_debug!(Budget, ClientBuffers, Reservation);

@@ -1,0 +1,78 @@
+//! The one driver of shutdown, for an app and for a container.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::{ShutdownError, ShutdownReport};
+use crate::runtime::time::{Stage, Timeline};
+
+/// One shutdown as its callers see it: anyone may request it, one drives it, and all share its report.
+#[derive(Default)]
+pub(crate) struct Shutdown {
+    pub(crate) requested: CancellationToken,
+    has_driver: AtomicBool,
+    report: watch::Sender<Option<ShutdownReport>>,
+}
+
+impl Shutdown {
+    /// One that is also requested when this one is.
+    pub(crate) fn child(&self) -> Self {
+        Self { requested: self.requested.child_token(), ..Self::default() }
+    }
+
+    /// Whether the caller is the first, and so must drive it and publish its report.
+    pub(crate) fn claim(&self) -> bool {
+        !self.has_driver.swap(true, Ordering::SeqCst)
+    }
+
+    pub(crate) fn publish(&self, report: ShutdownReport) {
+        self.report.send_replace(Some(report));
+    }
+
+    /// Waits for the report, which is an error unless it is clean.
+    pub(crate) fn result(
+        &self,
+    ) -> impl Future<Output = Result<ShutdownReport, ShutdownError>> + use<> {
+        let mut published = self.report.subscribe();
+        async move {
+            let report = published.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+            let report = report.unwrap_or_else(|| ShutdownReport {
+                failures: vec!["the runtime ended before shutdown did".to_owned()],
+                ..ShutdownReport::default()
+            });
+            if report.is_clean() { Ok(report) } else { Err(ShutdownError(Arc::new(report))) }
+        }
+    }
+}
+
+/// What a shutdown has to end.
+pub(crate) trait Workload {
+    /// Waits for the work that `stage` is there to end.
+    fn ended(&self, stage: Stage) -> impl Future<Output = ()> + Send;
+
+    /// Disposes what it owns, and reports how everything ended.
+    fn dispose(&self) -> impl Future<Output = ShutdownReport> + Send;
+}
+
+/// Takes `workload` through the stages. Each ends with its work, or when its share of the time is over.
+pub(crate) async fn drive_shutdown(
+    workload: &impl Workload,
+    timeline: &Timeline,
+    began: Instant,
+    timeout: Duration,
+) -> ShutdownReport {
+    timeline.begin_shutdown(timeout.saturating_sub(began.elapsed()));
+    for stage in [Stage::Draining, Stage::Cancelling, Stage::StoppingBackground] {
+        timeline.advance(stage);
+        let _ = timeout_at(timeline.end_of(stage), workload.ended(stage)).await;
+    }
+    timeline.advance(Stage::Disposing);
+    let report = workload.dispose().await;
+    timeline.advance(Stage::Closed);
+    ShutdownReport { elapsed: began.elapsed(), ..report }
+}

@@ -1,0 +1,38 @@
+//! The builder's methods that stand for an integration. Only the crate that defines a type can give it methods, so
+//! they are here, and each is one call that any crate could make.
+
+#[cfg(feature = "files")]
+impl crate::AppBuilder {
+    /// Serves a folder under `prefix`, behind the app's middleware and guards, with `request.file_timeout` as
+    /// its deadline. A path that has an action is left to it. Needs the `files` feature.
+    #[track_caller]
+    pub fn files(self, prefix: &'static str, folder: crate::Folder) -> Self {
+        self.handler(prefix, crate::integrations::files::Files(folder.into()))
+    }
+}
+
+#[cfg(feature = "tower")]
+impl crate::AppBuilder {
+    /// Wraps the app in a tower layer, which takes its place among the app's middleware.
+    ///
+    /// The route is found before it runs, so changing the target has no effect. It may call the app once for each
+    /// request, so it cannot retry. Needs the `tower` feature.
+    #[track_caller]
+    pub fn layer<L: tower_layer::Layer<crate::Inner, Service: crate::HttpService>>(
+        self,
+        layer: L,
+    ) -> Self {
+        self.middleware_value(crate::integrations::tower::Layered(layer.layer(crate::Inner)))
+    }
+
+    /// Gives every request under `prefix` that no action takes to a tower service, such as an axum `Router`,
+    /// with the prefix taken off its path. At `"/"`, routes can move over to Lily one by one.
+    ///
+    /// It runs behind the app's middleware and guards, within the deadline and `request.upload_limit`, and finds
+    /// the request's `ExecutionCancellation` and the peer's `SocketAddr` among the extensions. It cannot upgrade
+    /// the connection or send trailers. Needs the `tower` feature.
+    #[track_caller]
+    pub fn mount<S: crate::HttpService>(self, prefix: &'static str, service: S) -> Self {
+        self.handler(prefix, crate::integrations::tower::Mounted(service))
+    }
+}
