@@ -141,7 +141,7 @@ impl RateLimit {
         {
             self.proxy_warning.call_once(|| {
                 tracing::warn!(
-                    route = request.route(),
+                    route = format!("{} {}", request.method(), request.route().unwrap_or_default()),
                     %address,
                     "a rate limit counts all clients behind this address as one; if it is your proxy, \
                      list it in `server.trusted_proxies` and have it send `X-Forwarded-For`"
