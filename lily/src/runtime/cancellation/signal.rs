@@ -1,14 +1,13 @@
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{CancelReason, Cancelled};
 use crate::runtime::time::{Stage, Timeline};
-use crate::support::sync::lock;
+use crate::support::sync::{AtomicBool, AtomicU8, Mutex, Notify, lock};
 
 /// In the order of their declaration, so that a reason's number is its index.
 const REASONS: [CancelReason; 4] = [

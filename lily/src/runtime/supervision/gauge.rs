@@ -1,7 +1,7 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
-use tokio::sync::Notify;
+use crate::support::sync::{AtomicBool, AtomicUsize, Notify};
 
 /// Counts running work without a lock.
 ///
