@@ -28,8 +28,11 @@
 //! # Ok::<(), Error>(()) }).unwrap();
 //! ```
 
+mod connection;
 mod request;
 mod response;
+#[cfg(feature = "websocket")]
+mod socket;
 
 use std::ops::Deref;
 use std::pin::Pin;
@@ -40,11 +43,15 @@ use http::Method;
 use lily::{App, AppBuilder, BuildError, CancellationToken, Settings, Stream};
 pub use request::{Call, TestRequest};
 pub use response::TestResponse;
+#[cfg(feature = "websocket")]
+pub use socket::TestSocket;
 use tokio::io::DuplexStream;
 use tokio::sync::mpsc;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 
+/// The host that requests name.
+const HOST: &str = "localhost";
 /// How many bytes each direction of a connection holds before a writer has to wait.
 const CONNECTION_BUFFER: usize = 64 * 1024;
 
@@ -59,12 +66,16 @@ pub struct TestApp {
 impl TestApp {
     /// Builds the app without TLS, and starts it and its background services.
     ///
-    /// Put fakes in with [`AppBuilder::instance`] or [`AppBuilder::replace`].
+    /// Put fakes in with [`AppBuilder::instance`] or [`AppBuilder::replace`], and build one controller with
+    /// [`AppBuilder::only`].
+    ///
+    /// # Errors
+    /// As for [`AppBuilder::build`].
     pub async fn start(builder: AppBuilder) -> Result<Self, BuildError> {
         let app = builder.tls_disabled().settings(log_to_the_test).build().await?;
         let (connections, accepted) = mpsc::unbounded_channel();
         tokio::spawn(app.start_with_connections(Accepted(accepted), CancellationToken::new()));
-        // It has no address to give, but it answers once it has started.
+        // There is no address in memory, but this returns once the app has started.
         let _ = app.listening().await;
         Ok(Self { app, connections })
     }

@@ -1,15 +1,19 @@
+//! A test's request, before it is sent and while it runs.
+
 use std::pin::Pin;
 
 use bytes::Bytes;
-use h2::client::ResponseFuture;
 use http::header::CONTENT_TYPE;
-use http::{HeaderName, HeaderValue, Method};
+use http::{HeaderName, HeaderValue, Method, Version};
 use lily::CancellationToken;
 use serde::Serialize;
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
-use super::{TestApp, TestResponse, settle};
+use super::connection::{ResponseHead, send_http1, send_http2};
+use super::{HOST, TestApp, TestResponse, settle};
+use crate::support::opaque_debug;
 
 /// A request that is being prepared. Await it for its response, or [`send`](Self::send) it to act
 /// while it runs.
@@ -25,8 +29,14 @@ pub struct TestRequest {
 
 impl TestRequest {
     pub(super) fn new(app: TestApp, method: Method, target: &str) -> Self {
-        let head = http::Request::builder().method(method).uri(format!("http://localhost{target}"));
-        Self { app, head, body: Bytes::new() }
+        let head = http::Request::builder().method(method).uri(format!("http://{HOST}{target}"));
+        Self { app, head: head.version(Version::HTTP_2), body: Bytes::new() }
+    }
+
+    /// Sends it over HTTP/1.1, in place of HTTP/2.
+    pub fn http1(mut self) -> Self {
+        self.head = self.head.version(Version::HTTP_11);
+        self
     }
 
     /// Adds a header.
@@ -58,21 +68,17 @@ impl TestRequest {
 
     /// Sends the request, and returns when the app has taken it as far as it can without time passing.
     pub async fn send(self) -> Call {
-        let head = self.head.body(()).expect("the request is malformed");
-        let deadline = self
-            .app
-            .route_for(head.method(), head.uri())
-            .map(|route| Instant::now() + route.timeout);
-        let (mut client, connection) =
-            h2::client::handshake(self.app.connect()).await.expect(REFUSED);
-        let open = CancellationToken::new();
-        tokio::spawn(open.clone().run_until_cancelled_owned(connection));
-        let (response, mut body) = client.send_request(head, self.body.is_empty()).expect(REFUSED);
-        if !self.body.is_empty() {
-            body.send_data(self.body, true).expect(REFUSED);
-        }
+        let request = self.head.body(self.body).expect("the request is malformed");
+        let route = self.app.route_for(request.method(), request.uri());
+        let deadline = route.map(|route| Instant::now() + route.timeout);
+        let (io, close) = (self.app.connect(), CancellationToken::new());
+        let response = match request.version() {
+            Version::HTTP_2 => send_http2(io, request, close.clone()).await,
+            _ => send_http1(io, request, close.clone()).await,
+        };
+        let (response, connection) = (Mutex::new(response.expect(REFUSED)), close.drop_guard());
         settle().await;
-        Call { response, deadline, connection: open.drop_guard() }
+        Call { response, deadline, connection }
     }
 }
 
@@ -88,10 +94,10 @@ impl IntoFuture for TestRequest {
 }
 
 /// A request that has been sent. Dropping it closes its connection.
-#[derive(Debug)]
 #[must_use = "dropping a call makes its client vanish"]
 pub struct Call {
-    response: ResponseFuture,
+    /// In a lock only so that a `Call` is `Sync`.
+    response: Mutex<ResponseHead>,
     deadline: Option<Instant>,
     connection: DropGuard,
 }
@@ -112,6 +118,8 @@ impl Call {
 
     /// Waits for the response's head.
     pub async fn response(self) -> TestResponse {
-        TestResponse::new(self.response.await.expect(REFUSED), self.connection)
+        TestResponse::new(self.response.into_inner().await.expect(REFUSED), self.connection)
     }
 }
+
+opaque_debug!(Call);

@@ -1,22 +1,24 @@
+//! The response to a test's request.
+
 use bytes::Bytes;
-use h2::RecvStream;
 use http::{HeaderMap, StatusCode};
 use lily::{Error, Result};
 use serde::de::DeserializeOwned;
 use tokio_util::sync::DropGuard;
 
+use super::connection::ResponseBody;
 use super::settle;
 
 /// A response whose head has arrived. Its body arrives as it is read, so one that is never read
 /// stands for a client that has stalled.
 #[derive(Debug)]
 pub struct TestResponse {
-    response: http::Response<RecvStream>,
+    pub(super) response: http::Response<ResponseBody>,
     _connection: DropGuard,
 }
 
 impl TestResponse {
-    pub(super) fn new(response: http::Response<RecvStream>, connection: DropGuard) -> Self {
+    pub(super) fn new(response: http::Response<ResponseBody>, connection: DropGuard) -> Self {
         Self { response, _connection: connection }
     }
 
@@ -30,13 +32,15 @@ impl TestResponse {
         self.response.headers()
     }
 
-    /// The next chunk of the body, or `None` at its end. An error means that the response was cut.
+    /// The next chunk of the body, or `None` at its end. Cancel safe.
+    ///
+    /// # Errors
+    /// If the response was cut.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
         let body = self.response.body_mut();
         let cut = |cause| Error::internal(format!("the response was cut: {cause}"));
-        while let Some(chunk) = body.data().await.transpose().map_err(cut)? {
+        while let Some(chunk) = body.chunk().await.map_err(cut)? {
             if !chunk.is_empty() {
-                body.flow_control().release_capacity(chunk.len()).map_err(cut)?;
                 return Ok(Some(chunk));
             }
         }
