@@ -25,6 +25,7 @@ mod forms;
 mod heads;
 mod helpers;
 mod hooks;
+mod integrations;
 mod limits;
 mod multipart;
 mod nested_forms;
