@@ -1,3 +1,5 @@
+//! Runs each background service in a supervised task, and records how it ended.
+
 use std::future::poll_fn;
 use std::sync::Arc;
 
@@ -43,7 +45,7 @@ impl Background {
             let timeline = &control.server.pipeline.timeline;
             let cancellation =
                 ExecutionCancellation::new(Arc::clone(timeline), Stage::StoppingBackground);
-            // It may have a queue to empty, so its window is as long as its step allows.
+            // The service may have a queue to empty, so only the shutdown stage limits its time after cancellation.
             let mut countdown = Countdown::new(cancellation.clone(), FOREVER);
             let mut alarm = Alarm::new(Arc::clone(timeline));
             let outcome = supervise(run(service, cancellation.clone()), |cx| {
@@ -52,7 +54,7 @@ impl Background {
             .await;
             record(&control, name, outcome, cancellation.is_cancelled());
             drop(running);
-            // It may have left a task behind, which has a clone of the signal.
+            // The service may have spawned a task with a clone of the cancellation signal, which must still fire.
             poll_fn(|cx| countdown.poll_signal(cx, &mut alarm)).await;
         });
     }

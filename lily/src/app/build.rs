@@ -1,4 +1,4 @@
-//! From a builder to an app: read, check, and only then construct.
+//! `AppBuilder::build`: reads the settings, runs every check, and only then constructs services and routes.
 
 use std::sync::Arc;
 
@@ -14,12 +14,23 @@ use crate::settings::{self, Settings, Sources};
 use crate::telemetry::{Statistics, Telemetry};
 
 impl AppBuilder {
-    /// Loads the configuration, checks the routes and the wiring, starts the singletons, and
-    /// constructs the controllers and policies. It opens no listener.
+    /// Loads the configuration, checks the routes and the wiring, starts the singletons, and constructs the
+    /// controllers, guards and middleware. It opens no listener.
     ///
-    /// The checks run before any constructor, and one error lists all that they find. If a constructor
-    /// fails or panics, or this future is dropped, what the app had constructed is disposed, last first.
-    /// Under `#[lily::main]`, SIGTERM or SIGINT does the same.
+    /// The checks run before any constructor. If a constructor fails or panics, the services constructed so far are
+    /// disposed in reverse order. Under `#[lily::main]`, SIGTERM or SIGINT does the same. The services of a
+    /// [`container`](Self::container) that the caller supplied are left until the caller closes it.
+    ///
+    /// # Errors
+    /// Fails if the configuration cannot be read, if the checks find mistakes (one error lists them all), if a
+    /// constructor or an `initialize` fails or panics, or if a signal interrupts the build.
+    ///
+    /// # Panics
+    /// Panics outside a tokio runtime, or if the operating system refuses to start Lily's log or control thread.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, the services constructed so far are disposed in the background, unless the caller
+    /// supplied the container.
     pub async fn build(self) -> Result<App, BuildError> {
         let Self { defaults, edits, observers, mut routes, services, container, .. } = self;
         let mut mistakes = Mistakes::default();
@@ -47,7 +58,8 @@ impl AppBuilder {
             None => services.assemble(sources, &settings, &mut mistakes),
         };
         let instances = container.instances();
-        // An app and a container that it owns have one shutdown. One that it borrows closes the app before itself.
+        // An app shares one shutdown with a container that it owns. With a borrowed container the app's shutdown is a
+        // child, so that closing the container closes the app first.
         let (shutdown, timeline) = match owns_container {
             true => (Arc::clone(container.shutdown()), Arc::clone(&instances.supervisor.timeline)),
             false => (Arc::new(container.shutdown().child()), Arc::default()),
@@ -98,7 +110,7 @@ fn apply(edits: Vec<Edit>) -> impl FnOnce(&mut Settings) {
     |settings| edits.into_iter().for_each(|edit| edit(settings))
 }
 
-/// Reports what the builder was told about services that the caller's container cannot honour.
+/// Reports the builder's options that an already built container cannot honour.
 fn check_supplied(
     container: &Container,
     services: &ContainerBuilder,

@@ -1,3 +1,5 @@
+//! `AppBuilder` and the methods that record an app's options. `build.rs` turns them into an `App`.
+
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -47,8 +49,8 @@ pub struct AppBuilder {
 }
 
 impl AppBuilder {
-    /// An app that will listen on `address`: a host or an IP address, and a port. Port 0 picks a free
-    /// one, which [`App::listening`] tells.
+    /// An app that will listen on `address`: a host or an IP address, and a port. Port 0 picks a free port, which
+    /// [`App::listening`] returns.
     pub fn new(address: impl Into<String>) -> Self {
         let address = address.into();
         Self::from_config().settings(|settings| settings.server.address = address)
@@ -87,7 +89,7 @@ impl AppBuilder {
         self.settings(|settings| settings.tls = TlsChoice::Enabled(tls))
     }
 
-    /// Serves plain HTTP, as behind a proxy that ends TLS.
+    /// Serves plain HTTP, as behind a proxy that terminates TLS.
     pub fn tls_disabled(self) -> Self {
         self.settings(|settings| settings.tls = TlsChoice::Disabled)
     }
@@ -136,8 +138,8 @@ impl AppBuilder {
         self
     }
 
-    /// Gives the app the last word on the response of every error, Lily's own included. `reshape` gets the
-    /// error, the request, and the problem that would be sent.
+    /// Lets `reshape` rewrite the response of every error, Lily's own included. It gets the error, the request, and the
+    /// problem response that would otherwise be sent.
     ///
     /// An error's `Display` holds its private cause, so send only its `message` and `fields`.
     pub fn map_errors(
@@ -148,15 +150,15 @@ impl AppBuilder {
         self
     }
 
-    /// Builds this group's items, and the ungrouped services and policies that they reach, in place
-    /// of the ungrouped items.
+    /// Builds this group's items, and the ungrouped services, guards and middleware that they reach, in place of the
+    /// ungrouped items.
     pub fn group(mut self, group: impl Into<String>) -> Self {
         self.services = self.services.group(group);
         self
     }
 
-    /// Builds only the controller `C`, and the services that it and its policies reach. This is for testing one
-    /// controller, and can be called again for more. The app's own guards and middleware still apply.
+    /// Builds only the controller `C`, and the services that it, its guards and its middleware reach. This is for
+    /// testing one controller, and can be called again for more. The app's own guards and middleware still apply.
     #[track_caller]
     pub fn only<C: 'static>(mut self) -> Self {
         self.routes.only.push((Key::of::<C>(), Location::here()));
@@ -164,19 +166,19 @@ impl AppBuilder {
         self
     }
 
-    /// Supplies a singleton: one of a foreign type, or a fake. It stays the caller's, so Lily neither
-    /// initializes nor disposes it.
+    /// Supplies a ready-made singleton, such as a value of another crate's type or a test fake. The caller keeps
+    /// ownership, so Lily neither initializes nor disposes it.
     ///
-    /// What it replaces is never constructed, unless something else needs that. The build fails if
-    /// nothing needs the instance, or if it stands for a scoped service.
+    /// The service that the instance replaces is not constructed, unless something needs that service by another type.
+    /// The build fails if nothing needs the instance, or if it replaces a scoped service.
     #[track_caller]
     pub fn instance<T: ?Sized + Send + Sync + 'static>(mut self, instance: Arc<T>) -> Self {
         self.services = self.services.instance(instance);
         self
     }
 
-    /// Calls `make` wherever the service `T` would be constructed: once for a singleton, once for
-    /// each scope, or once for each use. What it makes stays the caller's.
+    /// Calls `make` wherever the service `T` would be constructed: once for a singleton, once for each scope, or once
+    /// for each use. Lily neither initializes nor disposes the values that `make` returns.
     #[track_caller]
     pub fn replace<T: ?Sized + Send + Sync + 'static>(
         mut self,
@@ -186,8 +188,8 @@ impl AppBuilder {
         self
     }
 
-    /// Uses the caller's container, which stays the caller's to close. The app takes its group, unless
-    /// it is given another. Only one app may ever be built on a container.
+    /// Uses an existing container, which the caller must still close. The app inherits the container's group, unless
+    /// [`group`](Self::group) names another. Only one app may ever be built on a container.
     pub fn container(mut self, container: Container) -> Self {
         self.container = Some(container);
         self

@@ -1,7 +1,7 @@
-//! An app's life from its build to its report, as one piece of code that runs once.
+//! Runs an app from the end of its build to its shutdown report: `Control::run`, which runs once for each app.
 //!
-//! It runs on a thread apart from the workers (see `Workers::oversee`), and `App` only asks it to start or to close.
-//! That is why a dropped `start` or `close` future, or a stuck worker, cannot leave shutdown half done.
+//! On a multi-thread runtime it has its own thread (see `Workers::oversee`), and `App` only asks it to start or to
+//! close. So a dropped `start` or `close` future, or a blocked worker, cannot leave shutdown half done.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -21,27 +21,30 @@ use crate::telemetry::Telemetry;
 
 /// How the app was asked to start.
 pub(super) struct Start {
-    /// Without one, signals end the app.
+    /// Shuts the app down when cancelled. With `None`, the app watches the process's signals instead.
     pub(super) token: Option<CancellationToken>,
-    /// Without one, the configured address is bound.
+    /// With `None`, the app binds `server.address`.
     pub(super) listener: Option<Listener>,
 }
 
+/// The state that the `App` handles share with the control task.
 pub(super) struct Control {
     pub(super) container: Container,
     pub(super) server: Arc<Server>,
     pub(super) shutdown: Arc<Shutdown>,
+    /// The bound address, or why there is none. `None` until the app listens or is known never to listen.
     pub(super) address: watch::Sender<Option<Result<SocketAddr, StartError>>>,
     /// The first failure that `start` is to return.
     pub(super) failure: OnceLock<StartError>,
-    /// The report so far.
+    /// The part of the shutdown report that background services fill in as they end.
     pub(super) draft: Mutex<ShutdownReport>,
     pub(super) background: Vec<Background>,
     pub(super) polls: Arc<Polls>,
     pub(super) telemetry: Arc<Telemetry>,
-    /// Fires at a second signal.
+    /// Cancelled by a second SIGTERM or SIGINT, to skip the delay and the drain.
     pub(super) hurry: CancellationToken,
-    /// The app itself, as work that the caller's container must wait for. `None` if the app owns it.
+    /// Counts the app as running work, so that a borrowed container's shutdown waits for it. The entry is dropped when
+    /// the app has shut down. `None` if the app owns the container.
     pub(super) borrower: Option<Mutex<Option<Entry>>>,
 }
 
@@ -56,7 +59,7 @@ impl Control {
         telemetry: Arc<Telemetry>,
     ) -> Self {
         let instances = container.instances();
-        // From here on, closing a container that the app owns only asks the app to close.
+        // The app drives this shutdown. From here on, closing a container that the app owns only requests it.
         shutdown.claim();
         let borrow = || {
             instances.activities.add(Activity::new("the app".to_owned(), [], [])).running.entry()
@@ -103,7 +106,7 @@ impl Control {
             let has_served = self.serve(listener).await;
             self.shut_down(has_served).await;
         };
-        // First, so that the handlers are in place before anyone can learn the address.
+        // Polled before `serve`, so that the signal handlers are installed before anyone can learn the address.
         let watch_for_end = async {
             match token {
                 Some(token) => token.cancelled().await,
@@ -172,7 +175,8 @@ impl Control {
         true
     }
 
-    /// Binds on the workers' runtime, whose driver is the one that must watch the listener.
+    /// Binds on the workers' runtime, because tokio registers a socket with the I/O driver of the runtime that creates
+    /// it.
     async fn bind(&self) -> Result<(Listener, SocketAddr), StartError> {
         let address = &self.server.settings.server.address;
         let owned = address.clone();

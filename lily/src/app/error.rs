@@ -1,3 +1,5 @@
+//! The error of starting and running an app.
+
 use std::error::Error as StdError;
 use std::sync::Arc;
 use std::{fmt, io};
@@ -9,29 +11,29 @@ use crate::runtime::supervision::ShutdownError;
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum StartError {
-    /// It was started before, perhaps through a clone. That start goes on undisturbed.
+    /// The app was already started, perhaps through a clone. The first start is not affected.
     AlreadyStarted,
-    /// Its shutdown had begun.
+    /// The app's shutdown had already begun.
     Closed,
     /// The listener could not be opened. The app has closed itself.
     Bind {
         /// The address as it was given.
         address: String,
-        /// What the system said.
+        /// The operating system's error.
         cause: Arc<io::Error>,
     },
     /// The signal handlers could not be installed. The app has closed itself.
     Signals(Arc<io::Error>),
-    /// It serves the caller's connections, so it has no address.
+    /// The app serves connections that the caller accepts, so it has no address.
     NoAddress,
     /// A background service failed or panicked. The app has shut down.
     Background {
         /// The service's name.
         service: String,
-        /// Its error.
+        /// The service's error, or its panic.
         cause: Arc<Error>,
     },
-    /// It served, but its shutdown was not clean.
+    /// The app's shutdown was not clean.
     Shutdown(ShutdownError),
 }
 

@@ -7,7 +7,7 @@ use crate::routes::Mount;
 use crate::settings::Settings;
 use crate::telemetry::{Erased, Observer};
 
-/// Changes every new [`AppBuilder`], for an integration that its settings alone turn on. See
+/// Changes every new [`AppBuilder`], so that settings can enable an integration without a call in the application. See
 /// [`register!`](crate::integration::register). Plugins run in no fixed order.
 #[derive(Clone, Copy, Debug)]
 pub struct Plugin(pub fn(AppBuilder) -> AppBuilder);
@@ -15,7 +15,7 @@ pub struct Plugin(pub fn(AppBuilder) -> AppBuilder);
 inventory::collect!(Plugin);
 
 impl AppBuilder {
-    /// Gives `handler` the requests at or under `path`, as its [`kind`](Handler::kind) says.
+    /// Mounts `handler` at `path`. Its [`kind`](Handler::kind) decides whether it also gets the paths below `path`.
     #[track_caller]
     pub fn handler(mut self, path: &'static str, handler: impl Handler) -> Self {
         self.routes.mounts.push(Mount::new(path, Location::here(), handler));

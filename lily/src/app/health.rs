@@ -14,13 +14,14 @@ use crate::support::sync::lock;
 use crate::web::request::Request;
 use crate::web::response::{IntoResponse, Response};
 
-/// Anyone can ask, so the checks' verdict stands for this long.
+/// How long the result of the checks is cached. The route has no guard, so anyone could otherwise run them at will.
 const VERDICT_LIFE: Duration = Duration::from_secs(1);
+/// The timeout of each service's `check`.
 const CHECK_LIMIT: Duration = Duration::from_secs(2);
-/// Load balancers ask at least twice a minute.
+/// A load balancer polls at least twice a minute, so after this long without a poll none is assumed to be polling.
 const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(35);
 
-/// When readiness was last asked for.
+/// When the readiness route was last requested. Shutdown uses this to choose its delay.
 #[derive(Default)]
 pub(super) struct Polls(std::sync::Mutex<Option<Instant>>);
 
@@ -33,7 +34,7 @@ impl Polls {
 struct Readiness {
     polls: Arc<Polls>,
     closing: CancellationToken,
-    /// Held while the checks run, so that probes which come together share them.
+    /// The cached result and its time. Locked while the checks run, so that concurrent probes share one run.
     verdict: Mutex<Option<(Instant, bool)>>,
 }
 
@@ -95,7 +96,7 @@ impl Handler for Readiness {
     }
 }
 
-/// Runs every singleton's check at once, as the request's helpers.
+/// Runs the `check` of every singleton concurrently, each in a task that the request tracks.
 async fn check_services(request: &mut Request) -> bool {
     let checks = request.endpoint().instances.checks(&request.cancellation);
     let running: Vec<_> = (checks.into_iter())

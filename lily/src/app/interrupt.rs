@@ -1,7 +1,7 @@
-//! Signals that come while `build()` runs, under `#[lily::main]`.
+//! Lets SIGTERM or SIGINT interrupt `build()`, under `#[lily::main]`.
 //!
-//! A handler cannot be removed once it is installed. So outside a build, a signal that nothing else in the
-//! program listens for is given its default effect again.
+//! A signal handler cannot be removed once it is installed. So outside a build, the handler emulates the signal's
+//! default action, unless something else in the program listens for signals.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{LazyLock, Once};
@@ -22,7 +22,8 @@ impl Drop for Building {
     }
 }
 
-/// The output of `work`, unless a signal comes first. From then on the process has `budget` to end.
+/// Runs `work`, or drops it and returns `None` if a signal arrives first. After a signal the process has `budget` to
+/// exit.
 pub(super) async fn unless_signalled<F: Future>(budget: Duration, work: F) -> Option<F::Output> {
     static WATCH: Once = Once::new();
     let Some(process) = Process::current() else { return Some(work.await) };
@@ -65,7 +66,7 @@ mod unix {
                 } else if !has(caught, signal)
                     && own.is_some_and(|own| registrations() == Some(own + 1))
                 {
-                    // Process 1 has no default, and cannot send itself a signal that ends it.
+                    // PID 1 has no default signal actions, so it cannot end itself by raising a signal.
                     if process::id() != 1 {
                         let _ = emulate_default_handler(signal);
                     }
@@ -77,15 +78,16 @@ mod unix {
         thread::Builder::new().name("lily-interrupt".to_owned()).spawn(watch).map(drop)
     }
 
-    /// One of the sets of signals that Linux lists for the process.
+    /// Reads a signal mask from `/proc/self/status`: `SigIgn:` for ignored signals, `SigCgt:` for those with a handler.
     fn mask(name: &str) -> Option<u64> {
         let status = fs::read_to_string("/proc/self/status").ok()?;
         u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix(name))?.trim(), 16)
             .ok()
     }
 
-    /// Makes one registration, and gives its serial number. tokio's handlers are numbered by the same registry,
-    /// which shows the number only in its `Debug` text.
+    /// Registers and removes a dummy handler, and returns its serial number. tokio's handlers get their numbers from
+    /// the same registry, so a gap between two calls shows that something else has registered a handler. The registry
+    /// exposes the number only in its `Debug` text.
     fn registrations() -> Option<u64> {
         let id = signal_hook::flag::register(SIGTERM, Arc::<AtomicBool>::default()).ok()?;
         unregister(id);

@@ -38,8 +38,8 @@ use crate::support::sync::lock;
 
 /// A built application. Clones share it.
 ///
-/// Every app must be closed, started or not: by a signal, by its token, or by [`close`](Self::close).
-/// Dropping the last clone of one that is not logs a warning and begins its shutdown.
+/// Every app must be closed, started or not: by a signal, by its token, or by [`close`](Self::close). Dropping the last
+/// clone of an unclosed app logs a warning and begins its shutdown.
 ///
 /// ```no_run
 /// use lily::prelude::*;
@@ -56,7 +56,7 @@ pub struct App(Arc<Handle>);
 
 struct Handle {
     control: Arc<Control>,
-    /// Taken by the first start.
+    /// Sends the start request to `Control::run`. The first start takes it, so a later one finds `None`.
     start: Mutex<Option<oneshot::Sender<Start>>>,
 }
 
@@ -80,13 +80,26 @@ impl App {
     /// (Ctrl-C or Ctrl-Close on Windows) or until [`close`](Self::close). It returns when shutdown
     /// has ended. A second signal skips the delay and the drain.
     ///
-    /// An app starts once. Dropping the running future begins shutdown.
+    /// An app starts once.
+    ///
+    /// # Errors
+    /// Fails if the app was already started or closed, if it cannot bind its address or install the signal handlers, if
+    /// a background service fails, or if shutdown is not clean.
+    ///
+    /// # Cancel safety
+    /// Dropping the future after its first poll begins shutdown, which then runs to its end without the future.
     pub fn start(&self) -> impl Future<Output = Result<(), StartError>> + Send + use<> {
         self.clone().run(Start { token: None, listener: None })
     }
 
     /// Like [`start`](Self::start), but shuts down when `token` is cancelled, and installs no signal
     /// handler. Lily never cancels the token.
+    ///
+    /// # Errors
+    /// As for [`start`](Self::start), except that no signal handler can fail to install.
+    ///
+    /// # Cancel safety
+    /// Dropping the future after its first poll begins shutdown, which then runs to its end without the future.
     pub fn start_with_cancellation(
         &self,
         token: CancellationToken,
@@ -96,6 +109,12 @@ impl App {
 
     /// Like [`start_with_cancellation`](Self::start_with_cancellation), but opens no port: it serves
     /// the connections that the caller accepts, from a Unix socket or in memory.
+    ///
+    /// # Errors
+    /// Fails if the app was already started or closed, if a background service fails, or if shutdown is not clean.
+    ///
+    /// # Cancel safety
+    /// Dropping the future after its first poll begins shutdown, which then runs to its end without the future.
     pub fn start_with_connections<S>(
         &self,
         connections: S,
@@ -123,12 +142,16 @@ impl App {
         }
     }
 
-    /// Shuts the app down, and waits for the result: an error if work did not end or cleanup went
-    /// wrong. It returns within `shutdown.timeout`.
+    /// Shuts the app down, and waits for the report. It returns within `shutdown.timeout`.
     ///
-    /// Shutdown begins with the call. Every call shares the first one's deadline and result, and
-    /// dropping the future stops nothing. A request that calls it must not wait for it, since
-    /// shutdown waits for that request.
+    /// Shutdown begins with the call, not with the first poll. Every call shares the first call's deadline and result.
+    /// A request that calls `close` must not await the future, since shutdown waits for that request.
+    ///
+    /// # Errors
+    /// Fails if shutdown was not clean: work did not end, or cleanup went wrong. The error holds the report.
+    ///
+    /// # Cancel safety
+    /// Cancel safe. Shutdown continues if the future is dropped.
     pub fn close(
         &self,
     ) -> impl Future<Output = Result<ShutdownReport, ShutdownError>> + Send + use<> {
@@ -136,7 +159,14 @@ impl App {
         self.0.control.shutdown.result()
     }
 
-    /// Waits until the app listens, and gives the bound address. Fails if it never will.
+    /// Waits until the app listens, and returns the bound address.
+    ///
+    /// # Errors
+    /// Fails if the app was closed or failed before it listened. After
+    /// [`start_with_connections`](Self::start_with_connections), the error is [`StartError::NoAddress`].
+    ///
+    /// # Cancel safety
+    /// Cancel safe. Dropping the future does not affect the app.
     pub async fn listening(&self) -> Result<SocketAddr, StartError> {
         let mut address = self.0.control.address.subscribe();
         let address =
@@ -151,17 +181,20 @@ impl App {
         control.address.borrow().is_some() && !control.shutdown.requested.is_cancelled()
     }
 
-    /// How many requests are in flight. One counts until its cleanup has ended.
+    /// How many requests are in flight. A request counts until its cleanup has ended.
     pub fn in_flight(&self) -> usize {
         self.0.control.server.pipeline.load.in_flight.count()
     }
 
-    /// How many bytes are held for clients, of the `server.buffered_bodies` that may be.
+    /// How many bytes are buffered for clients. `server.buffered_bodies` is the limit.
     pub fn buffered_bytes(&self) -> usize {
         self.0.control.server.pipeline.load.memory.used()
     }
 
     /// Waits for a moment at which no request is in flight.
+    ///
+    /// # Cancel safety
+    /// Cancel safe. Dropping the future does not affect the app.
     pub async fn idle(&self) {
         self.0.control.server.pipeline.load.in_flight.empty().await;
     }

@@ -19,7 +19,7 @@ use crate::web::response::Response;
 const OFFLINE: &str = "default-src 'self' data: blob:; script-src 'unsafe-inline'; \
                        style-src 'unsafe-inline'; frame-ancestors 'none'";
 
-/// A response that never changes. The document's text is known only after the routes are collected.
+/// A handler with a fixed body. The body is set late, since the document can only be written once all routes are known.
 struct Page {
     name: &'static str,
     media_type: &'static str,
@@ -29,12 +29,12 @@ struct Page {
 
 type Text = Arc<OnceLock<Result<Bytes>>>;
 
-/// The document of an app that is being built.
+/// The OpenAPI route of an app that is being built: mounted first, and given its text later by `write`.
 pub(super) struct Served(OpenApi, Text);
 
 impl AppBuilder {
-    /// Serves the app's OpenAPI document, behind the app's guards unless it is [public](OpenApi::public). The
-    /// build fails if a type cannot be described, or has a rule that nothing checks. Needs the `openapi` feature.
+    /// Serves the app's OpenAPI document, behind the app's guards unless it is [public](OpenApi::public). The build
+    /// fails if a type cannot be described, or has a validation rule that nothing checks. Needs the `openapi` feature.
     pub fn openapi(mut self, api: OpenApi) -> Self {
         self.openapi = Some(api);
         self
@@ -42,6 +42,15 @@ impl AppBuilder {
 
     /// Writes the OpenAPI document to `file`, in place of building the app. It reads no configuration and
     /// constructs no service. Needs the `openapi` feature.
+    ///
+    /// # Errors
+    /// Fails if the routes have mistakes, if the document cannot be generated, or if the file cannot be written.
+    ///
+    /// # Panics
+    /// Panics outside a tokio runtime.
+    ///
+    /// # Cancel safety
+    /// Cancel safe. All the work, including the blocking write, happens in the first poll.
     pub async fn write_openapi(
         self,
         api: OpenApi,

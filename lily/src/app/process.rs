@@ -1,4 +1,5 @@
-//! What `#[lily::main]` adds to a runtime: a process that ends on time, and says how it went.
+//! The process-wide part of `#[lily::main]`: builds the runtime, exits within `shutdown.timeout` of a signal, and sets
+//! the exit status.
 
 use std::io::{self, Write};
 use std::process::{self, ExitCode, Termination};
@@ -16,10 +17,10 @@ use crate::runtime::supervision::Workers;
 use crate::support::sync::lock;
 use crate::telemetry;
 
-/// How long blocking work that is no request's, such as a file write, may delay a clean exit.
+/// How long blocking work outside any request, such as a file write, may delay a clean exit.
 const BLOCKING_GRACE: Duration = Duration::from_secs(1);
 
-/// Set only under `#[lily::main]`: any other process is its own to end.
+/// Set only under `#[lily::main]`. Without that macro, Lily never exits the process.
 static PROCESS: OnceLock<Process> = OnceLock::new();
 
 #[derive(Default)]
@@ -29,14 +30,15 @@ pub(super) struct Process {
     is_exiting: AtomicBool,
     /// The longest `shutdown.timeout` among the apps.
     budget: Mutex<Duration>,
+    /// How many apps have begun to watch signals, and how many have stopped. Both counts only grow.
     watchers_come: AtomicUsize,
     watchers_gone: AtomicUsize,
 }
 
 pub(super) struct Watching(&'static Process);
 
-/// tokio never removes a handler, so once the last app has stopped watching, a signal would be
-/// ignored. A thread then ends the process at the next one, unless another app has started.
+/// tokio never removes a signal handler, so once the last app has stopped watching, a signal would be ignored. A thread
+/// is therefore started that exits the process at the next signal, unless another app has begun to watch.
 impl Drop for Watching {
     fn drop(&mut self) {
         let process = self.0;
@@ -59,7 +61,8 @@ impl Process {
         PROCESS.get()
     }
 
-    /// Resolves when `main` has returned, which closes the apps that it left open.
+    /// Resolves when `main` has returned, so that apps which it left open can close. Never resolves without
+    /// `#[lily::main]`.
     pub(super) async fn main_returned() {
         match Self::current() {
             Some(process) => process.main_returned.cancelled().await,
@@ -71,7 +74,7 @@ impl Process {
         self.had_unclean_shutdown.store(true, Ordering::Relaxed);
     }
 
-    /// Notes an app that watches signals, until the result is dropped.
+    /// Counts an app as watching signals, until the returned guard is dropped.
     pub(super) fn watching(&'static self, budget: Duration) -> Watching {
         self.allow_for_shutdown(budget);
         self.watchers_come.fetch_add(1, Ordering::SeqCst);
@@ -83,7 +86,8 @@ impl Process {
         *longest = budget.max(*longest);
     }
 
-    /// Ends the process when the budget does, for a `main` that is itself held up by stuck work.
+    /// Starts a watchdog thread that exits with status 1 just before `budget` runs out, in case stuck work keeps `main`
+    /// from returning.
     pub(super) fn exit_on_time(&self) {
         if self.is_exiting.swap(true, Ordering::Relaxed) {
             return;
@@ -91,7 +95,7 @@ impl Process {
         let budget = *lock(&self.budget);
         let _ = thread::Builder::new().name("lily-exit".to_owned()).spawn(move || {
             thread::sleep(budget - budget / 100);
-            // From another thread, since a full pipe or a held lock must not delay the exit.
+            // Printed from another thread, since a full pipe or a held stderr lock must not delay the exit.
             let _ = thread::Builder::new().spawn(|| {
                 writeln!(
                     std::io::stderr(),
@@ -110,7 +114,7 @@ pub fn run_main<T: Termination>(main: impl Future<Output = T>) -> ExitCode {
     telemetry::log_panics();
     load::raise_descriptor_limit();
     let mut runtime = Builder::new_multi_thread();
-    // Under a flood, tasks overflow into the global queue. By default they wait there for seconds.
+    // Under heavy load, tasks overflow into tokio's global queue. At the default interval they wait there for seconds.
     let runtime = match runtime.global_queue_interval(3).enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => {
@@ -134,7 +138,8 @@ pub fn run_main<T: Termination>(main: impl Future<Output = T>) -> ExitCode {
     status
 }
 
-/// Printing an error must not keep the process alive behind a blocked pipe.
+/// Turns the output of `main` into an exit status, which prints any error. If stderr is blocked, a watchdog thread
+/// exits the process after `BLOCKING_GRACE`, so that the printing cannot hang it.
 fn report(output: impl Termination) -> ExitCode {
     let (_reported, watched) = mpsc::channel::<()>();
     if telemetry::is_blocked() {

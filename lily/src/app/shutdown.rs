@@ -1,4 +1,5 @@
-//! What an app adds to the driver of shutdown: the delay before it, its requests, and the log after it.
+//! The app's part of shutdown: the delay before the drain, the work that each stage waits for, and the final log flush.
+//! `drive_shutdown` moves through the stages.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -32,7 +33,7 @@ impl Control {
             tracing::error!("{report}");
             Process::current().inspect(|process| process.note_unclean_shutdown());
         }
-        // Half of what is left, so that `main` still has time to return.
+        // The flush gets half of the remaining time, so that `main` still has time to return.
         let limit = (timeline.end_of(Stage::Closed) - Instant::now()) / 2;
         let telemetry = Arc::clone(&self.telemetry);
         let _ =
@@ -42,7 +43,7 @@ impl Control {
         self.shutdown.publish(report);
     }
 
-    /// Serves on until load balancers have noticed that the app is no longer ready.
+    /// Keeps serving until load balancers have noticed that the app is no longer ready.
     async fn delay(&self) {
         let (pipeline, settings) = (&self.server.pipeline, &self.server.settings.shutdown);
         tracing::info!(in_flight = pipeline.load.in_flight.count(), "shutting down");

@@ -1,6 +1,8 @@
+//! The operating system's termination signals, behind one type for Unix and Windows.
+
 use std::io;
 
-/// The platform's two ways of asking a process to end.
+/// Listens for SIGINT and SIGTERM, or for Ctrl-C and Ctrl-Close on Windows.
 pub(super) struct Signals {
     #[cfg(unix)]
     both: (tokio::signal::unix::Signal, tokio::signal::unix::Signal),
