@@ -7,14 +7,15 @@ use super::graph::reachable;
 use crate::runtime::supervision::Gauge;
 use crate::support::sync::lock;
 
-/// A kind of work that uses services: a route, a background service, the jobs of a `Scoped`.
-/// While any of it runs, what it can reach is not disposed.
+/// A kind of work that uses services: a route, a background service, the jobs of a `Scoped`. While any such work runs,
+/// the services that it can reach are not disposed.
 #[derive(Default)]
 pub(crate) struct Activity {
     name: String,
-    /// The nodes of the services that it holds.
+    /// The nodes of the services that the work uses directly.
     pub(super) roots: Vec<usize>,
-    /// A service started it, so no app waits for it by itself.
+    /// Started by a service, through `Scoped::run` or a `Tracker`. An app tracks its routes and background services
+    /// itself, and finds the remaining work to wait for by this flag.
     pub(crate) is_job: bool,
     pub(crate) running: Arc<Gauge>,
 }
@@ -34,7 +35,7 @@ impl Activities {
         lock(&self.0).iter().filter(|activity| activity.running.count() > 0).cloned().collect()
     }
 
-    /// Waits until none of those that `select` picks is running.
+    /// Waits until none of the activities that `select` picks is running.
     pub(crate) async fn ended(&self, select: fn(&Activity) -> bool) {
         while let Some(activity) = self.running().into_iter().find(|activity| select(activity)) {
             activity.running.empty().await;
@@ -57,7 +58,7 @@ impl Activity {
         Self { is_job: true, ..self }
     }
 
-    /// Its name for a report, if any of it is running.
+    /// The activity's name and count for the shutdown report, or `None` if nothing is running.
     pub(crate) fn describe(&self) -> Option<String> {
         match self.running.count() {
             0 => None,

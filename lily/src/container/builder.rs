@@ -1,3 +1,5 @@
+//! `ContainerBuilder`: gathers the registered services and the caller's replacements into a container.
+
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -37,15 +39,15 @@ impl ContainerBuilder {
         self
     }
 
-    /// Supplies a singleton that stays the caller's: Lily neither initializes nor disposes it.
+    /// Supplies a ready-made singleton. The caller keeps ownership, so Lily neither initializes nor disposes it.
     #[track_caller]
     pub fn instance<T: ?Sized + Send + Sync + 'static>(mut self, instance: Arc<T>) -> Self {
         self.replacements.push(Replacement::new(true, move || Arc::clone(&instance)));
         self
     }
 
-    /// Calls `make` wherever the service `T` would be constructed, whatever its lifetime. What it
-    /// makes stays the caller's.
+    /// Calls `make` wherever the service `T` would be constructed, whatever its lifetime. Lily neither initializes nor
+    /// disposes the values that `make` returns.
     #[track_caller]
     pub fn replace<T: ?Sized + Send + Sync + 'static>(
         mut self,
@@ -57,7 +59,17 @@ impl ContainerBuilder {
 
     /// Checks the services, then constructs and initializes the singletons.
     ///
-    /// If that fails, or this future is dropped, what was constructed is disposed, last first.
+    /// If a singleton fails to start, the services constructed so far are disposed in reverse order.
+    ///
+    /// # Errors
+    /// Fails if the configuration cannot be read, if the checks find mistakes (one error lists them all), or if a
+    /// constructor or an `initialize` fails or panics.
+    ///
+    /// # Panics
+    /// Panics outside a tokio runtime.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, the services constructed so far are disposed in the background.
     pub async fn build(self) -> Result<Container, BuildError> {
         let mut mistakes = Mistakes::default();
         let sources = Sources::read(self.config_file.as_deref())?;
@@ -116,7 +128,8 @@ impl ContainerBuilder {
         }))
     }
 
-    /// Only the instances that were supplied, and a link to each.
+    /// Builds only the `.instance(..)` values, ignoring registered services, and returns a link to each.
+    /// `RequestBuilder` uses this.
     pub(crate) async fn build_supplied(
         self,
         settings: &Settings,

@@ -7,15 +7,16 @@ use super::order::dependencies_first;
 use super::{Key, Lifetime, Link, Want};
 use crate::error::Mistakes;
 
-/// Something outside the container that needs services: a controller, a policy or an action.
+/// Something outside the container that needs services: a controller, a guard, a middleware, a CORS policy or an
+/// action.
 pub(crate) struct Consumer<'a> {
     pub(crate) name: String,
     pub(crate) links: &'a [Link],
-    /// An action runs in a scope; controllers and policies outlive every scope.
+    /// True for an action, which runs in a request's scope. The other consumers outlive every scope.
     pub(crate) has_scope: bool,
 }
 
-/// Who first led the search to a service.
+/// The dependant through which the search first reached a service. Error messages follow these to print a chain.
 #[derive(Clone, Copy)]
 enum Asker {
     Consumer(usize),
@@ -26,7 +27,8 @@ struct Checker<'a> {
     graph: &'a Graph,
     consumers: &'a [Consumer<'a>],
     askers: HashMap<usize, Option<Asker>>,
-    /// The interfaces that may have several providers, or that were reported for it.
+    /// The interfaces that need no further "several providers" error: they are injected as a `Vec`, or were already
+    /// reported.
     settled: HashSet<Key>,
     mistakes: &'a mut Mistakes,
 }
@@ -50,7 +52,8 @@ impl Graph {
         if consumers.is_some() {
             checker.check_unasked_interfaces(&included);
         }
-        // A `Scoped<T>` may close a ring. Where it does not, what it reaches still comes first.
+        // A cycle through a `Scoped<T>` is allowed, so only eager edges are searched for cycles. Outside such a cycle,
+        // the services behind a `Scoped<T>` should still start before its holder, so the search begins in that order.
         let preferred = self.reach(included);
         dependencies_first(
             self.nodes.len(),
@@ -78,7 +81,8 @@ impl Graph {
 }
 
 impl Checker<'_> {
-    /// Checks each link on the way, from the consumers first so that a chain starts at a route.
+    /// Checks every reachable link breadth-first, and returns the nodes reached. It starts from the consumers, so that
+    /// the dependency chain in an error begins at a route.
     fn search(&mut self) -> Vec<usize> {
         let mut pending: VecDeque<_> = (0..self.consumers.len()).map(Asker::Consumer).collect();
         let mut roots = self.graph.roots().filter(|_| self.graph.builds_roots);
@@ -188,10 +192,12 @@ impl Checker<'_> {
         format!("several services provide it: {providers}\nkeep one, or ask for `Vec<Arc<{key}>>`")
     }
 
+    /// Reports a captive dependency: `asker` lives as long as the app, but `link` needs a request's or a job's scope.
     fn report_captive(&mut self, asker: Asker, link: &Link) {
         let holder = self.name(asker);
         let (mut chain, mut step) = (vec![holder.clone()], Some(link));
-        // Through transients, to the thing that belongs to a scope. The bound is for rings.
+        // Follow transients down to the dependency that needs a scope. The length limit ends the loop if there is a
+        // cycle.
         while let Some(link) = step.take().filter(|_| chain.len() <= self.graph.nodes.len() + 1) {
             let mut nodes = link.bindings.iter().map(|binding| binding.node);
             let Some(node) = nodes.find(|&node| self.graph.nodes[node].needs_scope) else {

@@ -1,3 +1,5 @@
+//! `Component`, the type-erased description of a service, controller, guard or middleware that the macros generate.
+
 use std::any::Any;
 use std::sync::Arc;
 
@@ -9,11 +11,11 @@ use crate::error::{Error, Location, Result};
 use crate::settings::{Settings, Sources};
 use crate::support::sync::BoxFuture;
 
-/// A constructed component, without its type.
+/// A constructed component, type-erased.
 pub(crate) type Instance = Arc<dyn Any + Send + Sync>;
 
-/// Gives an instance its type back. One that the caller supplied is an `Arc` inside the `Arc`,
-/// because it may be unsized.
+/// Downcasts an instance to `T`. An instance that the caller supplied is an `Arc<T>` inside the `Arc`, because `T` may
+/// be unsized.
 pub(crate) fn concrete<T: Send + Sync + 'static>(instance: Instance) -> Arc<T> {
     instance.downcast().unwrap_or_else(supplied)
 }
@@ -87,7 +89,8 @@ pub trait Injectable {
     fn component() -> Component;
 }
 
-/// A type has one constructor: the macro on its struct, or else the `new` in an annotated impl.
+/// Implemented by the macro on a struct, or by an annotated impl with a `new`. A type with both gets a conflicting-impl
+/// error, in which this trait's name explains the rule.
 pub trait OneConstructorPerType {
     #[doc(hidden)]
     fn describe() -> Component;
@@ -117,7 +120,7 @@ pub(super) type Constructor = Arc<dyn Fn(&mut Arguments<'_>) -> Result<Built> + 
 /// Turns an instance into an `Arc<T>`.
 pub(super) struct Cast<T: ?Sized>(pub(super) fn(Instance) -> Arc<T>);
 
-/// A type by which a service can be asked for, with its `Cast`.
+/// A type by which a service can be injected, with the `Cast` to that type.
 #[derive(Clone)]
 pub(super) struct Offer {
     pub(super) key: Key,
@@ -148,7 +151,7 @@ pub struct Component {
     pub(crate) table: Option<Table>,
     /// Built only if something that is built needs it.
     pub(super) on_demand: bool,
-    /// Another crate defines it, so its failure points at the code that asks for it.
+    /// Defined by a library, so a failure to start is reported at the application code that depends on it.
     pub(super) is_library: bool,
     pub(super) is_async: bool,
     pub(super) dependencies: Vec<Dependency>,
@@ -158,7 +161,7 @@ pub struct Component {
 }
 
 impl Component {
-    /// A component with no dependencies, which offers nothing yet.
+    /// A component with no dependencies, which cannot yet be injected as any type.
     pub fn new(
         key: Key,
         role: Role,
@@ -192,7 +195,8 @@ impl Component {
         }
     }
 
-    /// A singleton that is read from a table, during the checks and before any constructor.
+    /// A `#[config]` singleton. `Configuration::plan` reads it from its table before any constructor runs, so its own
+    /// constructor only returns an error.
     pub(crate) fn config<T>(name: &'static str, location: Location, is_library: bool) -> Self
     where
         T: DeserializeOwned + Send + Sync + 'static,
@@ -228,7 +232,7 @@ impl Component {
         self
     }
 
-    /// Declares that the policy inserts a `Local<T>`.
+    /// Declares that the guard or middleware inserts a `Local<T>`.
     pub fn sets<T: Send + Sync + 'static>(&mut self) -> &mut Self {
         self.sets.push(Key::of::<T>());
         self
@@ -252,19 +256,19 @@ impl Component {
         self
     }
 
-    /// Marks what a library defines, which is built only if something needs it.
+    /// Marks a library's service, which is built only if something needs it.
     pub fn library(&mut self) -> &mut Self {
         self.is_library = true;
         self.on_demand()
     }
 
-    /// Gives the service what a [`Probe`](crate::support::probe::Probe) found.
+    /// Sets the `ServiceTrait` methods that a [`Probe`](crate::support::probe::Probe) found, if any.
     pub fn hooks(&mut self, hooks: Option<Hooks>) -> &mut Self {
         self.hooks = hooks;
         self
     }
 
-    /// Makes it a background service, with what a [`Probe`](crate::support::probe::Probe) found.
+    /// Makes the service a background service, with the `run` that a [`Probe`](crate::support::probe::Probe) found.
     pub fn background(&mut self, run: Option<Run>) -> &mut Self {
         self.run = run;
         self
@@ -274,7 +278,7 @@ impl Component {
         self.hooks.is_some_and(|hooks| (hooks.has_complete_scope)())
     }
 
-    /// Controllers and policies live as long as singletons do.
+    /// Controllers, guards and middleware live as long as singletons do.
     pub(super) fn lifetime(&self) -> Lifetime {
         match self.role {
             Role::Service(lifetime) => lifetime,

@@ -1,4 +1,5 @@
-//! The last checks before a container starts: its tables of configuration, and the caller's instances.
+//! The last step before a container starts: checks the wiring, reads the `#[config]` tables, reports unused
+//! `.instance(..)` values, and lists the services to construct.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,15 +17,15 @@ pub(super) struct Configuration {
 
 /// What a container is to construct.
 pub(crate) struct StartPlan {
-    /// Each service after its dependencies, with the place that its failure points at.
+    /// Each service after its dependencies, with the source location to report if it fails to start.
     pub(super) services: Vec<(usize, Location)>,
-    /// Whether one of them has a `complete_scope`.
+    /// Whether any of the services overrides `complete_scope`.
     pub(crate) completes_scopes: bool,
 }
 
 impl Configuration {
-    /// Checks the wiring, and reads the tables that it needs. Without `consumers` an app may still come, so no
-    /// instance counts as unused.
+    /// Checks the wiring, and reads the `#[config]` tables that the services need. `consumers` is `None` for a
+    /// container built by itself. An app may be built on that later, so no supplied instance is reported as unused.
     pub(super) fn plan(
         &self,
         instances: &Instances,
@@ -66,7 +67,8 @@ impl Configuration {
     }
 }
 
-/// Gives each service its own location, and a library's service that of the application's code which needs it.
+/// Picks the source location to report for each service: its own, or for a library's service that of the application
+/// code which depends on it.
 fn locate(graph: &Graph, order: &[usize], consumers: &[Consumer<'_>]) -> Vec<(usize, Location)> {
     let mut asked_at = HashMap::new();
     let services = order.iter().rev().map(|&node| (Some(node), graph.links(node)));

@@ -1,4 +1,4 @@
-//! The end of a container: its own services are disposed, but for those that running work can reach.
+//! The container's part of shutdown: disposes its long-lived services, except those that running work can still reach.
 
 use std::collections::HashSet;
 use std::pin::pin;
@@ -75,7 +75,8 @@ impl Instances {
         self.supervisor.cleanup_log.report(report);
     }
 
-    /// Runs one `dispose` on this task's clock. `None` means that it was not seen to end.
+    /// Runs one `dispose` outside the calling task and times it from the calling task, so that a `dispose` which blocks
+    /// its thread cannot stall shutdown. `None` means that it did not end in time and may still be running.
     async fn dispose_apart(
         &self,
         instance: super::Instance,
@@ -94,7 +95,8 @@ impl Instances {
             Ok(ended) => ended,
             Err(_) => {
                 cleanup.raise();
-                // Dropping takes no time unless a thread is blocked, so a little is enough to tell.
+                // A signalled `dispose` is dropped at once unless its thread is blocked, so a short wait tells which is
+                // the case.
                 let patience = (timeline.end_of(Stage::Disposing) - Instant::now()) / 4;
                 tokio::time::timeout(patience, &mut task)
                     .await

@@ -1,3 +1,5 @@
+//! The dependency graph of services. A node is an index into `Graph::nodes`.
+
 use std::any::Any;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -6,7 +8,7 @@ use super::component::Cast;
 use super::order::dependencies_first;
 use super::{Component, Dependency, Instance, Key, Lifetime, Want};
 
-/// One provider of a type: its slot, and how its instance becomes that type.
+/// One provider of a type: its node, and the cast from its instance to that type.
 #[derive(Clone)]
 pub(crate) struct Binding {
     pub(crate) node: usize,
@@ -36,7 +38,8 @@ pub(crate) struct Recipe {
 
 pub(crate) struct Node {
     pub(crate) recipe: Recipe,
-    /// Made anew in a scope, by steps of which at least one is async.
+    /// Not a singleton, and constructing it must be awaited: it or a non-singleton dependency has an async `new` or an
+    /// `initialize`.
     pub(super) is_awaited: bool,
     /// Cannot exist outside a request or a job.
     pub(super) needs_scope: bool,
@@ -46,10 +49,11 @@ pub(crate) struct Node {
 pub(crate) struct Graph {
     pub(crate) group: Option<String>,
     pub(crate) nodes: Vec<Node>,
-    /// If not, a service is built only if a controller, a guard or a middleware reaches it.
+    /// Whether `roots` are built. If false, a service is built only if a controller, a guard or a middleware reaches
+    /// it.
     pub(super) builds_roots: bool,
     providers: HashMap<Key, Vec<Binding>>,
-    /// The services of other groups, to explain why one is missing.
+    /// The group of each type that an excluded service provides, for the error that says why the type is missing.
     pub(super) elsewhere: HashMap<Key, &'static str>,
 }
 
@@ -59,7 +63,7 @@ pub(super) fn eager(links: &[Link]) -> impl Iterator<Item = usize> {
     links.flat_map(|link| &link.bindings).map(|binding| binding.node)
 }
 
-/// The providers that the owner of `links` can ever get hold of.
+/// The providers of all `links`, including those that a `Scoped<T>` constructs only later.
 pub(super) fn reachable(links: &[Link]) -> impl Iterator<Item = usize> {
     links.iter().flat_map(|link| &link.bindings).map(|binding| binding.node)
 }
@@ -154,12 +158,13 @@ impl Graph {
         })
     }
 
-    /// Every service that `roots` can get hold of, dependencies first where there is no ring.
+    /// Every service that `roots` depend on at any depth, and `roots` themselves. Dependencies come first, except in a
+    /// cycle.
     pub(super) fn reach(&self, roots: impl IntoIterator<Item = usize>) -> Vec<usize> {
         dependencies_first(self.nodes.len(), roots, |node| reachable(self.links(node)), drop)
     }
 
-    /// The `Local`s that `links` need, by themselves or for the scoped services that they make.
+    /// The `Local`s that `links` need, directly or through the scoped and transient services that they construct.
     pub(crate) fn locals_needed<'a>(&'a self, links: &'a [Link]) -> Vec<Dependency> {
         let (mut needed, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![links]);
         while let Some(links) = pending.pop() {

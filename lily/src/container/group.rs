@@ -1,3 +1,5 @@
+//! The group names that the program uses, kept to catch a `.group(..)` that matches none.
+
 use std::collections::BTreeSet;
 
 use crate::error::Mistakes;

@@ -1,4 +1,4 @@
-//! A service's optional traits, without its type.
+//! Type-erased function pointers to a service's `ServiceTrait` and `BackgroundService` methods.
 
 use std::any::TypeId;
 
@@ -9,7 +9,7 @@ use crate::runtime::cancellation::{CleanupCancellation, ExecutionCancellation};
 use crate::support::probe::Probe;
 use crate::support::sync::BoxFuture;
 
-/// A service's [`ServiceTrait`], without its type.
+/// A service's [`ServiceTrait`] methods, type-erased.
 #[derive(Clone, Copy)]
 pub struct Hooks {
     pub(super) initialize: fn(Instance) -> BoxFuture<'static, Result<()>>,
@@ -20,7 +20,7 @@ pub struct Hooks {
     pub(super) dispose: fn(&Instance, CleanupCancellation) -> BoxFuture<'_, Result<()>>,
 }
 
-/// A service's [`BackgroundService::run`], without its type.
+/// A service's [`BackgroundService::run`], type-erased.
 pub(crate) type Run = fn(Instance, ExecutionCancellation) -> BoxFuture<'static, Result<()>>;
 
 impl<T: ServiceTrait> Probe<T> {
@@ -38,7 +38,8 @@ impl<T: ServiceTrait> Probe<T> {
         dispose: |service, cleanup| {
             let service: &T =
                 service.downcast_ref().expect("hooks are called with their own service");
-            // Inside the block, so that a `dispose` which is no `async fn` is supervised too.
+            // Called inside the async block, so that a panic is caught even if `dispose` is a plain function that
+            // returns a future.
             Box::pin(async move { service.dispose(cleanup).await })
         },
     });
@@ -51,7 +52,8 @@ impl<T: BackgroundService> Probe<T> {
     });
 }
 
-/// The answers of a [`Probe`] for a type without the trait.
+/// The fallback constants of a [`Probe`]. Name resolution picks them when `T` lacks the trait that the inherent
+/// constant needs.
 pub trait NotImplemented {
     /// No [`ServiceTrait`].
     const HOOKS: Option<Hooks> = None;
@@ -61,6 +63,7 @@ pub trait NotImplemented {
 
 impl<T> NotImplemented for Probe<T> {}
 
+/// Whether `T` overrides a `ServiceTrait` method, judged by its future's type: the default returns `NothingToDo`.
 fn is_overridden<T: 'static, F: 'static>(_method: fn(&'static T) -> F) -> bool {
     TypeId::of::<F>() != TypeId::of::<NothingToDo<T>>()
 }

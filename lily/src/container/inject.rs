@@ -1,3 +1,5 @@
+//! The types that a constructor can have injected, and how each is resolved.
+
 use std::slice;
 use std::sync::Arc;
 
@@ -6,13 +8,13 @@ use super::{Binding, Instance, Instances, Key, Link, Local, Recipe, Scoped, Trac
 use crate::error::{Error, Location, Result};
 use crate::runtime::cancellation::ExecutionCancellation;
 
-/// In which form a dependency is asked for.
+/// The form of a dependency: `Arc<T>`, `Option<Arc<T>>`, `Vec<Arc<T>>`, or the type that the variant names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Want {
     One,
     Optional,
     All,
-    /// A handle that makes the service later, in some scope.
+    /// A handle that constructs the service later, in a request's or a job's scope.
     Scoped,
     Local,
     Cancellation,
@@ -20,12 +22,12 @@ pub(crate) enum Want {
 }
 
 impl Want {
-    /// Whether the providers must exist before the one who asks can be constructed.
+    /// Whether the providers must exist before the dependant can be constructed.
     pub(super) fn is_eager(self) -> bool {
         matches!(self, Self::One | Self::Optional | Self::All)
     }
 
-    /// Whether it comes from the request or job, and not from a service.
+    /// Whether the value comes from the request or job, and not from a service.
     pub(super) fn is_contextual(self) -> bool {
         matches!(self, Self::Local | Self::Cancellation)
     }
@@ -66,7 +68,7 @@ pub struct Arguments<'a> {
     pub(super) links: slice::Iter<'a, Link>,
     pub(super) scope: &'a mut Vec<Created>,
     pub(super) context: Option<ScopeContext<'a>>,
-    /// The dependencies that had to be awaited, made beforehand.
+    /// The dependencies whose construction is async. They are made first, because injection itself is synchronous.
     pub(super) awaited: std::vec::IntoIter<Instance>,
 }
 

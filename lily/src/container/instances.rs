@@ -17,7 +17,8 @@ pub(crate) struct Instances {
     pub(crate) graph: Graph,
     /// One for each node of the graph.
     pub(super) slots: Box<[Slot]>,
-    /// The singletons, and the transients that long-lived things hold, in order of creation.
+    /// The singletons, and the transients injected into singletons, controllers, guards or middleware, in order of
+    /// creation.
     pub(super) root: Scope,
     pub(crate) activities: Activities,
     pub(crate) supervisor: Supervisor,
@@ -27,9 +28,9 @@ pub(crate) struct Instances {
 #[derive(Default)]
 pub(super) struct Slot {
     pub(super) singleton: OnceLock<Instance>,
-    /// How many instances with a `dispose` exist, on which it has not been called.
+    /// How many instances have a `dispose` that has not been called yet.
     pub(super) undisposed: AtomicUsize,
-    /// The jobs that `Scoped::run` has open for this service.
+    /// Counts the running `Scoped::run` jobs of this service.
     pub(super) jobs: OnceLock<Arc<Activity>>,
 }
 
@@ -57,7 +58,7 @@ impl Instances {
         Ok(())
     }
 
-    /// Constructs a controller or a policy.
+    /// Constructs a controller, a guard or a middleware.
     pub(crate) async fn start_consumer(
         self: &Arc<Self>,
         recipe: &Recipe,
@@ -65,7 +66,7 @@ impl Instances {
         starting(recipe, recipe.component.location, self.construct(recipe, &self.root, None)).await
     }
 
-    /// The `check` of each singleton that has started, with its name.
+    /// The name and the `check` future of each constructed singleton that implements `ServiceTrait`.
     pub(crate) fn checks(
         &self,
         cancellation: &ExecutionCancellation,
@@ -88,6 +89,7 @@ impl Instances {
     }
 }
 
+/// Awaits `construction`, and turns its error or panic into a `BuildError` at `location`.
 async fn starting(
     recipe: &Recipe,
     location: Location,

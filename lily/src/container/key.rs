@@ -1,8 +1,10 @@
+//! `Key`, the identity by which the container looks a type up.
+
 use std::any::{TypeId, type_name};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-/// A type, with a name for messages.
+/// A `TypeId`, with the type's name for error messages.
 #[derive(Clone, Copy, Debug)]
 pub struct Key {
     id: TypeId,

@@ -1,3 +1,5 @@
+//! Values attached to a request or a job, looked up by type.
+
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -6,7 +8,7 @@ use super::Instance;
 
 /// A value that a guard or middleware attached to the request: a shared pointer to it.
 ///
-/// An action or a scoped service asks for it by type. The build fails unless a policy on the route
+/// An action or a scoped service asks for it by type. The build fails unless a guard or middleware on the route
 /// declares it with `sets = T`; ask for `Option<Local<T>>` in an action where it may be absent.
 ///
 /// ```
@@ -62,7 +64,7 @@ impl Locals {
         self.0.iter().find_map(|held| held.downcast_ref())
     }
 
-    /// Detaches the value of this type. Those who already hold it keep it.
+    /// Detaches the value of this type. Existing `Local` handles to it stay valid.
     pub fn remove<T: Send + Sync + 'static>(&mut self) -> Option<Local<T>> {
         let index = self.0.iter().position(|held| held.is::<T>())?;
         self.0.swap_remove(index).downcast().ok().map(Local)
@@ -77,7 +79,7 @@ impl Locals {
         self.0.is_empty()
     }
 
-    /// Hands the values over one by one, so that each destructor can be contained by itself.
+    /// Removes one value, so that the caller can drop the values one at a time and catch each destructor's panic.
     pub(crate) fn pop(&mut self) -> Option<Instance> {
         self.0.pop()
     }

@@ -1,4 +1,4 @@
-//! Services: what is registered, whether it fits together, and how it is made and disposed.
+//! The dependency injection container: registers services, checks their wiring, and constructs and disposes them.
 
 mod activity;
 mod builder;
@@ -56,8 +56,7 @@ use crate::runtime::supervision::{Shutdown, ShutdownError, ShutdownReport, drive
 
 /// The services of an app, or of a program that builds its own container.
 ///
-/// Clones share the services. A container from [`Container::builder`] is the caller's to close,
-/// also when an app uses it.
+/// Clones share the services. The caller must close a container from [`Container::builder`], even when an app uses it.
 ///
 /// ```standalone_crate
 /// use lily::prelude::*;
@@ -74,7 +73,7 @@ use crate::runtime::supervision::{Shutdown, ShutdownError, ShutdownReport, drive
 #[derive(Clone)]
 pub struct Container(Arc<Owner>);
 
-/// Closes the container when its last handle goes, which is how a dropped `build` rolls back.
+/// Closes the container when its last clone is dropped. This is also how a dropped `build` future rolls back.
 struct Owner {
     instances: Arc<Instances>,
     configuration: Configuration,
@@ -84,7 +83,7 @@ struct Owner {
 }
 
 impl Owner {
-    /// Requests shutdown, and drives it unless that has begun or an app owns the container.
+    /// Requests shutdown, and starts its driver unless an earlier call has or an app owns the container.
     fn close(&self) {
         self.shutdown.requested.cancel();
         if self.shutdown.claim() {
@@ -106,13 +105,17 @@ impl Drop for Owner {
 }
 
 impl Container {
-    /// Starts a container of the caller's own.
+    /// Begins to build a container that the caller owns and must close.
     pub fn builder() -> ContainerBuilder {
         ContainerBuilder::default()
     }
 
-    /// Looks a singleton up, by its type or by an interface. This is for `main` and for tests:
-    /// everything else declares what it needs.
+    /// Looks a singleton up, by its type or by an interface. This is for `main` and for tests: other code gets its
+    /// dependencies injected.
+    ///
+    /// # Errors
+    /// Fails if no service or several services provide `T`, or if the provider is not a singleton or was not
+    /// constructed. As a response, the error is a 500.
     pub fn get<T: ?Sized + 'static>(&self) -> Result<Arc<T>> {
         let (instances, key) = (self.instances(), Key::of::<T>());
         match instances.graph.providers(key) {
@@ -125,8 +128,16 @@ impl Container {
     /// Disposes the services, last created first, within `shutdown.timeout`. An app that uses the
     /// container is closed first.
     ///
-    /// Closing begins with the call. Every call shares the first one's deadline and result, and
-    /// dropping the future stops nothing.
+    /// Closing begins with the call, not with the first poll. Every call shares the first call's deadline and result.
+    ///
+    /// # Errors
+    /// Fails if work did not end in time or cleanup went wrong. The error holds the report.
+    ///
+    /// # Panics
+    /// Panics if the operating system refuses to start the thread that runs the shutdown.
+    ///
+    /// # Cancel safety
+    /// Cancel safe. Closing continues if the future is dropped.
     pub fn close(&self) -> impl Future<Output = Result<ShutdownReport, ShutdownError>> + use<> {
         self.0.close();
         self.0.shutdown.result()
@@ -149,7 +160,7 @@ impl Container {
         self.0.configuration.plan(self.instances(), consumers, mistakes)
     }
 
-    /// Lets one app use the container, ever.
+    /// Claims the container for an app. It is a mistake if the container is closed or was ever claimed before.
     pub(crate) fn attach(&self, mistakes: &mut Mistakes) {
         if self.0.shutdown.requested.is_cancelled() {
             mistakes.add("the container is closed");

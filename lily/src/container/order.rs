@@ -1,5 +1,7 @@
-/// Lists every node that `roots` reach, each after those that its edges lead to, and tells
-/// `on_cycle` of each ring on the way. It keeps its own stack, so a chain may be of any length.
+//! Topological sort of the dependency graph, with cycle detection.
+
+/// Lists every node reachable from `roots`, each after the nodes that its edges lead to, and calls `on_cycle` for each
+/// cycle found. The search uses an explicit stack, so a long chain cannot overflow the call stack.
 pub(super) fn dependencies_first<E: Iterator<Item = usize>>(
     count: usize,
     roots: impl IntoIterator<Item = usize>,

@@ -1,16 +1,19 @@
+//! Applies `.instance(..)` and `.replace(..)` to the registered services, before they are linked into a graph.
+
 use std::sync::Arc;
 
 use super::component::{Constructor, Offer, supplied};
 use super::{Built, Component, Lifetime, Role};
 use crate::error::{Location, Mistakes};
 
-/// What the caller supplies in place of a service, or as a service of a foreign type.
+/// A value or a factory that the caller supplies, in place of a service or as a service of another crate's type.
 #[derive(Clone)]
 pub(super) struct Replacement {
     pub(super) offer: Offer,
     pub(super) location: Location,
     constructor: Constructor,
-    /// One value for good, as opposed to a function that makes one for each scope or use.
+    /// True for `.instance(..)`, a single shared value. False for `.replace(..)`, a factory that keeps the replaced
+    /// service's lifetime.
     pub(super) is_instance: bool,
 }
 
@@ -54,7 +57,7 @@ impl Replacement {
             Component::with_constructor(key, role, self.location, Arc::clone(&self.constructor));
 
         if let Some(service) = services.iter_mut().find(|service| service.key == key) {
-            // The type itself is replaced, so its interfaces lead to the stand-in too.
+            // The concrete type is replaced, so the interfaces that it provides resolve to the replacement too.
             stand_in.offers = std::mem::take(&mut service.offers);
             (stand_in.group, stand_in.on_demand) = (service.group, true);
             *service = stand_in;

@@ -1,6 +1,7 @@
-//! Makes services in a scope, and disposes them.
+//! Constructs services in a scope, and disposes them in reverse order of creation.
 //!
-//! Lock order: `Scope::making` (async), then `Scope::made`, which is never held across an await.
+//! Lock order: `Scope::making` (async), then `Scope::made`. Synchronous constructors run with `made` locked, but it is
+//! never held across an await. A scope hands out at most one instance of each scoped service.
 
 use std::pin::Pin;
 use std::sync::atomic::Ordering;
@@ -15,7 +16,7 @@ use crate::runtime::supervision::Cleanup;
 use crate::runtime::time::Timeline;
 use crate::support::sync::{BoxFuture, lock};
 
-/// What a request or a job lends to the scoped services that are made for it.
+/// The values of a request or a job that its scoped services can have injected.
 #[derive(Clone, Copy)]
 pub(crate) struct ScopeContext<'a> {
     pub(crate) locals: &'a Locals,
@@ -26,7 +27,7 @@ pub(crate) struct ScopeContext<'a> {
 pub(super) struct Created {
     pub(super) node: usize,
     pub(super) instance: Instance,
-    /// Initialized, and so fit to be handed out again.
+    /// Whether `initialize` has succeeded. Until then the instance is not injected anywhere, but is still disposed.
     is_ready: bool,
 }
 
@@ -34,7 +35,7 @@ pub(super) struct Created {
 #[derive(Default)]
 pub(crate) struct Scope {
     pub(super) made: Mutex<Vec<Created>>,
-    /// Held over async construction, so that concurrent askers share one scoped instance.
+    /// Held during async construction, so that concurrent callers share one scoped instance.
     making: tokio::sync::Mutex<()>,
 }
 
@@ -52,8 +53,9 @@ impl Scope {
         self.made_mut().iter().any(|made| instances.graph.component(made.node).hooks.is_some())
     }
 
-    /// Tells each service how the work went, last created first. After one of them has failed, the others are told
-    /// of a failure. The error is only of work that `has_succeeded`, since other work has its own.
+    /// Calls each service's `complete_scope`, last created first. Once a call fails, the remaining services get
+    /// `has_succeeded = false`. Returns that first error only if the work had succeeded. Other errors are logged, since
+    /// failed work already has an error to return.
     pub(crate) async fn complete(&self, instances: &Instances, has_succeeded: bool) -> Result<()> {
         let completing = |made: &Created| {
             let component = instances.graph.component(made.node);
@@ -98,7 +100,8 @@ impl Scope {
     }
 }
 
-/// A service on its way. It is small, since it is part of the future of every action that takes one.
+/// The future of `Instances::resolve`. It is kept small, since it is part of the future of every action that takes a
+/// service.
 pub(crate) enum Resolving<'a> {
     Now(Option<Result<Instance>>),
     Later(BoxFuture<'a, Result<Instance>>),
@@ -138,7 +141,7 @@ impl Instances {
         }))
     }
 
-    /// Makes a service that needs no waiting, as most do.
+    /// Returns or constructs a service synchronously. The node must not be `is_awaited`, and most are not.
     pub(super) fn make_now(
         self: &Arc<Self>,
         node: usize,
@@ -177,6 +180,7 @@ impl Instances {
         })
     }
 
+    /// The scope's initialized instance of `node`, if that is a scoped service. A transient is never reused.
     fn shared(&self, node: usize, scope: &[Created]) -> Option<Instance> {
         if self.graph.component(node).lifetime() != Lifetime::Scoped {
             return None;
@@ -185,8 +189,8 @@ impl Instances {
         Some(Arc::clone(&made.instance))
     }
 
-    /// Constructs and initializes a service. The scope has it before `initialize` runs, so it is
-    /// disposed even if that fails or is dropped.
+    /// Constructs and initializes a service. The instance is added to the scope before `initialize` runs, so it is
+    /// disposed even if `initialize` fails or is dropped.
     pub(super) async fn create(
         self: &Arc<Self>,
         node: usize,

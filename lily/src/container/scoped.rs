@@ -1,3 +1,5 @@
+//! `Scoped<T>` and `Job`: run work outside a request, in a fresh scope that is disposed however the work ends.
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::{Arc, Weak};
@@ -10,8 +12,8 @@ use crate::runtime::cancellation::ExecutionCancellation;
 use crate::runtime::supervision::{Cleanup, Entry};
 use crate::runtime::time::{Stage, Timeline};
 
-/// How a long-lived thing reaches a scoped service: in a request's scope with [`get`](Self::get),
-/// or in a fresh one with [`run`](Self::run).
+/// Lets a singleton, a controller, a guard or a middleware use a scoped service: in a request's scope with
+/// [`get`](Self::get), or in a fresh one with [`run`](Self::run).
 ///
 /// ```
 /// use lily::prelude::*;
@@ -32,7 +34,7 @@ use crate::runtime::time::{Stage, Timeline};
 /// }
 /// ```
 pub struct Scoped<T: ?Sized> {
-    /// Weak, because the container owns whoever owns this.
+    /// Weak to avoid a reference cycle: the container owns the service that holds this handle.
     pub(crate) instances: Weak<Instances>,
     pub(crate) binding: Binding,
     service: PhantomData<fn() -> Arc<T>>,
@@ -43,11 +45,18 @@ impl<T: ?Sized + 'static> Scoped<T> {
         Self { instances: Arc::downgrade(instances), binding, service: PhantomData }
     }
 
-    /// Opens a scope, makes the service in it, runs `work`, and disposes the scope before it
-    /// returns. The scope's services get `cancellation`; `work` is not dropped at its signal.
+    /// Opens a scope, constructs the service in it, runs `work`, and disposes the scope before it returns. The scope's
+    /// services can inject `cancellation`. `work` is not dropped when that signal fires.
     ///
-    /// If this future is dropped or `work` panics, the scope is disposed in a task of its own, and
-    /// shutdown waits for that.
+    /// If `work` panics, the scope is disposed in a task of its own, and shutdown waits for that task.
+    ///
+    /// # Errors
+    /// Returns the error of a constructor, an `initialize`, `work` or a `complete_scope`. Fails with a 500 once the
+    /// container has begun to dispose its services. An error of `dispose` is logged and not returned.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops `work`, and skips each `complete_scope` that has not run. The scope is still disposed
+    /// in a task of its own, and shutdown waits for that task.
     pub async fn run<R>(
         &self,
         cancellation: &ExecutionCancellation,
@@ -105,6 +114,12 @@ impl<T: ?Sized + 'static> Job<'_, T> {
     }
 
     /// Runs the job as [`Scoped::run`] does.
+    ///
+    /// # Errors
+    /// The same as for [`Scoped::run`]. A service that needs a local which was not supplied fails with a 500.
+    ///
+    /// # Cancel safety
+    /// As for [`Scoped::run`]: dropping the future drops `work`, and the scope is still disposed.
     pub async fn run<R>(
         self,
         cancellation: &ExecutionCancellation,
@@ -145,6 +160,8 @@ impl OpenScope {
             let name = format!("a job of {}", instances.graph.name(node));
             instances.activities.add(Activity::new(name, [node], []).into_job())
         };
+        // Count first, then check the stage: either disposal sees the count, or this check sees that disposal has
+        // begun.
         let running = instances.slots[node].jobs.get_or_init(track).running.entry();
         if instances.supervisor.timeline.stage() >= Stage::Disposing {
             return Err(closed());

@@ -1,3 +1,5 @@
+//! The traits that a service may implement: lifecycle hooks, and background work.
+
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -6,7 +8,7 @@ use std::time::Duration;
 use crate::error::Result;
 use crate::runtime::cancellation::{CleanupCancellation, ExecutionCancellation};
 
-/// The start and the end of a service. It is optional, and `#[service]` finds it by itself.
+/// A service's lifecycle hooks. The trait is optional, and `#[service]` detects whether it is implemented.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -25,14 +27,19 @@ use crate::runtime::cancellation::{CleanupCancellation, ExecutionCancellation};
 /// }
 /// ```
 pub trait ServiceTrait: Send + Sync + 'static {
-    /// Runs after the constructor, before anything else sees the service. If it fails, the service
-    /// is still disposed.
+    /// Runs after the constructor, before the service is injected anywhere.
+    ///
+    /// # Errors
+    /// An error fails the build, or the request or job that needed the service. The service is still disposed.
     fn initialize(&self) -> impl Future<Output = Result<()>> + Send {
         NothingToDo::<Self>(PhantomData)
     }
 
     /// Tells whether a singleton can do its work now. The readiness route of
     /// [`AppBuilder::health`](crate::AppBuilder::health) asks every singleton that has started.
+    ///
+    /// # Errors
+    /// An error is logged, and makes the readiness route answer 503. So does a check that takes more than 2 s.
     fn check(
         &self,
         cancellation: ExecutionCancellation,
@@ -43,20 +50,26 @@ pub trait ServiceTrait: Send + Sync + 'static {
 
     /// Runs on a scoped service once its scope's work has ended, to commit what it has done or to roll it back.
     ///
-    /// In a request that is when the action has returned, before any middleware or client sees the response.
-    /// `has_succeeded` then says whether the action gave a status below 400. In a job it is when the closure has
-    /// returned, and says whether that gave `Ok`. An error takes the place of a success, and the services that were
-    /// created before this one are then told of a failure.
+    /// In a request, it runs when the action has returned, before any middleware or client sees the response, and
+    /// `has_succeeded` says whether the action's status is below 400. In a job, it runs when the closure has returned,
+    /// and `has_succeeded` says whether the closure returned `Ok`.
     ///
     /// It runs under the request's deadline. It does not run if the action was never called, panicked or was
     /// dropped, or on a service that is created later. So `dispose` must undo what was never completed.
+    ///
+    /// # Errors
+    /// If `has_succeeded` was true, the error replaces the successful result, and the services created before this one
+    /// get `has_succeeded = false`. Otherwise the error is only logged.
     fn complete_scope(&self, has_succeeded: bool) -> impl Future<Output = Result<()>> + Send {
         let _ = has_succeeded;
         NothingToDo::<Self>(PhantomData)
     }
 
-    /// Runs once, after everything that uses the service has ended, and before what it depends on
-    /// is disposed. A client does not wait for it, so it is no place to commit.
+    /// Runs once, after all work that uses the service has ended, and before the service's dependencies are disposed.
+    /// The client's response does not wait for it, so commit in `complete_scope` and not here.
+    ///
+    /// # Errors
+    /// An error is logged and counted, and disposal continues. During shutdown it also makes the report unclean.
     fn dispose(&self, cleanup: CleanupCancellation) -> impl Future<Output = Result<()>> + Send {
         let _ = cleanup;
         async { Ok(()) }
@@ -91,15 +104,24 @@ impl<T: ?Sized> Future for NothingToDo<T> {
 /// }
 /// ```
 pub trait BackgroundService: Send + Sync + 'static {
-    /// Starts once the listener is open, and is signalled once the last request has ended.
+    /// Starts once the listener is open. During shutdown, `cancellation` fires after the requests have ended or run out
+    /// of time.
     ///
-    /// An error or a panic shuts the app down. `Ok`, or `Cancelled` after the signal, does not.
+    /// # Errors
+    /// An error or a panic shuts the app down, and `App::start` returns it. Returning `Ok`, or `Cancelled` after
+    /// `cancellation` has fired, does not.
     fn run(&self, cancellation: ExecutionCancellation) -> impl Future<Output = Result<()>> + Send;
 }
 impl ExecutionCancellation {
-    /// Runs `job` at once, and again after each `pause`, until the signal. It is the usual body of a
-    /// [`BackgroundService`]: a round that fails is logged and the next one still runs, so an outage does not
-    /// shut the app down.
+    /// Runs `job` at once, and again after each `pause`, until this signal fires. It is the usual body of a
+    /// [`BackgroundService`]: a run that fails is logged and the next one still happens, so an outage does not shut the
+    /// app down. The signal interrupts a pause, but not a running `job`.
+    ///
+    /// # Errors
+    /// Returns only when the signal has fired, and always with an error made from `Cancelled`.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops the running `job`, if there is one.
     pub async fn every<F>(&self, pause: Duration, mut job: impl FnMut() -> F) -> Result<()>
     where
         F: Future<Output = Result<()>>,

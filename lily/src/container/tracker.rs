@@ -1,3 +1,5 @@
+//! `Tracker`, which spawns tasks that shutdown waits for.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -11,10 +13,10 @@ use crate::runtime::time::Stage;
 
 /// Spawns work of a singleton that must outlive its caller, such as an acknowledgement to a queue.
 ///
-/// A singleton, a controller, a guard or a middleware asks for it as a field or an argument of `new`. Shutdown waits
-/// for the work together with the background services, and only then disposes its owner. Work that takes too long is
-/// named in the report, and what it can reach is left undisposed. It gets no signal, so write an endless loop as a
-/// [`BackgroundService`](crate::BackgroundService).
+/// A singleton, a controller, a guard or a middleware asks for a `Tracker` as a field or an argument of `new`. Shutdown
+/// waits for the tasks together with the background services, and only then disposes the tracker's owner. A task that
+/// takes too long is named in the report, and the services that it can reach are left undisposed. The tasks get no
+/// cancellation signal, so write an endless loop as a [`BackgroundService`](crate::BackgroundService).
 ///
 /// ```
 /// use lily::integration::Tracker;
@@ -53,12 +55,14 @@ impl Tracker {
     /// Runs `work` in a task of its own. Dropping the handle does not stop it.
     ///
     /// # Errors
-    /// Once the container has begun to dispose its services, `work` is not started.
+    /// Fails without starting `work` once the container has begun to dispose its services. As a response, the error is
+    /// a 503.
     pub fn spawn<F>(&self, work: F) -> Result<JoinHandle<F::Output>, Cancelled>
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        // Counted before the check, so that disposal either sees the count or is seen here.
+        // Count first, then check the stage: either disposal sees the count, or this check sees that disposal has
+        // begun.
         let counted =
             Counted { work: work.in_current_span(), _entry: self.activity.running.entry() };
         if self.supervisor.timeline.stage() >= Stage::Disposing {
