@@ -23,7 +23,7 @@ impl RouteTable {
         }
     }
 
-    /// Checks each route, and gives it to the router, which finds those that clash.
+    /// Checks each route, and adds it to the router, which reports conflicting routes.
     pub(super) fn check(&mut self, graph: &Graph, mistakes: &mut Mistakes) {
         let declared = declared_policies();
         self.routes.iter().for_each(|route| route.check(graph, &declared, mistakes));
@@ -35,14 +35,15 @@ impl RouteTable {
 }
 
 impl RouteEntry {
-    /// Checks that its chain is not too long, and sets each `Local` that the route needs.
+    /// Checks that the route's chain is not too long, and that a guard or middleware in it sets each `Local` that the
+    /// route needs.
     fn check(&self, graph: &Graph, declared: &[Component], mistakes: &mut Mistakes) {
         let (info, policies) = (&self.info, &self.chain.policies);
         if policies.len() + usize::from(self.chain.cors.is_some()) > MOST_STEPS {
             let message = format!("`{info}` has more than {MOST_STEPS} guards and middleware");
             mistakes.add_at(info.location, message);
         }
-        // A type's `sets` also holds where it is given as a value.
+        // A type's `sets = ..` also counts where the guard or middleware is given as a value.
         let setters = policies.iter().filter_map(|policy| match policy.recipe() {
             Some(recipe) => Some(&recipe.component),
             None => declared.iter().find(|component| component.key == policy.key),

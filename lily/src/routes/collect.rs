@@ -1,4 +1,4 @@
-//! Gives each declared route the policies and limits that it inherits from its controller and the app.
+//! Gives each declared route the guards, middleware and limits that it inherits from its controller and the app.
 
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
@@ -22,7 +22,7 @@ struct Collector<'a> {
     group: Option<&'a str>,
     settings: &'a Settings,
     mistakes: &'a mut Mistakes,
-    /// Its `unmatched` chain has the app's CORS policy and middleware.
+    /// The table being built. Its `unmatched` chain holds the app's CORS policy and middleware, which routes inherit.
     table: RouteTable,
     app_guards: Entries,
 }
@@ -67,7 +67,7 @@ impl RouteTable {
     }
 }
 
-/// In the order of the source.
+/// The controllers of `group` in source order, restricted to `only` unless that is empty.
 fn controllers_of(
     group: Option<&str>,
     only: &[(Key, Location)],
@@ -196,7 +196,7 @@ impl Collector<'_> {
         self.table.controllers.push(controller);
     }
 
-    /// The `guards` that `#[skip_guard]` leaves.
+    /// Removes the guards that `#[skip_guard]` names, and reports a name that is not among `guards`.
     fn without(&mut self, mut guards: Entries, skipped: &[(Key, Location)]) -> Entries {
         for &(key, location) in skipped {
             if guards.extract_if(.., |guard| guard.key == key).count() == 0 {
@@ -237,7 +237,7 @@ impl Collector<'_> {
             chain,
             target: Target::Handler(kind, handler),
             body_limit: None,
-            // Those who ask together share one verdict, which one of them must not cancel by leaving.
+            // Concurrent probes share one run of the checks, so a prober that disconnects must not cancel that run.
             on_disconnect: (kind == MountKind::HealthCheck).then_some(OnDisconnect::Finish),
         });
     }

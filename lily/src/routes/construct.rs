@@ -12,7 +12,7 @@ use crate::settings::Settings;
 use crate::web::request::Endpoint;
 
 impl RouteTable {
-    /// Constructs the policies and then the controllers, once the singletons of `plan` have started.
+    /// Constructs the guards and middleware and then the controllers. The singletons of `plan` must have started.
     pub(crate) async fn construct(
         self,
         instances: &Arc<Instances>,
@@ -58,7 +58,7 @@ impl RouteTable {
 }
 
 impl RouteEntry {
-    /// It takes the app's own values from the route of the `unmatched` requests.
+    /// Constructs the route. App-wide values are copied from `unmatched`, the route of requests that match nothing.
     async fn construct(
         self,
         unmatched: &Route,
@@ -73,7 +73,7 @@ impl RouteEntry {
             Target::Handler(_, handler) => (handler.clone(), &[][..]),
         };
         let is_health_check = matches!(self.target, Target::Handler(MountKind::HealthCheck, _));
-        // Readiness asks every singleton.
+        // The readiness route calls every singleton's `check`, so a health route counts as using all services.
         let checked = 0..if is_health_check { instances.graph.nodes.len() } else { 0 };
         let links = self.chain.links().chain([own_links, &self.needs]);
         endpoint.label = format!("{} {}", self.info.method, self.info.path);
@@ -100,7 +100,7 @@ impl RouteEntry {
 }
 
 impl Chain {
-    /// The dependencies of all that stands in it.
+    /// The dependencies of the chain's guards, middleware and CORS policy.
     fn links(&self) -> impl Iterator<Item = &[Link]> {
         let policies = self.policies.iter().filter_map(|policy| Some(&policy.recipe()?.links[..]));
         policies.chain(self.cors.iter().map(|cors| cors.links()))
@@ -116,7 +116,7 @@ impl Chain {
 }
 
 impl PolicyEntry {
-    /// Constructs it, the first time.
+    /// Returns the guard or middleware as a pipeline step, constructing it on the first call.
     async fn step(&self, instances: &Arc<Instances>) -> Result<Step, BuildError> {
         match &self.maker {
             Maker::Injected(injected, step) => injected.instance(instances).await.map(step),
@@ -126,7 +126,7 @@ impl PolicyEntry {
 }
 
 impl Injected {
-    /// Constructs it, the first time.
+    /// Returns the shared instance, constructing it on the first call.
     async fn instance(&self, instances: &Arc<Instances>) -> Result<Instance, BuildError> {
         if let Some(instance) = self.instance.get() {
             return Ok(Arc::clone(instance));

@@ -13,7 +13,7 @@ use crate::web::response::Reshape;
 /// Adds to a route's part of the OpenAPI document.
 pub(super) type Describe = fn(&mut Operation<'_>);
 
-/// What the builder adds to the controllers' own routes and policies.
+/// What the builder adds to the controllers' own routes, guards and middleware.
 #[derive(Default)]
 pub(crate) struct AppDeclaration {
     pub(crate) guards: Vec<Policy>,
@@ -31,7 +31,7 @@ pub(crate) struct Mount {
     pub(super) name: String,
     pub(super) location: Location,
     pub(super) kind: MountKind,
-    /// An error if it has failed its own check.
+    /// The type-erased handler, or the error of its `Handler::check`.
     pub(super) handler: Result<(Instance, Call)>,
 }
 
@@ -48,7 +48,7 @@ impl Mount {
     }
 }
 
-/// One routed impl, as linked into the program.
+/// One `#[controller]` impl with routes, as linked into the program.
 pub struct Routes(pub fn() -> Controller);
 
 inventory::collect!(Routes);
@@ -59,7 +59,7 @@ pub struct Controller {
     pub component: Component,
     /// The group that the impl names.
     pub group: Option<&'static str>,
-    /// Those on the impl.
+    /// The attributes on the impl, which its actions inherit.
     pub policies: Policies,
     /// In the order of the source.
     pub actions: Vec<Action>,
@@ -79,7 +79,7 @@ pub struct Action {
 }
 
 impl Action {
-    /// An action whose path the macro has checked, with the prefix in it.
+    /// Describes an action. The macro has already checked `path`, and prefixed it with the controller's path.
     pub fn new(
         name: &'static str,
         method: &'static str,
@@ -102,12 +102,12 @@ impl Action {
         }
     }
 
-    /// Declares its part of the OpenAPI document.
+    /// Sets the function that describes the action in the OpenAPI document.
     pub fn describes(&mut self, describe: Describe) {
         self.describe = describe;
     }
 
-    /// Declares whether its return type is a file.
+    /// Declares whether the action returns a file, which makes `request.file_timeout` its default timeout.
     pub fn returns_file(&mut self, is_file: bool) {
         self.is_file = is_file;
     }
@@ -119,7 +119,7 @@ impl Action {
     }
 }
 
-/// The policies on one impl or action.
+/// The guards, middleware and limits that the attributes of one impl or action declare.
 #[derive(Default)]
 pub struct Policies {
     /// Outermost first.

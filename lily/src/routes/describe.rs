@@ -1,4 +1,4 @@
-//! The OpenAPI document of a table.
+//! Generates the OpenAPI document from a `RouteTable`.
 
 use super::RouteTable;
 use super::table::{Maker, RouteEntry, Target};
@@ -7,7 +7,8 @@ use crate::openapi::{Document, OpenApi};
 use crate::pipeline::Step;
 
 impl RouteTable {
-    /// Of all the constructors, it runs only those of the guards that are given as values.
+    /// Returns the document's text. Nothing is constructed except the guards given as values, which describe
+    /// themselves.
     pub(crate) fn describe(&self, api: &OpenApi) -> Result<String, BuildError> {
         let (mut document, mut mistakes) = (Document::new(), Mistakes::default());
         for RouteEntry { info, chain, target, .. } in &self.routes {

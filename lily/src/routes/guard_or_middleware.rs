@@ -1,4 +1,4 @@
-//! A guard or a middleware, where it is used and before it is constructed.
+//! Describes one use of a guard or a middleware, in an attribute or on the builder, before it is constructed.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ pub struct Policy {
     pub(super) guard: Option<GuardType>,
 }
 
-/// What a guard's type says before there is a value of it.
+/// The functions of `Guard` that take no `self`, and so can be called before the guard is constructed.
 #[derive(Clone, Copy)]
 pub(super) struct GuardType {
     pub(super) declare: fn(&mut Needs),
@@ -34,7 +34,7 @@ impl GuardType {
 pub(super) enum Source {
     /// Constructed once for the app, however many routes name it.
     Injected { component: fn() -> Component, step: fn(Instance) -> Step },
-    /// An expression, evaluated once for the place where it stands.
+    /// An expression, evaluated once for each attribute or builder call that has it.
     Value(Box<dyn FnOnce() -> Step + Send>),
 }
 
@@ -90,7 +90,7 @@ impl Policy {
         }
     }
 
-    /// Its type is known before it is made, for the checks.
+    /// A guard or middleware given as a value. `T` is recorded now, because the checks run before `make` does.
     fn value<T: 'static>(location: Location, make: impl FnOnce() -> Step + Send + 'static) -> Self {
         Self { key: Key::of::<T>(), location, source: Source::Value(Box::new(make)), guard: None }
     }

@@ -1,7 +1,7 @@
 //! Build time: from what the macros and the builder declared to a [`Pipeline`](crate::pipeline::Pipeline).
 //!
-//! The declarations are collected into a [`RouteTable`], which is checked and described. Only if all is well are its
-//! controllers, guards and middleware constructed. A *policy* is a guard or a middleware.
+//! The declarations are collected into a [`RouteTable`], which is checked and described. Only if the checks pass are
+//! its controllers, guards and middleware constructed. A *policy* is a guard or a middleware.
 
 mod check;
 mod collect;

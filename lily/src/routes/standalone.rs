@@ -1,3 +1,5 @@
+//! `RequestBuilder`, which makes a `Request` without an app, for unit tests.
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -13,7 +15,7 @@ use crate::support::opaque_debug;
 use crate::web::request::{Endpoint, Incoming, Request};
 
 /// Makes a [`Request`] that belongs to no app, to test a guard or an extractor by itself. It has the default settings,
-/// and its signal never fires.
+/// and its cancellation signal never fires.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -49,7 +51,7 @@ impl RequestBuilder {
         Self { route: Some(template), ..self }
     }
 
-    /// Sets the other end of the connection.
+    /// Sets the address of the connection's peer.
     pub fn peer(self, address: SocketAddr) -> Self {
         Self { peer: Some(address), ..self }
     }
@@ -68,7 +70,13 @@ impl RequestBuilder {
     /// Makes the request.
     ///
     /// # Errors
-    /// If its path does not match the route.
+    /// Fails if the route's template is invalid, or if the request's path does not match it.
+    ///
+    /// # Panics
+    /// Panics outside a tokio runtime.
+    ///
+    /// # Cancel safety
+    /// Cancel safe. Dropping the future only discards the request.
     pub async fn build(self) -> Result<Request> {
         let (instances, needs) = self.services.build_supplied(&self.settings).await?;
         let endpoint =
@@ -77,7 +85,7 @@ impl RequestBuilder {
             Request::vacant(ExecutionCancellation::never(), &Arc::new(endpoint), self.peer);
         let (mut head, body) = self.request.into_parts();
         *request.extensions_mut() = std::mem::take(&mut head.extensions);
-        // As a body that has yet to be read, so that its limits apply.
+        // Passed as an unread body, so that the body limits apply when it is read.
         let unread = |body| Incoming::Peeked(Box::new((body, Incoming::Empty)));
         request.begin(head, unread(body));
         if let Some(path) = self.route {

@@ -15,9 +15,10 @@ pub(crate) struct RouteTable {
     pub(super) router: Router,
     /// In the order in which the router was given them.
     pub(super) routes: Vec<RouteEntry>,
-    /// What stands before a request that matches no route.
+    /// The app's CORS policy and middleware, which also run for a request that matches no route.
     pub(super) unmatched: Chain,
-    /// All of each, also those that no route is left with, in the order of their construction.
+    /// Every guard and middleware in order of construction, including those that no route ends up with. The next two
+    /// fields list every controller and CORS policy likewise.
     pub(super) policies: Vec<Arc<PolicyEntry>>,
     pub(super) controllers: Vec<Arc<Injected>>,
     pub(super) cors: Vec<Arc<CorsPolicy>>,
@@ -28,13 +29,13 @@ pub(super) struct RouteEntry {
     pub(super) info: RouteInfo,
     pub(super) chain: Chain,
     pub(super) target: Target,
-    /// What its extractors and guards take from the request.
+    /// The services and locals that the route's extractors and guards take from the request.
     pub(super) needs: Vec<Link>,
     pub(super) body_limit: Option<u64>,
     pub(super) on_disconnect: Option<OnDisconnect>,
 }
 
-/// What a request passes on its way to a target.
+/// The CORS policy, guards and middleware that run before a route's target.
 #[derive(Default)]
 pub(super) struct Chain {
     pub(super) cors: Option<Arc<CorsPolicy>>,
@@ -79,7 +80,8 @@ impl PolicyEntry {
         }
     }
 
-    /// Evaluates the expression of one that is given as a value, the first time.
+    /// Returns a guard or middleware that was given as a value, evaluating its expression on the first call. A panic
+    /// becomes a `BuildError`.
     pub(super) fn evaluate<'a>(
         &self,
         value: &'a LazyLock<Step, impl FnOnce() -> Step>,
@@ -91,7 +93,7 @@ impl PolicyEntry {
 }
 
 impl RouteTable {
-    /// Everything here that needs services.
+    /// The controllers, guards, middleware, CORS policies and actions, for the container to check their dependencies.
     pub(crate) fn consumers(&self) -> Vec<Consumer<'_>> {
         let controllers = self.controllers.iter().map(|controller| &controller.recipe);
         let recipes = controllers.chain(self.policies.iter().filter_map(|policy| policy.recipe()));
