@@ -1,3 +1,5 @@
+//! `CleanupCancellation`, the timeout signal of one termination hook or `dispose`.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +12,8 @@ use crate::error::{CancelReason, Cancelled};
 
 /// Tells one termination hook or `dispose` that its time is up.
 ///
-/// Each gets a fresh one, independent of the request's signal, so cleanup can do I/O after the
-/// request was cancelled. When it fires, the hook is polled once more and then dropped.
+/// Each hook gets a fresh signal, independent of the request's, so cleanup can do I/O after the request was cancelled.
+/// When it fires, the hook is polled once more and then dropped.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -35,7 +37,10 @@ impl CleanupCancellation {
         self.0.reason().is_some()
     }
 
-    /// Waits until the time is up. Cancel safe.
+    /// Waits until the time is up.
+    ///
+    /// # Cancel safety
+    /// Cancel safe.
     pub async fn cancelled(&self) {
         self.0.wait().await;
     }
@@ -51,11 +56,18 @@ impl CleanupCancellation {
     }
 
     /// Runs `work` until it ends or the time is up, which drops it.
+    ///
+    /// # Errors
+    /// Returns `Cancelled` if the time is up before `work` ends. If it is up already, `work` is not started.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops `work`, so it is as cancel safe as `work` is.
     pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output, Cancelled> {
         self.0.run(work).await
     }
 
-    /// Makes a token that follows this signal, one way, for a client that wants one of its own.
+    /// Makes a token that is cancelled when this signal fires, for a library that takes a `CancellationToken`.
+    /// Cancelling the token does not fire the signal.
     pub fn bridge(&self) -> CancellationToken {
         self.0.bridge()
     }
@@ -64,7 +76,7 @@ impl CleanupCancellation {
         Self(Arc::new(Signal::new(Some(deadline), None)))
     }
 
-    /// Makes it the signal of the next step. The allocation is used again only if no clone is left.
+    /// Resets the signal for the next cleanup step. The allocation is reused only if no clone is left.
     pub(crate) fn restart(&mut self, deadline: Instant) {
         match Arc::get_mut(&mut self.0) {
             Some(signal) => signal.reset(deadline),
@@ -76,7 +88,7 @@ impl CleanupCancellation {
         self.0.raise(CancelReason::DeadlineExceeded);
     }
 
-    /// Ends the signal with its hook, and tells whether the hook overran.
+    /// Freezes the signal once its hook has ended, and returns whether the hook overran its time.
     pub(crate) fn seal(&self) -> bool {
         let overran = self.is_cancelled();
         self.0.seal();

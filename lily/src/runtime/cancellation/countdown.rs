@@ -1,3 +1,5 @@
+//! Fires an `ExecutionCancellation` on time, and decides when the cancelled work is dropped.
+
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -5,8 +7,8 @@ use super::ExecutionCancellation;
 use crate::error::CancelReason;
 use crate::runtime::time::{Alarm, Allowance};
 
-/// The owner's side of an [`ExecutionCancellation`]: it raises the signal on time, and then times
-/// the one cooperation window.
+/// The supervising task's side of an [`ExecutionCancellation`]. It raises the signal at the deadline or at shutdown,
+/// and then times the cooperation window: the time that cancelled work gets to finish.
 pub(crate) struct Countdown {
     pub(crate) cancellation: ExecutionCancellation,
     cooperation: Duration,

@@ -1,3 +1,5 @@
+//! `ExecutionCancellation`, the cancellation signal of a request or a background service.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,8 +13,8 @@ use crate::runtime::time::{Stage, Timeline};
 
 /// Tells a request or a background service that it should stop.
 ///
-/// It is read-only, and clones share one signal. Once it fires the work has one cooperation window
-/// to finish, and is then dropped. A clone that outlives its request keeps its last state for good.
+/// It is read-only, and clones share one signal. Once it fires, the work has a limited time to finish (for a request,
+/// `request.cooperation`), and is then dropped. A clone that outlives its request never changes state again.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -37,12 +39,15 @@ impl ExecutionCancellation {
         self.reason().is_some()
     }
 
-    /// Waits for the signal. Cancel safe.
+    /// Waits until the signal fires.
+    ///
+    /// # Cancel safety
+    /// Cancel safe.
     pub async fn cancelled(&self) {
         self.0.wait().await;
     }
 
-    /// Why the work should stop. The first reason stays.
+    /// Why the work should stop. Only the first reason is kept.
     pub fn reason(&self) -> Option<CancelReason> {
         self.0.reason()
     }
@@ -59,12 +64,19 @@ impl ExecutionCancellation {
 
     /// Runs `work` until it ends or the signal fires, which drops it. After the signal, `work` is
     /// not started. Use it only for futures that are safe to drop half-way.
+    ///
+    /// # Errors
+    /// Returns `Cancelled` if the signal fires before `work` ends. As a response, that is 504 for the deadline, 503 for
+    /// shutdown or a disconnect, and 500 if the request had already failed.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops `work`, so it is as cancel safe as `work` is.
     pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output, Cancelled> {
         self.0.run(work).await
     }
 
-    /// Makes a token that follows this signal, for a client that wants one of its own. Cancelling
-    /// the token affects neither the request nor any other bridged token.
+    /// Makes a token that is cancelled when this signal fires, for a library that takes a `CancellationToken`.
+    /// Cancelling the token affects neither the request nor any other bridged token.
     pub fn bridge(&self) -> CancellationToken {
         self.0.bridge()
     }
@@ -74,7 +86,7 @@ impl ExecutionCancellation {
         Self(Arc::new(Signal::new(None, Some((timeline, stop)))))
     }
 
-    /// Makes it the signal of a new request. The allocation is used again only if no clone is left.
+    /// Resets the signal for a new request. The allocation is reused only if no clone is left.
     #[inline]
     pub(crate) fn restart(&mut self, deadline: Instant) {
         match Arc::get_mut(&mut self.0) {
@@ -87,7 +99,8 @@ impl ExecutionCancellation {
         self.0.raise(reason);
     }
 
-    /// The reason so far, without a look at the clock.
+    /// The reason if the signal has been raised. Unlike `reason`, it checks neither the clock nor the stage of
+    /// shutdown.
     pub(crate) fn raised(&self) -> Option<CancelReason> {
         self.0.raised()
     }
@@ -96,6 +109,7 @@ impl ExecutionCancellation {
         Cancelled(self.0.wait().await)
     }
 
+    /// Marks the request as upgraded: it loses its deadline, and is cancelled when the drain begins.
     pub(crate) fn leave_deadline(&self) {
         self.0.is_upgraded.store(true, std::sync::atomic::Ordering::Relaxed);
     }

@@ -1,3 +1,8 @@
+//! The state behind `ExecutionCancellation` and `CleanupCancellation`.
+//!
+//! `state` leaves `LIVE` once, by compare-and-swap, so the first reason wins and a sealed signal never fires. Only
+//! `reset` makes it `LIVE` again, and that needs exclusive access.
+
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
@@ -19,12 +24,12 @@ const REASONS: [CancelReason; 4] = [
 const LIVE: u8 = u8::MAX;
 const SEALED: u8 = u8::MAX - 1;
 
-/// The state behind both public views. It leaves `LIVE` once: for a reason, or for `SEALED`.
+/// One cancellation signal. `state` is `LIVE`, `SEALED`, or an index into `REASONS`.
 #[derive(Debug)]
 pub(super) struct Signal {
     state: AtomicU8,
     deadline: Option<Instant>,
-    /// The request has become a WebSocket, which has no deadline and stops when the drain begins.
+    /// The connection was upgraded, as to a WebSocket. The work then has no deadline, and stops when the drain begins.
     pub(super) is_upgraded: AtomicBool,
     /// The stage of shutdown that stops this work.
     pub(super) stop: Option<(Arc<Timeline>, Stage)>,
@@ -71,7 +76,7 @@ impl Signal {
         }
     }
 
-    /// Ends the signal with its work, so that a clone which lives on never fires.
+    /// Freezes the signal once its work has ended, so that a clone which outlives the work never fires.
     pub(super) fn seal(&self) {
         self.settle(SEALED);
     }
@@ -84,8 +89,8 @@ impl Signal {
         REASONS.get(usize::from(self.state.load(Ordering::Acquire))).copied()
     }
 
-    /// Like `raised`, but looks at the clock itself: a loop that never yields keeps its owner from
-    /// running, and must still see the signal when it asks.
+    /// Like `raised`, but checks the clock and the stage of shutdown itself. A loop that never yields keeps the
+    /// supervising task from raising the signal, and must still see it.
     pub(super) fn reason(&self) -> Option<CancelReason> {
         if self.state.load(Ordering::Acquire) == LIVE {
             if self.deadline().is_some_and(|deadline| deadline <= Instant::now()) {

@@ -1,4 +1,4 @@
-//! The part of the load that is open to integrations.
+//! The public API through which integrations count memory and files against the app's limits.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -9,14 +9,15 @@ use super::{Hold, Load, Reservation, Stake, Wait};
 use crate::error::Result;
 use crate::support::opaque_debug;
 
-/// The memory, descriptors and threads that all clients of an app share. See [`Request::budget`](crate::Request::budget).
+/// The memory, file descriptors and threads that all clients of an app share. See
+/// [`Request::budget`](crate::Request::budget).
 ///
 /// Count here what you keep for a client, and the app's limits cover it too.
 #[derive(Clone)]
 pub struct Budget(pub(crate) Arc<Load>);
 
 impl Budget {
-    /// Whether half of `server.buffered_bodies` is in use. Memory that only buys speed should then be left alone.
+    /// Whether more than half of `server.buffered_bodies` is in use. If so, avoid buffers that only improve speed.
     pub fn is_tight(&self) -> bool {
         self.0.memory.is_tight()
     }
@@ -31,20 +32,30 @@ impl Budget {
         self.0.reserve(|load| &load.memory, bytes).0
     }
 
-    /// Counts a file that is about to be opened. Cancel safe.
+    /// Counts a file that is about to be opened. At the limit it evicts stalled clients and retries.
     ///
     /// # Errors
-    /// 503, if no descriptor becomes free within a moment.
+    /// 503, if no descriptor becomes free within about 300 ms.
+    ///
+    /// # Cancel safety
+    /// Cancel safe. A dropped future leaves nothing counted.
     pub async fn reserve_descriptor(&self) -> Result<Reservation> {
         self.0.reserve_descriptor().await
     }
 
-    /// Waits until fewer than 32 requests are opening files, which bounds the threads that block. Cancel safe.
+    /// Waits for one of 32 permits to open a file, which bounds the threads that block.
+    ///
+    /// # Cancel safety
+    /// Dropping the future takes no permit, and loses the caller's place in the queue.
     pub async fn turn_to_open(&self) -> SemaphorePermit<'_> {
         self.0.file_openers.acquire().await.expect("it is never closed")
     }
 
-    /// The same for reading from open files. These take turns apart, so that new downloads do not hold up running ones.
+    /// Waits for one of 32 permits to read from an open file. They are separate from the permits to open, so that new
+    /// downloads do not delay running ones.
+    ///
+    /// # Cancel safety
+    /// Dropping the future takes no permit, and loses the caller's place in the queue.
     pub async fn turn_to_read(&self) -> SemaphorePermit<'_> {
         self.0.file_readers.acquire().await.expect("it is never closed")
     }
@@ -59,7 +70,7 @@ impl Budget {
 pub struct ClientBuffers(Hold);
 
 impl ClientBuffers {
-    /// Says how many bytes are kept now.
+    /// Sets how many bytes are kept now, replacing the previous count.
     pub fn keep(&self, bytes: usize) {
         self.0.keep(bytes);
     }
@@ -69,8 +80,8 @@ impl ClientBuffers {
         self.0.moved();
     }
 
-    /// Begins a wait, or goes on with it. Ready when the connection must be closed. `server.stall_timeout` applies
-    /// only while it `is_clients_turn` to read or to send.
+    /// Begins or continues a wait for the client. Ready when the connection must be closed. Pass `is_clients_turn` when
+    /// the client must read or send next: `server.stall_timeout` applies only then.
     pub fn poll_cut(&self, cx: &Context<'_>, is_clients_turn: bool) -> Poll<()> {
         let (kind, stake) = if is_clients_turn {
             (Wait::Owed, Stake::BOTH)

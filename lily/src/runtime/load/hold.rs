@@ -1,4 +1,10 @@
-//! Waits on clients: each is timed, and the longest are ended first when something runs short.
+//! Tracks waits on slow clients. A wait ends at `server.stall_timeout`, or by eviction when memory, file descriptors or
+//! in-flight slots run short. The longest waits are evicted first.
+//!
+//! Lock order: `Holds::list`, then one hold's `State` at a time.
+//!
+//! Eviction only marks a wait and wakes its task, which then frees the resources. `Holds::promised` is the sum of
+//! `frees` over the marked waits, so that one shortage does not evict twice.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -14,13 +20,14 @@ use tokio::time::{Instant, sleep};
 use super::Load;
 use crate::support::sync::lock;
 
-/// A wait that is shorter than this is not taken for a stall.
+/// The grace period: a shorter wait does not count as a stall.
 pub(super) const GRACE: Duration = Duration::from_millis(100);
-/// Those who hold this much get no grace once the budget is overdrawn by an eighth.
+/// A hold of at least this many bytes loses its grace period once memory is more than an eighth over its limit.
 const LARGE: usize = 64 * 1024;
-/// Until then, this is the grace of those who hold less.
+/// The grace period of a hold smaller than `LARGE` when memory is short. It falls to `GRACE` once memory is more than
+/// an eighth over its limit.
 const LONG_GRACE: Duration = Duration::from_secs(2);
-/// With more holds than this, a search that found too little is not repeated at once.
+/// With more holds than this, an eviction scan that freed too little is not repeated for `SEARCH_PAUSE`.
 const MANY: usize = 256;
 const SEARCH_PAUSE: Duration = Duration::from_millis(5);
 const WARNING_PAUSE: Duration = Duration::from_secs(10);
@@ -35,7 +42,7 @@ pub(super) enum Resource {
 /// What ending a wait would free.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Stake {
-    /// Beside what the hold itself keeps.
+    /// Bytes in addition to those counted with `Hold::keep`.
     pub(crate) memory: usize,
     pub(crate) descriptors: usize,
     pub(crate) requests: usize,
@@ -44,15 +51,15 @@ pub(crate) struct Stake {
 impl Stake {
     pub(crate) const CONNECTION: Self = Self { memory: 0, descriptors: 1, requests: 0 };
     pub(crate) const REQUEST: Self = Self { memory: 0, descriptors: 0, requests: 1 };
-    /// A request with a descriptor to itself.
+    /// A request that has its connection to itself, so that ending it frees the descriptor too.
     pub(crate) const BOTH: Self = Self { memory: 0, descriptors: 1, requests: 1 };
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wait {
-    /// It is the client's turn, so `server.stall_timeout` applies.
+    /// The client must read or send next, so `server.stall_timeout` applies.
     Owed,
-    /// It has another limit, or is not this client's doing.
+    /// Exempt from `server.stall_timeout`: another timeout covers the wait, or this client is not its cause.
     Excused,
 }
 
@@ -60,12 +67,14 @@ pub(crate) enum Wait {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cut {
     Stalled,
-    /// Others need what it holds.
+    /// Other clients need the resources that the wait holds.
     Evicted,
 }
 
 struct Waiting {
+    /// When the wait began, which ranks it for eviction.
     since: Instant,
+    /// When the stall timeout last started.
     timed_from: Instant,
     kind: Wait,
     /// By [`Resource`].
@@ -74,7 +83,7 @@ struct Waiting {
     cut: Option<Cut>,
 }
 
-/// The order of eviction. All but the first go only when memory is urgently short.
+/// Eviction priority, first evicted first. All but `Stalled` are evicted only when memory is urgently short.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Standing {
     Stalled,
@@ -86,7 +95,7 @@ enum Standing {
 }
 
 impl Waiting {
-    /// `None` if it is not to be evicted for `resource`.
+    /// The wait's eviction priority, or `None` if it must not be evicted for `resource`.
     fn standing(&self, resource: Resource, now: Instant, is_urgent: bool) -> Option<Standing> {
         let (frees, waited) = (self.frees[resource as usize], now - self.since);
         let is_small = resource == Resource::Memory && frees < LARGE;
@@ -111,17 +120,19 @@ struct State {
 #[derive(Default)]
 pub(super) struct Holds {
     list: Mutex<List>,
-    /// What the evicted have yet to give back, by [`Resource`].
+    /// The amounts that evicted holds have not released yet, indexed by [`Resource`].
     promised: [AtomicUsize; 3],
+    /// Whether the stall timer is running. If not, a new `Wait::Owed` starts it through `first_owed`.
     is_timing: AtomicBool,
     first_owed: Notify,
 }
 
 #[derive(Default)]
 struct List {
-    /// By their addresses.
+    /// Keyed by the address of each `State`.
     states: HashMap<usize, Arc<Mutex<State>>>,
-    /// After a search that found too little: when the next is due, and the use that brings it forward.
+    /// For each [`Resource`], after a scan that freed too little: the time of the next scan, and the usage that
+    /// triggers it sooner.
     next_search: [Option<(Instant, usize)>; 3],
     next_warning: Option<Instant>,
 }
@@ -143,7 +154,7 @@ impl Hold {
         &self.load
     }
 
-    /// Says how many bytes it keeps now.
+    /// Sets how many bytes the hold keeps. Growth may evict waiting clients.
     pub(crate) fn keep(&self, bytes: usize) {
         let before = std::mem::replace(&mut lock(&self.state).kept, bytes);
         if bytes < before {
@@ -153,7 +164,7 @@ impl Hold {
         }
     }
 
-    /// Begins to wait, or waits on. Ready if the wait is to end.
+    /// Begins or continues a wait. Ready once the wait has timed out or been evicted.
     pub(crate) fn poll_wait(&self, cx: &Context<'_>, kind: Wait, stake: Stake) -> Poll<Cut> {
         let mut state = lock(&self.state);
         let frees = [state.kept + stake.memory, stake.descriptors, stake.requests];
@@ -180,7 +191,8 @@ impl Hold {
         Poll::Ready(cut)
     }
 
-    /// Starts the stall timeout again, for a client that cannot go on. It keeps its rank for eviction.
+    /// Restarts the stall timeout, for a client that is blocked through no fault of its own. The wait keeps its rank
+    /// for eviction.
     pub(crate) fn restart_timeout(&self) {
         if let Some(waiting) = &mut lock(&self.state).waiting {
             waiting.timed_from = Instant::now();
@@ -188,7 +200,7 @@ impl Hold {
         }
     }
 
-    /// Ends the wait, because the client has made progress. That also pardons it.
+    /// Ends the wait, because the client has made progress. This also withdraws a pending timeout or eviction.
     pub(crate) fn moved(&self) {
         let waiting = lock(&self.state).waiting.take();
         if let Some(Waiting { cut: Some(Cut::Evicted), frees, .. }) = waiting {
@@ -198,7 +210,7 @@ impl Hold {
         }
     }
 
-    /// The output of `work`, for which a connection with no request waits, unless it is evicted first.
+    /// Awaits `work` on a connection that has no request. Returns `None` if the connection is evicted first.
     pub(crate) async fn idle<T>(&self, work: impl Future<Output = Option<T>>) -> Option<T> {
         tokio::select! {
             biased;
@@ -229,7 +241,7 @@ impl Load {
         }
     }
 
-    /// How much is in use, less what the evicted are about to give back.
+    /// How much of `resource` is in use, less what evicted holds are about to release.
     pub(super) fn staying(&self, resource: Resource) -> usize {
         let used = match resource {
             Resource::Memory => self.memory.used(),
@@ -239,12 +251,13 @@ impl Load {
         used.saturating_sub(self.holds.promised[resource as usize].load(Relaxed))
     }
 
-    /// Evicts those who have stalled longest, and tells whether that brings the use within its limit.
+    /// Evicts the clients that have stalled longest, and returns whether usage is then within the limit.
     pub(super) fn make_room(&self, resource: Resource) -> bool {
         self.evict(resource, false)
     }
 
-    /// For a request that found no place when it came. Those who fill them may have only just begun to stall.
+    /// Retries a request that arrived over `server.max_in_flight`, and returns whether it now has a slot. It first
+    /// waits out the grace period, since the requests in the slots may have only just begun to stall.
     #[cold]
     pub(crate) async fn finds_place(&self) -> bool {
         if !self.holds.is_timing.load(SeqCst) {
@@ -255,8 +268,8 @@ impl Load {
         self.take_place()
     }
 
-    /// Like [`make_room`](Self::make_room). Memory that `is_spent` cannot be refused any more, so it may cost
-    /// others their grace.
+    /// Like [`make_room`](Self::make_room). `is_spent` means that the memory is already allocated and cannot be
+    /// refused. If usage is then more than an eighth over the limit, waits are evicted even within their grace period.
     #[cold]
     pub(super) fn evict(&self, resource: Resource, is_spent: bool) -> bool {
         let mut list = lock(&self.holds.list);
@@ -275,7 +288,7 @@ impl Load {
         let rank = |state: &State| {
             let waiting = state.waiting.as_ref()?;
             let standing = waiting.standing(resource, now, is_urgent)?;
-            // Of those who have done nothing wrong, as few as possible go.
+            // Among clients that have not stalled, the largest go first, so that as few as possible are evicted.
             let size = if standing == Standing::Moving { waiting.frees[index] } else { 0 };
             Some((standing, Reverse(size), waiting.since))
         };
@@ -283,7 +296,7 @@ impl Load {
         let mut ranked: Vec<_> = ranked.collect();
         ranked.sort_unstable_by_key(|(rank, _)| *rank);
 
-        // More than is needed now, so that not every request searches.
+        // Free a sixteenth more than is needed, so that the next request does not have to scan again.
         let (goal, mut wakers) = (limit - limit / 16, Vec::new());
         for (ranked_as @ (standing, ..), state) in ranked {
             let enough = match standing {
@@ -318,7 +331,7 @@ impl Load {
             );
         }
         if is_urgent && !wakers.is_empty() {
-            // The evicted must get to run before new requests take still more.
+            // Pause admission, so that the evicted tasks release their memory before new requests take more.
             self.queue.close();
         }
         wakers.into_iter().for_each(Waker::wake);
@@ -341,7 +354,7 @@ impl Load {
         }
     }
 
-    /// Tells whether any client still owes progress.
+    /// Marks the waits that have passed the stall timeout, and returns whether any `Wait::Owed` was still being timed.
     fn cut_stalled(&self) -> bool {
         let (list, now, mut is_any_owed) = (lock(&self.holds.list), Instant::now(), false);
         for state in list.states.values() {
@@ -353,7 +366,7 @@ impl Load {
             };
             is_any_owed = true;
             waiting.cut = (now - waiting.timed_from >= self.stall_timeout).then_some(Cut::Stalled);
-            // Also before the timeout, since only another write shows that a slow reader has made room.
+            // Wake the task even before the timeout: only another write reveals that a slow reader has made progress.
             waiting.waker.wake_by_ref();
         }
         is_any_owed

@@ -1,4 +1,5 @@
-//! What all clients of an app use together, and who gives way when it runs short.
+//! The limits that all clients of an app share (requests in flight, memory and file descriptors), and the queueing,
+//! refusal and eviction that enforce them.
 
 mod budget;
 mod hold;
@@ -26,7 +27,7 @@ use crate::settings::ServerSettings;
 /// The requests, the memory and the descriptors of one app.
 pub(crate) struct Load {
     pub(crate) in_flight: Gauge,
-    /// Those of them that found no place. They wait for their refusal, and must not keep others from one.
+    /// The in-flight requests that are over `max_in_flight`. They await a retry or a refusal, and do not occupy a slot.
     pub(crate) placeless: Gauge,
     max_in_flight: usize,
     pub(crate) memory: Quota,
@@ -36,15 +37,15 @@ pub(crate) struct Load {
     stall_timeout: Duration,
     /// Bounds the threads that read files, and what they have read before it is counted.
     file_readers: tokio::sync::Semaphore,
-    /// Apart, so that those who wait for a descriptor do not hold up the downloads that have one.
+    /// Separate from `file_readers`, so that requests waiting for a descriptor do not delay downloads that have one.
     file_openers: tokio::sync::Semaphore,
-    /// By [`Shortage`].
+    /// How many requests were refused, indexed by [`Shortage`].
     pub(crate) refused: [AtomicU64; 4],
-    /// By [`Cut`].
+    /// How many waits on clients were ended, indexed by [`Cut`].
     pub(crate) cut: [AtomicU64; 2],
 }
 
-/// What a request is refused for.
+/// The resource whose shortage caused a request to be refused.
 #[derive(Clone, Copy)]
 pub(crate) enum Shortage {
     Processor,
@@ -71,7 +72,8 @@ impl Load {
         })
     }
 
-    /// Counts one more request, and tells whether there is a place for it.
+    /// Counts one more request, and returns whether it fits within `max_in_flight`, if need be by evicting stalled
+    /// clients.
     #[inline]
     pub(crate) fn enter(&self) -> bool {
         self.in_flight.enter() < self.max_in_flight || self.take_place()
@@ -86,7 +88,7 @@ impl Load {
         has_place
     }
 
-    /// Counts a refusal, and gives its answer.
+    /// Counts a refusal, and returns its 503.
     #[cold]
     pub(crate) fn refuse(&self, shortage: Shortage) -> Error {
         self.refused[shortage as usize].fetch_add(1, Ordering::Relaxed);
@@ -98,10 +100,10 @@ impl Load {
         })
     }
 
-    /// Times stalls and paces requests, clear of the workers, for as long as the app lives.
+    /// Runs the stall timer and the admission queue's pacer. The app's control task polls this, and it never returns.
     pub(crate) async fn oversee(&self, workers: &Workers) {
         let with_a_thread = async {
-            // A runtime's only thread cannot watch itself.
+            // On a current-thread runtime the pacer would share the thread whose delay it measures, so there is none.
             if !workers.is_single_threaded() {
                 let pace = self.queue.pace(workers, &self.in_flight, &self.refused);
                 #[cfg(feature = "mimalloc")]

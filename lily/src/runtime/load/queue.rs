@@ -1,8 +1,10 @@
-//! Where requests wait to begin while the workers are behind.
+//! The admission queue, where requests wait to begin while tokio's workers are overloaded.
 //!
-//! Left alone, they would wait unseen in the runtime's own queue, with health probes behind them. So
-//! once a trivial task waits long for its turn, the gate closes. Requests are then parsed and parked,
-//! which is quick, and let through in rounds of a few hundredths of a second's work.
+//! Otherwise they would wait in tokio's run queue, which hides the delay and puts health probes behind them. The pacer
+//! times a trivial task on the workers, and closes the queue's gate (`is_closed`) when that is slow. Requests are then
+//! parsed and parked, which is cheap, and released in rounds of some tens of milliseconds of work.
+//!
+//! `Queue::lanes` is the only lock. Parked requests are woken or refused after it is unlocked.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -15,21 +17,22 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::runtime::supervision::{Gauge, Workers};
 use crate::support::sync::lock;
 
+/// How often the pacer measures the workers' scheduling delay while the gate is open.
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
-/// A turn that takes longer closes the gate, and a round that takes longer lets no more through than the last.
+/// A longer scheduling delay closes the gate. After a longer round the quota does not grow, except in a retry storm.
 const SLOW_TURN: Duration = Duration::from_millis(25);
 const SHORTEST_ROUND: Duration = Duration::from_millis(5);
-/// A queue that makes requests wait this long is no burst.
+/// A wait this long means sustained overload and not a burst, so the queue begins to refuse requests.
 const LONGEST_WAIT: Duration = Duration::from_millis(1500);
-/// The same under overload, when waiting is of no use.
+/// The longest wait once the queue is overloaded, when waiting longer would not help.
 const OVERLOADED_WAIT: Duration = Duration::from_millis(100);
-/// After this long, a queue's pace so far tells how long its last request would wait.
+/// Once a queue has been non-empty this long, its throughput is used to predict how long its last request would wait.
 const PACE_KNOWN: Duration = Duration::from_millis(500);
-/// The most refusals without a wait, for each worker. Past it, the wait holds back clients that retry at once.
+/// The most immediate refusals for each worker. Further requests are parked, which slows clients that retry at once.
 const QUICK_REFUSALS_A_SECOND: f32 = 12_000.0;
-/// A worker that refuses this many is slow because of clients that retry at once, and not of what it lets through.
+/// This many refusals for each worker mean a retry storm: the refusals slow the workers, not the admitted requests.
 const STORM_REFUSALS_A_SECOND: f32 = 50_000.0;
-/// In such a storm, rounds let more through for as long as they are shorter than this.
+/// In a retry storm, the quota keeps growing as long as a round is shorter than this.
 const SLOW_STORM_ROUND: Duration = Duration::from_millis(300);
 /// Overload has ended when nothing was refused for this long.
 const CALM: Duration = Duration::from_secs(1);
@@ -39,14 +42,14 @@ const CALM: Duration = Duration::from_secs(1);
 pub(crate) enum Lane {
     /// The only request on its connection.
     Single,
-    /// One of several. These go second.
+    /// One of several concurrent requests on its connection. This lane has the lower priority.
     Parallel,
 }
 
 /// When a request may begin.
 pub(crate) enum Turn {
     Now,
-    /// The channel fails if it is refused after all.
+    /// When the channel receives. If the sender is dropped instead, the request is refused.
     Later(oneshot::Receiver<()>),
     Never,
 }
@@ -55,7 +58,7 @@ pub(crate) enum Turn {
 pub(crate) struct Queue {
     is_closed: AtomicBool,
     is_overloaded: AtomicBool,
-    /// `None` while nothing paces them.
+    /// One line for each `Lane`. `None` while no pacer runs, and then every request begins at once.
     lanes: Mutex<Option<[Line; 2]>>,
     closed: Notify,
 }
@@ -64,10 +67,11 @@ pub(crate) struct Queue {
 struct Line {
     /// Sending lets a request begin, and dropping refuses it.
     parked: VecDeque<(Instant, oneshot::Sender<()>)>,
-    /// Since when it has not been empty, and how many have begun since then.
+    /// Since when the line has been non-empty, and how many requests it has released since then.
     standing: Option<(Instant, usize)>,
     last_refusal: Option<Instant>,
-    /// Under overload, so many parked requests keep the workers busy, and it is cheapest to refuse more at once.
+    /// This many parked requests keep the workers busy. Under overload, further ones are refused at once, which is
+    /// cheapest.
     enough: usize,
     refused_at_once: usize,
     most_at_once: usize,
@@ -83,7 +87,7 @@ impl Queue {
         self.is_overloaded.load(Relaxed)
     }
 
-    /// Closes the gate for a round at least.
+    /// Makes new requests queue for at least one round. Does nothing if no pacer runs.
     pub(super) fn close(&self) {
         if lock(&self.lanes).as_ref().is_some_and(|_| !self.is_closed.swap(true, Relaxed)) {
             self.closed.notify_one();
@@ -103,7 +107,7 @@ impl Queue {
         Turn::Later(turn)
     }
 
-    /// Watches the workers, and lets requests through while the gate is closed.
+    /// Measures the workers' scheduling delay, and releases parked requests while the gate is closed. Never returns.
     pub(super) async fn pace(&self, workers: &Workers, in_flight: &Gauge, refused: &[AtomicU64]) {
         *lock(&self.lanes) = Some(Default::default());
         let mut pacer = Pacer {
@@ -135,12 +139,13 @@ struct Pacer<'a> {
     refused: &'a [AtomicU64],
     rounds: usize,
     last_round: Instant,
-    /// When it began, and how many requests it has refused.
+    /// When the current overload began, and how many requests have been refused since.
     overload: Option<(Instant, usize)>,
 }
 
 impl Pacer<'_> {
-    /// Returns when the gate is open and nobody waits.
+    /// Releases requests in rounds, adapting the quota to how long each round takes. Returns once the gate is open and
+    /// no request is parked.
     async fn run_rounds(&mut self) {
         let (mut quota, mut was_quick) = (self.workers.count(), !self.queue.is_closed());
         loop {
@@ -156,7 +161,7 @@ impl Pacer<'_> {
                 let fitting = quota as f32 * (2 * SLOW_TURN).div_duration_f32(took);
                 quota = (fitting as usize).max(quota / 2).max(self.workers.count());
             } else if was_quick && released == quota {
-                // Requests that have not ended may still have their work ahead of them.
+                // Double only if the released requests have mostly ended: the others may not have done their work yet.
                 let have_ended = self.running() < running + quota / 2;
                 quota += if have_ended && took < SHORTEST_ROUND { quota } else { 1 + quota / 16 };
                 sleep_until(began + SHORTEST_ROUND).await;
@@ -174,13 +179,14 @@ impl Pacer<'_> {
         self.in_flight.count().saturating_sub(parked)
     }
 
-    /// Lets up to `quota` begin, and refuses those who have waited too long. `None` if it opened the gate.
+    /// Releases up to `quota` requests, and refuses those that have waited too long. Returns how many it released, or
+    /// `None` if it opened the gate.
     fn release(&mut self, quota: usize, may_open: bool) -> Option<usize> {
         let (mut guard, now) = (lock(&self.queue.lanes), Instant::now());
         let lanes = guard.as_mut()?;
         let opens = may_open && lanes.iter().all(|line| line.parked.is_empty());
         self.queue.is_closed.store(!opens, Relaxed);
-        // The second lane keeps a share, so that it is never starved.
+        // Reserve a quarter of the quota for `Lane::Parallel`, so that it is never starved.
         let reserved = lanes[1].parked.len().min((quota + self.rounds % 4) / 4);
         self.rounds = self.rounds.wrapping_add(1);
         let mut released = lanes[0].take(quota - reserved);
@@ -225,7 +231,7 @@ impl Drop for Pacer<'_> {
 }
 
 impl Line {
-    /// Gives how many were refused at once in the last round.
+    /// Sets the new round's limits, and returns how many requests were refused at once in the last round.
     fn begin_round(&mut self, now: Instant, quota: usize, most_at_once: usize) -> usize {
         if self.refused_at_once > 0 {
             self.last_refusal = Some(now);
@@ -236,7 +242,8 @@ impl Line {
         std::mem::take(&mut self.refused_at_once)
     }
 
-    /// The next to begin. Under overload those are the newest, whose clients still wait.
+    /// Removes up to `most` requests to release: oldest first, but under overload newest first, since their clients are
+    /// the likeliest to be still waiting.
     fn take(&mut self, most: usize) -> Vec<oneshot::Sender<()>> {
         let next =
             if self.last_refusal.is_some() { VecDeque::pop_back } else { VecDeque::pop_front };

@@ -11,12 +11,12 @@ use super::hold::{GRACE, Resource};
 
 const LARGE_PORTION: usize = 256 * 1024;
 const SMALL_PORTION: usize = 16 * 1024;
-/// A body up to this size may overdraw the budget, so that large ones cannot shut it out.
+/// A body up to this size may exceed the memory limit, so that large bodies cannot starve small requests.
 const SMALL_BODY: usize = 64 * 1024;
 /// Connections past the limit, on which only health probes are served.
 pub(super) const SURPLUS_CONNECTIONS: usize = 16;
 const RETRY: Duration = Duration::from_millis(10);
-/// Long enough for those who have just begun to wait to prove stalled.
+/// Enough retries for clients that have just begun to wait to pass the grace period and become evictable.
 const RETRIES: u128 = 3 * GRACE.as_millis() / RETRY.as_millis();
 
 /// An amount in use, and its limit.
@@ -27,7 +27,7 @@ pub(crate) struct Quota {
 
 impl Quota {
     pub(super) fn new(limit: usize) -> Self {
-        // With room to add a share of it.
+        // Capped, so that sums such as `limit + limit / 4` cannot overflow.
         Self { used: AtomicUsize::new(0), limit: limit.min(usize::MAX / 2) }
     }
 
@@ -46,13 +46,14 @@ impl Quota {
         self.used.fetch_sub(amount, Relaxed);
     }
 
-    /// Whether it is time to be thrifty. What only buys speed stays within the first half.
+    /// Whether more than half of the limit is in use. Memory that only improves speed is taken from the first half
+    /// alone.
     pub(crate) fn is_tight(&self) -> bool {
         self.used() > self.limit / 2
     }
 
-    /// What to count for a body that is still coming. When memory is tight, that is all that it may come to. Bodies
-    /// that grew side by side would otherwise spend the budget with none of them complete.
+    /// How many bytes to count for a partly received body. When memory is tight, that is the size that it is expected
+    /// to reach. Otherwise concurrent bodies could exhaust the budget with none of them complete.
     pub(crate) fn to_set_aside(&self, received: usize, declared: u64, body_limit: usize) -> usize {
         received.max(match declared {
             _ if !self.is_tight() => 0,
@@ -90,19 +91,20 @@ impl Load {
         (Reservation { load: Arc::clone(self), quota, amount }, quota(self).take(amount))
     }
 
-    /// For a body whose `length` has been counted: whether it may stay. Only the stalled are cut for a large one.
+    /// Whether a body whose `length` is already counted may be kept, evicting other clients if needed. A large body
+    /// evicts only stalled clients.
     pub(crate) fn makes_room_for_body(&self, length: usize) -> bool {
         let limit = self.memory.limit;
         self.memory.used() <= limit
             || self.make_room(Resource::Memory)
             || length <= SMALL_BODY.min(limit / 64) && {
-                // Large responses that arrive together must not shut it out either.
+                // A burst of large responses must not starve a small body either, so evict within the grace period too.
                 self.evict(Resource::Memory, true);
                 self.staying(Resource::Memory) <= limit + limit / 4
             }
     }
 
-    /// Waits until those who have just begun to wait count as stalled.
+    /// Sleeps past the grace period, so that clients which have just begun to wait count as stalled.
     pub(crate) async fn let_stalls_show(&self) {
         sleep(GRACE + RETRY).await;
     }
@@ -113,7 +115,7 @@ impl Load {
         (reservation, fits || self.make_room(Resource::Descriptors))
     }
 
-    /// For a connection that found no room when it came: whether some turns up.
+    /// Retries eviction for a connection that arrived over the descriptor limit, and returns whether it now fits.
     pub(crate) async fn finds_descriptor(&self) -> bool {
         for _ in 0..RETRIES {
             sleep(RETRY).await;
@@ -124,7 +126,7 @@ impl Load {
         false
     }
 
-    /// Waits until one more connection would leave the application its own descriptors.
+    /// Waits until accepting a connection would not use the descriptors that are reserved for the application.
     pub(crate) async fn room_to_accept(&self) {
         while self.descriptors.used() >= self.descriptors.limit + SURPLUS_CONNECTIONS {
             self.make_room(Resource::Descriptors);

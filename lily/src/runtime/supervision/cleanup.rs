@@ -1,4 +1,4 @@
-//! Runs termination hooks and `dispose`, each with its own time and its own signal.
+//! Runs termination hooks and `dispose` calls, each with its own timeout and its own cancellation signal.
 
 use std::fmt::Display;
 use std::future::poll_fn;
@@ -54,8 +54,8 @@ pub(crate) fn span_of(what: &impl Display) -> Span {
     tracing::info_span!("cleanup", otel.name = what.to_string())
 }
 
-/// Runs one step until `time_is_up`; then signals it, polls it once more, and drops it.
-/// One that ends only because of the signal counts as dropped too.
+/// Runs one step until `time_is_up`; then signals it, polls it once more, and drops it. A step that returns after its
+/// time is up also counts as `Outcome::Dropped`.
 pub(crate) fn attempt(
     signal: &CleanupCancellation,
     step: BoxFuture<'_, Result<()>>,

@@ -1,3 +1,5 @@
+//! Logs and counts failed cleanup steps, for the shutdown report and for metrics.
+
 use std::fmt::Display;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -7,12 +9,12 @@ use crate::error::Result;
 use crate::runtime::time::{Stage, Timeline};
 use crate::support::sync::lock;
 
-/// The log has every failure; a report stays a few lines long.
+/// The most failures that a shutdown report lists, to keep it short. The log has all of them.
 const MOST_LISTED: usize = 16;
 
 /// Keeps account of the termination hooks and disposals that went wrong.
 pub(crate) struct CleanupLog {
-    /// The time for each step of a request's or a job's cleanup.
+    /// The timeout of each step of a request's or a job's cleanup: `request.cleanup`.
     pub(super) limit: Duration,
     records: Mutex<Records>,
 }
@@ -28,7 +30,7 @@ impl CleanupLog {
         Self { limit, records: Mutex::default() }
     }
 
-    /// Logs and counts a step that went wrong, and tells whether it succeeded.
+    /// Returns whether a step succeeded. If it did not, logs and counts the failure.
     pub(crate) fn record(
         &self,
         what: impl Display,

@@ -1,3 +1,5 @@
+//! A counter of running work, on which shutdown can wait for zero.
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -5,8 +7,8 @@ use crate::support::sync::{AtomicBool, AtomicUsize, Notify};
 
 /// Counts running work without a lock.
 ///
-/// Work enters and then checks whether it may run; shutdown forbids and then reads the count. All
-/// of it is `SeqCst`, so one of the two always sees the other.
+/// Work increments the count and then checks whether it may run. Shutdown forbids new work and then reads the count.
+/// All of these accesses are `SeqCst`, so at least one side sees the other's write.
 #[derive(Debug, Default)]
 pub(crate) struct Gauge {
     count: AtomicUsize,
@@ -58,7 +60,8 @@ impl Drop for Entry {
     }
 }
 
-/// Work with its entry. Fields drop in order, so the work is gone before it stops being counted, polled or not.
+/// A future with its gauge entry. Fields drop in order, so the future is dropped before the count falls, even if it was
+/// never polled.
 pub(crate) struct Counted<W> {
     pub(crate) work: W,
     pub(crate) _entry: Entry,

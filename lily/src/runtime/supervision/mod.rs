@@ -1,4 +1,4 @@
-//! The tools for running application code to a known end, and for saying how it ended.
+//! Runs application code under timeouts and with its panics caught, and reports how it ended.
 
 mod cleanup;
 mod cleanup_log;

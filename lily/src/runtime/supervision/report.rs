@@ -1,9 +1,11 @@
+//! The report of a shutdown, and the error that wraps an unclean one.
+
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// What shutdown saw end, and what it did not. It prints as a few plain lines.
+/// Which work ended during shutdown, and which did not. It prints as a few plain lines.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ShutdownReport {
@@ -11,15 +13,16 @@ pub struct ShutdownReport {
     pub elapsed: Duration,
     /// Requests that ended during shutdown without being cancelled by it.
     pub requests_finished: usize,
-    /// Requests that shutdown cancelled, and that then ended. They are no failure.
+    /// Requests that shutdown cancelled, and that then ended. They do not make the shutdown unclean.
     pub requests_cancelled: usize,
-    /// Background services that returned after their signal.
+    /// Background services that returned after their cancellation signal.
     pub background_stopped: Vec<String>,
-    /// Background services that ignored their signal and were dropped. They are no failure.
+    /// Background services that ignored their cancellation signal and were dropped. They do not make the shutdown
+    /// unclean.
     pub background_dropped: Vec<String>,
     /// Services whose `dispose` succeeded, in the order of their disposal.
     pub disposed: Vec<String>,
-    /// Routes, tasks and services that were not seen to end.
+    /// Routes, tasks and services that were still running when shutdown stopped waiting for them.
     pub still_running: Vec<String>,
     /// Services that were left undisposed, because work that is still running can reach them.
     pub undisposed: Vec<String>,
@@ -37,7 +40,7 @@ pub struct CleanupCounts {
     pub failed: u64,
     /// Panicked.
     pub panicked: u64,
-    /// Ran out of time, and were seen to end.
+    /// Ran out of time, and then returned or were dropped.
     pub overran: u64,
 }
 
@@ -68,7 +71,7 @@ impl fmt::Display for ShutdownReport {
             }
         }
         for failure in &self.failures {
-            // An error's text may come from a client, and must not forge a line.
+            // An error's text may come from a client, and must not be able to forge a log line.
             write!(f, "\n  {}", failure.replace(char::is_control, " "))?;
         }
         let CleanupCounts { failed, panicked, overran } = self.cleanup;

@@ -11,7 +11,8 @@ use tokio_util::sync::CancellationToken;
 use super::{ShutdownError, ShutdownReport};
 use crate::runtime::time::{Stage, Timeline};
 
-/// One shutdown as its callers see it: anyone may request it, one drives it, and all share its report.
+/// One shutdown as its callers see it: anyone may request it, only the first to `claim` it drives it, and all share its
+/// report.
 #[derive(Default)]
 pub(crate) struct Shutdown {
     pub(crate) requested: CancellationToken,
@@ -20,12 +21,12 @@ pub(crate) struct Shutdown {
 }
 
 impl Shutdown {
-    /// One that is also requested when this one is.
+    /// A separate shutdown that is also requested whenever `self` is.
     pub(crate) fn child(&self) -> Self {
         Self { requested: self.requested.child_token(), ..Self::default() }
     }
 
-    /// Whether the caller is the first, and so must drive it and publish its report.
+    /// Returns true to the first caller only, which must then drive the shutdown and publish its report.
     pub(crate) fn claim(&self) -> bool {
         !self.has_driver.swap(true, Ordering::SeqCst)
     }
@@ -50,16 +51,16 @@ impl Shutdown {
     }
 }
 
-/// What a shutdown has to end.
+/// What `drive_shutdown` shuts down: an app, or a container's instances.
 pub(crate) trait Workload {
-    /// Waits for the work that `stage` is there to end.
+    /// Waits until the work that belongs to `stage` has ended.
     fn ended(&self, stage: Stage) -> impl Future<Output = ()> + Send;
 
-    /// Disposes what it owns, and reports how everything ended.
+    /// Disposes the workload's own services, and reports how everything ended.
     fn dispose(&self) -> impl Future<Output = ShutdownReport> + Send;
 }
 
-/// Takes `workload` through the stages. Each ends with its work, or when its share of the time is over.
+/// Takes `workload` through the stages. Each ends when its work has, or when its share of `timeout` is used up.
 pub(crate) async fn drive_shutdown(
     workload: &impl Workload,
     timeline: &Timeline,

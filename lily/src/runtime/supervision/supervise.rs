@@ -1,3 +1,5 @@
+//! Runs application code with its panics caught, and drops a future whose time is up.
+
 use std::any::Any;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -26,7 +28,7 @@ impl fmt::Display for Panic {
 
 impl error::Error for Panic {}
 
-/// Runs application code, and keeps its panic from going further.
+/// Runs application code, and catches its panic.
 #[inline]
 pub(crate) fn contain<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
     catch_unwind(AssertUnwindSafe(code)).map_err(|payload| Panic::new(&*payload))
@@ -48,7 +50,7 @@ pub(crate) async fn supervise<F: Future>(
     poll_fn(|cx| poll_supervised(work.as_mut(), cx, &mut time_is_up)).await
 }
 
-/// One poll of [`supervise`], for the hot path, where a future that wraps another costs a copy.
+/// One poll of [`supervise`]. The hot path calls this directly, because wrapping a future in another one copies it.
 #[inline]
 pub(crate) fn poll_supervised<F: Future>(
     mut work: Pin<&mut Option<F>>,

@@ -1,3 +1,5 @@
+//! Spawns on the application's tokio runtime, and on separate threads for work that must run while that is blocked.
+
 use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::Duration;
@@ -12,9 +14,10 @@ const NUDGE_INTERVAL: Duration = Duration::from_millis(100);
 
 static CONTROL_THREADS: LazyLock<Arc<Gauge>> = LazyLock::new(Arc::default);
 
-/// The runtime that application code runs on, and ways to stay clear of it when it is blocked.
+/// A handle to the tokio runtime that application code runs on.
 ///
-/// On a current-thread runtime everything stays on that runtime, so that a paused clock rules it.
+/// On a current-thread runtime, `spawn_apart` and `oversee` use that runtime too, so that a test's paused clock
+/// applies.
 #[derive(Clone)]
 pub(crate) struct Workers(Handle);
 
@@ -37,7 +40,7 @@ impl Workers {
         self.0.spawn_blocking(work)
     }
 
-    /// Runs application code on a thread of its own, so that it starts though every worker is stuck.
+    /// Runs application code on a thread of its own, so that it starts even if every worker is blocked.
     pub(crate) fn spawn_apart<F>(&self, work: F) -> JoinHandle<F::Output>
     where
         F: Future<Output: Send + 'static> + Send + 'static,
@@ -49,8 +52,8 @@ impl Workers {
         self.spawn_blocking(move || handle.block_on(work))
     }
 
-    /// Runs Lily's own control logic with a thread, a clock and signals that no application code
-    /// can block.
+    /// Runs Lily's own control logic on a new thread with its own runtime, so that application code cannot block its
+    /// timers or its signal handling.
     pub(crate) fn oversee(&self, control: impl Future<Output = ()> + Send + 'static) {
         if self.is_single_threaded() {
             self.spawn(control);
@@ -61,7 +64,7 @@ impl Workers {
             let _entry = entry;
             let runtime = Builder::new_current_thread().enable_all().build();
             let Ok(runtime) = runtime else {
-                // Out of descriptors: shutdown must still happen, if less well guarded.
+                // Out of file descriptors. Shutdown must still happen, so run it on the workers, which may block it.
                 workers.spawn(control);
                 return;
             };
@@ -77,19 +80,20 @@ impl Workers {
         CONTROL_THREADS.empty().await;
     }
 
-    /// When a task blocks the worker that was polling for I/O, the others sleep on and nobody
-    /// polls. Any new task wakes one of them, which then takes over.
+    /// Spawns an empty task periodically. When a task blocks the worker that was polling for I/O, the other workers
+    /// stay asleep and nothing polls. A new task wakes one of them, which then takes over.
     async fn keep_awake(self) {
         loop {
             tokio::time::sleep(NUDGE_INTERVAL).await;
-            // Waiting for it keeps nudges from piling up behind workers that are all stuck.
+            // Awaiting the task keeps these tasks from piling up while every worker is blocked.
             if self.spawn(async {}).await.is_err() {
                 return;
             }
         }
     }
 
-    /// Takes as long as a new task waits for its turn, and then for a worker to look at the sockets.
+    /// Spawns a task that yields once, and awaits it. The time taken is the workers' scheduling delay, including one
+    /// poll for I/O.
     pub(crate) async fn turn(&self) {
         let _ = self.spawn(tokio::task::yield_now()).await;
     }

@@ -1,3 +1,5 @@
+//! `Alarm`, one task's reusable timer and its subscription to shutdown's stages.
+
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -9,10 +11,10 @@ use tokio::time::{Instant, Sleep};
 use super::{Allowance, Stage, Timeline};
 use crate::support::FOREVER;
 
-/// Wakes one task at a time limit, or when shutdown moves on.
+/// Wakes one task at a deadline, or when shutdown enters a new stage.
 ///
-/// It registers the task's waker once and then only compares, so it must stay in the task that
-/// first polled it. A limit that moves later costs nothing until the timer fires.
+/// The task's waker is registered once, and later polls only compare values, so an `Alarm` must stay in the task that
+/// first polled it. Moving the deadline later does not reset the timer until the timer fires.
 pub(crate) struct Alarm {
     timeline: Arc<Timeline>,
     timer: Option<Pin<Box<Sleep>>>,
@@ -63,7 +65,8 @@ impl Alarm {
         if timer.deadline() != limit {
             timer.as_mut().reset(limit);
         }
-        // Work that uses up tokio's budget on every poll must not hide its own deadline.
+        // Exempt from tokio's cooperative budget: work that exhausts the budget on every poll would otherwise never
+        // time out.
         pin!(unconstrained(timer.as_mut())).poll(cx)
     }
 

@@ -1,4 +1,4 @@
-//! Time as a task sees it: its own limits, and the stages of shutdown that shorten them.
+//! Deadlines for tasks, and the stages of shutdown that shorten them.
 
 mod alarm;
 mod timeline;

@@ -1,3 +1,5 @@
+//! The stages of shutdown, and how `shutdown.timeout` is divided among them.
+
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -29,7 +31,7 @@ impl Stage {
         Self::Closed,
     ];
 
-    /// The share of the budget by which the stage ends, in percent.
+    /// When the stage must end, as a percentage of the time from the start of the drain to the shutdown's deadline.
     fn share(self) -> u32 {
         match self {
             Self::Serving => 0,
@@ -42,20 +44,21 @@ impl Stage {
     }
 }
 
-/// The time given to one cooperation window, hook or `dispose`.
+/// The deadline of one termination hook, one `dispose`, or one cooperation window (the time that cancelled work gets to
+/// finish).
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Allowance {
     pub(crate) until: Instant,
     pub(super) granted_in: Stage,
 }
 
-/// The stage of one app's shutdown, and the time that each stage has.
+/// The current stage of an app's or a container's shutdown, and the deadline of each stage.
 #[derive(Debug, Default)]
 pub(crate) struct Timeline {
     stage: AtomicU8,
     is_delayed: AtomicBool,
     budget: OnceLock<(Instant, Duration)>,
-    /// Several, so that tasks do not queue on one lock to listen.
+    /// Sharded, so that tasks which subscribe to stage changes do not contend for one `Notify`'s lock.
     notifiers: [Arc<Notify>; 32],
     next_notifier: AtomicUsize,
 }
@@ -94,13 +97,13 @@ impl Timeline {
         }
     }
 
-    /// Grants `wanted`, but during shutdown at most half of what the current step has left, so
-    /// that one slow piece of work never starves those after it.
+    /// Grants `wanted`, but during shutdown at most half of the current stage's remaining time, so that one slow piece
+    /// of work never starves the work after it.
     pub(crate) fn allow(&self, wanted: Duration) -> Allowance {
         let (now, stage) = (Instant::now(), self.stage());
         let granted = match stage {
             Stage::Serving | Stage::Closed => wanted,
-            // Requests are cleaned up throughout the drain, so both stages are one step.
+            // Requests are cleaned up throughout `Draining` and `Cancelling`, so both use the latter's deadline.
             _ => wanted.min((self.end_of(stage.max(Stage::Cancelling)) - now) / 2),
         };
         Allowance { until: now + granted, granted_in: stage }
