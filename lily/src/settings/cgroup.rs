@@ -1,4 +1,4 @@
-//! The memory limit of the container that the process runs in.
+//! Reads the process's cgroup memory limit, such as that of a Docker container.
 
 use std::fs;
 use std::path::Path;
@@ -13,7 +13,7 @@ pub(super) fn memory_limit() -> Option<usize> {
             "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
             _ => return None,
         };
-        // A container may see its own group as the root, so every folder on the way counts.
+        // Inside a container the process's own group may be mounted as the root, so try every ancestor directory.
         let limit = |folder| {
             fs::read_to_string(Path::new(root).join(folder).join(file)).ok()?.trim().parse().ok()
         };

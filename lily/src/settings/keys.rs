@@ -14,11 +14,11 @@ use crate::support::address::parse_network;
 
 pub(crate) const OWN_TABLES: [&str; 6] = ["request", "server", "shutdown", "log", "otlp", "tls"];
 
-/// Tells a delay that nobody has set from one that code has set to zero.
+/// A sentinel that distinguishes an unset `shutdown.delay` from one that was set to zero.
 const UNSET: Duration = Duration::from_nanos(1);
 const BALANCER_DELAY: Duration = Duration::from_secs(5);
 
-/// A setting's place in [`Settings`], by the kind of value that it takes.
+/// A reference to a field of [`Settings`], tagged with how its value is parsed and checked.
 enum Slot<'a> {
     Timeout(&'a mut Duration),
     Pause(&'a mut Duration),
@@ -93,7 +93,7 @@ impl Slot<'_> {
                     .collect();
                 Ok(())
             }
-            // An empty variable clears it, where being empty has a meaning.
+            // An empty variable clears a text setting, except `server.address`, where empty has no meaning.
             Self::Text(slot) if sources.is_blanked(key) && key != "server.address" => {
                 slot.clear();
                 Ok(())
@@ -130,7 +130,7 @@ impl Slot<'_> {
         Ok(())
     }
 
-    /// Refuses a value that no app could run with, and caps one that only means "no limit".
+    /// Rejects an invalid value, and caps a very long duration at `FOREVER`.
     fn check(&mut self) -> Result<(), String> {
         match self {
             Self::Timeout(slot) if slot.is_zero() => Err("it must be longer than zero".into()),
@@ -244,7 +244,7 @@ fn read_tls(sources: &Sources, mistakes: &mut Mistakes) -> TlsChoice {
     let Some((certificate, key)) = path("tls.certificate").zip(path("tls.key")) else {
         let key = sources.describe("tls");
         mistakes.add(format!("{key} is wrong: expected `false`, or both `certificate` and `key`"));
-        // The build fails already; `Undecided` would report the same mistake again.
+        // The mistake is already recorded, and `Undecided` would cause a second report of it.
         return TlsChoice::Disabled;
     };
     TlsChoice::Enabled(Tls::from_pem_files(certificate, key))

@@ -42,13 +42,13 @@ pub struct Settings {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RequestSettings {
-    /// From the parsed head to the last byte written. `#[timeout]` overrides it.
+    /// A request's deadline, from its parsed head to the last byte written. `#[timeout]` overrides it.
     pub timeout: Duration,
     /// In place of `timeout`, for a `Folder` and for an action that returns a `Download`.
     pub file_timeout: Duration,
     /// How long cancelled work may go on before it is dropped.
     pub cooperation: Duration,
-    /// For each termination hook and each scoped `dispose`.
+    /// The timeout of each termination hook and each scoped `dispose`.
     pub cleanup: Duration,
     /// The most bytes in a body that is read whole. `#[body_limit]` overrides it.
     pub body_limit: usize,
@@ -66,7 +66,8 @@ pub struct RequestSettings {
 pub struct ServerSettings {
     /// Where to listen: a host or an IP address, and a port.
     pub address: String,
-    /// The most bytes held for all clients together. In a container, the default is at most a quarter of its memory.
+    /// The most bytes held for all clients together. Under a cgroup memory limit, the default is at most a quarter of
+    /// that limit.
     pub buffered_bodies: usize,
     /// How long a body or a response may wait for its client without progress.
     pub stall_timeout: Duration,
@@ -76,11 +77,11 @@ pub struct ServerSettings {
     pub max_connections: usize,
     /// The most bytes in a request's head.
     pub head_limit: usize,
-    /// For a request's head to arrive, and for a TLS handshake.
+    /// The timeout for a request's head to arrive, and for a TLS handshake.
     pub head_timeout: Duration,
     /// How long a connection may stay open with no request.
     pub idle_timeout: Duration,
-    /// The proxies whose `X-Forwarded-*` headers are believed: addresses, or networks such as `10.0.0.0/8`.
+    /// The proxies whose `X-Forwarded-*` headers are trusted: addresses, or networks such as `10.0.0.0/8`.
     pub trusted_proxies: Vec<String>,
     /// How often the certificate's files are read again.
     pub tls_reload: Duration,
@@ -90,10 +91,10 @@ pub struct ServerSettings {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ShutdownSettings {
-    /// For all of shutdown, the delay included.
+    /// The timeout of the whole shutdown, including the delay.
     pub timeout: Duration,
-    /// How long to serve on before the drain, for a load balancer to notice. Unless it is set, that is 5 s in
-    /// Kubernetes or while something polls readiness, and otherwise zero.
+    /// How long to keep serving before the drain, so that a load balancer can notice. If unset, it is 5 s (at most a
+    /// fifth of `timeout`) in Kubernetes or while something polls readiness, and otherwise zero.
     pub delay: Duration,
     /// The delay while something polls readiness.
     pub(crate) delay_if_polled: Duration,
@@ -130,17 +131,17 @@ pub struct OtlpSettings {
     /// The collector's HTTP address, such as `http://localhost:4318`. If it is empty, the standard
     /// `OTEL_EXPORTER_OTLP_ENDPOINT` is used, and without that nothing is exported.
     pub endpoint: String,
-    /// If it is empty, `OTEL_SERVICE_NAME` is used.
+    /// The service name in exported data. If it is empty, `OTEL_SERVICE_NAME` is used.
     pub service_name: String,
-    /// The share of new traces that is kept, from 0 to 1.
+    /// The fraction of new traces that is sampled, from 0 to 1.
     pub sample_ratio: f64,
-    /// How many traces a second callers may have sampled beyond that share, through `traceparent`.
+    /// How many traces a second, beyond `sample_ratio`, are sampled because a caller's `traceparent` asks for it.
     pub extra_traces: usize,
     /// Which spans and events are exported, written as `log.filter` is.
     pub filter: String,
     /// How often metrics are sent.
     pub interval: Duration,
-    /// The authorities to trust in place of the system's, as PEM.
+    /// The path of a PEM file with the certificate authorities to trust in place of the system's.
     pub ca_file: String,
 }
 

@@ -1,8 +1,11 @@
-/// Shorter words of a value count only as whole words, and only in a message about that value.
+//! Keeps configuration values, which may be secrets, out of error messages.
+
+/// A word of a value that has at least this many bytes is matched anywhere in a message. A shorter one is matched only
+/// as a whole word, and only in a message about that value.
 const TELLING_LENGTH: usize = 4;
 
-/// A type's own message, up to its first word that comes from one of the `values` that it is about, or from the
-/// `others` beside them. Any value may be a secret, and parsers like to quote what they refuse.
+/// Cuts a parser's or validator's `message` before its first word that comes from the rejected `values`, or from the
+/// `others` in the same table. Any value may be a secret, and parsers often quote their input.
 pub(super) fn without_values(message: &str, values: &[&str], others: &[&str]) -> String {
     let is_separator = |c: char| !c.is_alphanumeric();
     let own = values.iter().flat_map(|value| value.split(is_separator));

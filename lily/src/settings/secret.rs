@@ -1,3 +1,5 @@
+//! `Secret`, a configuration string that `Debug` does not print.
+
 use std::fmt;
 
 use serde::{Deserialize, Deserializer};
@@ -20,7 +22,7 @@ impl Secret {
         &self.0
     }
 
-    /// Whether a client's `guess` is the text. The time that it takes does not tell how close that came.
+    /// Whether a client's `guess` equals the text. The comparison is constant-time, except that the lengths may differ.
     pub fn matches(&self, guess: impl AsRef<[u8]>) -> bool {
         self.0.as_bytes().ct_eq(guess.as_ref()).into()
     }

@@ -1,4 +1,4 @@
-//! Where settings come from: the file, and the environment over it.
+//! Reads the configuration file and the `LILY__` environment variables, which override the file.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -20,21 +20,22 @@ pub(crate) struct Sources {
     values: serde_json::Map<String, Value>,
     /// The file's name, for messages.
     file: String,
-    /// Each variable's key, as `request.timeout`, with its value. A table comes before its keys.
+    /// Each environment variable's key, such as `request.timeout`, with its value. Sorted, so a table precedes its
+    /// keys.
     variables: Vec<(String, String)>,
     /// The tables of every `#[config]` type.
     pub(crate) claimed: Vec<&'static str>,
 }
 
 impl Sources {
-    /// Reads `file`, which must exist, or else `lily.toml` if there is one. A failure ends the build at
-    /// once, since the other checks would miss what the file holds.
+    /// Reads `file`, which must exist, or else `lily.toml` if there is one. A failure ends the build at once, since the
+    /// later checks would run without the file's settings.
     pub(crate) fn read(file: Option<&Path>) -> Result<Self, BuildError> {
         let mut mistakes = Mistakes::default();
         let path = file.unwrap_or(Path::new(DEFAULT_FILE));
         let variables = read_variables(&mut mistakes);
         let values = read_file(path, file.is_some()).unwrap_or_else(|error| {
-            // The parser quotes the line, behind a gutter, and it may hold a secret.
+            // The TOML error quotes the source line after a `|`. Drop such lines, since they may hold a secret.
             let text = error.to_string();
             let is_quote = |line: &&str| {
                 line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')
@@ -64,7 +65,7 @@ impl Sources {
             let mut tables = path(&tree, key).into_iter().take(key.matches('.').count());
             let is_below_value = tables.any(|id| tree.text(id).is_some());
             match value.as_str() {
-                // It must not turn `tls = false` into a table.
+                // An empty variable for a nested key must not turn a value such as `tls = false` into a table.
                 "" if is_below_value => {}
                 "" => {
                     let id = descend(&mut tree, key);
@@ -79,7 +80,7 @@ impl Sources {
         tree
     }
 
-    /// The keys of a table, or with `""` those at the top, in order. `None` if it is a single value.
+    /// The sorted keys of `table`, or the top-level keys for `""`. `None` if it is missing or is a single value.
     pub(crate) fn keys(&self, table: &str) -> Option<Vec<String>> {
         let mut tree = self.merged();
         let table = table.split_terminator('.').try_fold(ROOT, |id, key| tree.find(id, key))?;
@@ -100,7 +101,7 @@ impl Sources {
         self.describe_value(key, false)
     }
 
-    /// The same, where `is_blank` says that an empty variable has taken effect.
+    /// Like `describe`. With `is_blank`, an empty variable also counts as the value's source.
     fn describe_value(&self, key: &str, is_blank: bool) -> String {
         let dotted = dotted(key);
         let is_about = |variable: &str| {
@@ -109,7 +110,7 @@ impl Sources {
         let mut set = (self.variables.iter())
             .filter(|(name, value)| (is_blank || !value.is_empty()) && is_about(name));
         let depth = dotted.split('.').count();
-        // One that sets a key inside it is its source only if nothing sets it as a whole.
+        // A variable for a key nested in `key` counts as the source only if no variable or file sets `key` itself.
         let whole = set.clone().rfind(|(name, _)| name.split('.').count() <= depth);
         let is_in_file = find(&self.file_alone(), key).is_some();
         match whole.or_else(|| set.next_back().filter(|_| !is_in_file)) {
@@ -137,7 +138,7 @@ impl Sources {
         self.variables.iter().any(|(name, value)| name == key && value.is_empty())
     }
 
-    /// Reads an application's own table. One that is absent is empty, so that defaults apply.
+    /// Reads an application's own table. A missing table reads as empty, so that the type's defaults apply.
     pub(crate) fn table<T: DeserializeOwned>(&self, name: &str) -> Result<T, String> {
         let mut tree = self.merged();
         let table = descend(&mut tree, name);
@@ -172,7 +173,7 @@ impl Sources {
         let mut others = self.claimed.clone();
         others.iter().position(|other| *other == name).map(|own| others.swap_remove(own));
         let mut unread = tree.ignored(table);
-        // Another type may read what this one leaves.
+        // Another `#[config]` type may read the keys that this type ignores.
         unread.retain(|key| {
             !others.iter().any(|other| {
                 is_within(key, other) && is_within(other, name) || is_within(other, key)
@@ -250,7 +251,7 @@ fn read_variables(mistakes: &mut Mistakes) -> Vec<(String, String)> {
     variables
 }
 
-/// Warns of variables that were surely meant for Lily, and lack an underscore.
+/// Warns of variables that start with `LILY_` and not `LILY__`, which is most likely a typo.
 pub(crate) fn warn_of_near_misses() {
     let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     for name in names.filter(|name| {

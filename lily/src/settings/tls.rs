@@ -1,3 +1,5 @@
+//! The server's TLS certificate and key, given as files or as PEM text.
+
 use std::path::PathBuf;
 use std::{fmt, fs, io};
 
@@ -14,13 +16,13 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// Names two files, which `build()` reads, and the app reads again as they change.
-    /// The chain starts with the server's own certificate.
+    /// Takes the paths of two files. `build()` reads them, and the app reloads them when they change. The chain starts
+    /// with the server's own certificate.
     pub fn from_pem_files(certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
         Self { certificate: Pem::File(certificate.into()), key: Pem::File(key.into()) }
     }
 
-    /// Takes the text of both, for a certificate that comes from a secret store.
+    /// Takes the PEM text of the chain and the key, as from a secret store.
     pub fn from_pem(certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
         Self { certificate: Pem::Text(certificate.into()), key: Pem::Text(key.into()) }
     }
