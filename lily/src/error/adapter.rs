@@ -42,24 +42,26 @@ pub struct ErrorAdapter {
 inventory::collect!(ErrorAdapter);
 
 impl ErrorAdapter {
-    /// One that changes nothing yet.
+    /// An adapter that changes nothing yet.
     #[expect(clippy::new_without_default, reason = "it is only of use in a constant")]
     pub const fn new() -> Self {
         Self { response: |_| None, log_text: |_| None, trim: |text| text }
     }
 
-    /// Sets what the client gets in place of a 500. The foreign error becomes its private cause.
+    /// Sets the function that picks the error which the client gets in place of a 500. The other crate's error becomes
+    /// its private cause.
     pub const fn response(self, response: fn(&(dyn StdError + 'static)) -> Option<Error>) -> Self {
         Self { response, ..self }
     }
 
-    /// Sets the text that stands for the error's own, also where a wrapper quotes that.
+    /// Sets the function whose text replaces the error's own in the log, including where a wrapping error quotes it.
     pub const fn log_text(self, log_text: fn(&(dyn StdError + 'static)) -> Option<String>) -> Self {
         Self { log_text, ..self }
     }
 
-    /// Sets what is left of any text for which no adapter has a `log_text`. `#[error(transparent)]` hides an error's
-    /// type and keeps its text, so then only its look can tell where the data begins.
+    /// Sets a function that trims the log text of every error for which no adapter has a `log_text`.
+    /// `#[error(transparent)]` hides an error's type but keeps its text, so sensitive data can then be found only by
+    /// the text's pattern.
     pub const fn trim_text(self, trim: fn(&str) -> &str) -> Self {
         Self { trim, ..self }
     }
@@ -73,7 +75,7 @@ pub(super) fn response(error: Foreign<'_>) -> Option<Error> {
     adapters().find_map(|adapter| (adapter.response)(error))
 }
 
-/// The text of each link of a chain, for the log.
+/// The text to log for each error in a chain of sources, after the adapters have removed sensitive data.
 pub(super) fn log_texts(chain: &[Foreign<'_>]) -> Vec<String> {
     let safe_text = |link| adapters().find_map(|adapter| (adapter.log_text)(link));
     let known: Vec<_> = chain.iter().map(|link| (link.to_string(), safe_text(*link))).collect();

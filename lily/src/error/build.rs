@@ -1,7 +1,9 @@
+//! `BuildError`, and the collector of the mistakes that it lists, each with its source location.
+
 use std::error::Error;
 use std::fmt;
 
-/// A place in the application's source.
+/// A file and line in the application's source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Location {
     file: &'static str,
@@ -9,7 +11,7 @@ pub struct Location {
 }
 
 impl Location {
-    /// The place of the call.
+    /// The caller's location.
     #[track_caller]
     pub const fn here() -> Self {
         let caller = std::panic::Location::caller();
@@ -66,7 +68,8 @@ impl Mistakes {
 
 /// Why `build()` failed: every mistake that its checks found, or the constructor that failed.
 ///
-/// What had been constructed is disposed by the time this is returned.
+/// The services that had been constructed are disposed by the time this is returned, unless they belong to a container
+/// that the caller supplied.
 pub struct BuildError(Vec<Mistake>);
 
 impl BuildError {

@@ -1,3 +1,5 @@
+//! The error of cancelled work, and the reasons for a cancellation.
+
 use std::error::Error;
 use std::fmt;
 
@@ -5,15 +7,15 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CancelReason {
-    /// Its deadline passed.
+    /// The work's deadline passed.
     DeadlineExceeded,
     /// The app is shutting down.
     Shutdown,
     /// The client went away.
     ClientDisconnected,
-    /// The request panicked or its response stream failed, so its helpers should stop.
+    /// The request panicked or its response stream failed, so the tasks that it spawned should stop.
     RequestFailed,
-    /// An operation's own token was cancelled. No signal has this reason.
+    /// An operation's own `CancellationToken` was cancelled. Lily's cancellation signals never have this reason.
     Token,
 }
 
@@ -43,7 +45,7 @@ impl fmt::Display for CancelReason {
 
 impl Error for CancelReason {}
 
-/// The error of work that stopped at a signal.
+/// The error of work that stopped because it was cancelled.
 ///
 /// When it reaches Lily, by itself or as the source of another error, the client gets 504 for the
 /// deadline and 503 for shutdown or a disconnect.

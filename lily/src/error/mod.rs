@@ -151,7 +151,7 @@ impl Error {
         self.cause().is_some_and(|cause| cancel_reason(cause).is_some())
     }
 
-    /// Makes a standard error of it. `?` turns that back, with its status and message.
+    /// Converts this into a boxed standard error. `?` converts it back, with its status and message.
     pub fn into_std(self) -> BoxError {
         self.0
     }
@@ -172,7 +172,8 @@ impl Error {
         Self::unavailable(message).with_header(RETRY_AFTER, HeaderValue::from_static("1"))
     }
 
-    /// A token does not know why it was cancelled, but the signal that it follows does.
+    /// Gives an error from `Cancelled::BY_TOKEN` the status and message of `raised`, the reason of the request's
+    /// signal. A bridged token does not carry the reason for which it was cancelled.
     pub(crate) fn with_reason_of(mut self, raised: Option<CancelReason>) -> Self {
         if self.status() == StatusCode::SERVICE_UNAVAILABLE
             && self.cause().and_then(|cause| cancel_reason(cause)) == Some(CancelReason::Token)
@@ -202,7 +203,7 @@ impl Error {
 fn chain<'a>(
     error: &'a (dyn StdError + 'static),
 ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    // Each of these wrappers leaves the error inside it out of the chain of sources.
+    // `source()` skips the error inside an `io::Error` or a transparent `Problem`, so look inside those first.
     let inside = |error: &'a (dyn StdError + 'static)| {
         let in_io = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
         in_io.map(|inside| inside as _).or_else(|| problem::inside(error))
@@ -224,7 +225,8 @@ impl<E: Into<BoxError> + 'static> From<E> for Error {
     }
 }
 
-/// anyhow's usual conversion hides the type of the error inside, and that of a context.
+/// Converts an `anyhow::Error` specially, because boxing it the usual way hides the types of its error and its context
+/// from `downcast`.
 fn from_anyhow(error: anyhow::Error) -> Error {
     let known = problem::describe_context(&error);
     let cause = error.reallocate_into_boxed_dyn_error_without_backtrace();
@@ -234,7 +236,8 @@ fn from_anyhow(error: anyhow::Error) -> Error {
     }
 }
 
-/// What the client is to get for one link of a chain of causes, if that link knows.
+/// The response for one error in a chain of causes, if it is Lily's own, a `Problem`, a cancellation, or known to an
+/// adapter.
 fn recognize(error: &(dyn StdError + 'static)) -> Option<Error> {
     if let Some(Details { status, message, fields, headers, .. }) = error.downcast_ref() {
         let (message, fields, headers) = (message.clone(), fields.clone(), headers.clone());
@@ -290,9 +293,10 @@ impl Deref for Error {
     }
 }
 
-/// `Error` cannot be a standard error itself: its `From` would then overlap the identity.
+/// The contents of an `Error`, as a standard error. `Error` cannot be one itself, because its blanket `From` would then
+/// overlap `From<T> for T`.
 ///
-/// A transparent wrapper hides this and keeps its source, so the details are that source.
+/// An `#[error(transparent)]` wrapper hides this type but forwards `source()`, so `Details` is exposed as the source.
 #[derive(Debug)]
 struct Standard(Details);
 

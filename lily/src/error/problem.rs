@@ -1,3 +1,5 @@
+//! The `Problem` trait, and the registry that recovers a `Problem`'s status from a type-erased error.
+
 use std::any::TypeId;
 use std::error::Error as StdError;
 use std::ops::Deref;
@@ -13,20 +15,20 @@ pub trait Problem: StdError + 'static {
     /// The status, or `None` for a plain failure.
     fn status(&self) -> Option<StatusCode>;
 
-    /// The error that it only wraps, and that its `source` may skip.
+    /// The error that this one wraps transparently, and that `source` may therefore skip.
     #[doc(hidden)]
     fn inside(&self) -> Option<&(dyn StdError + 'static)> {
         None
     }
 }
 
-/// A field of a `Problem`, which may be an error. Method lookup tries [`AsError`] for an error, then for a pointer
-/// to one such as `anyhow::Error`, and last [`NoError`], since each needs one reference fewer.
+/// A field of a `Problem`, wrapped for autoref specialization. Method lookup tries [`AsError`] for an error, then for a
+/// pointer to one such as `anyhow::Error`, and last [`NoError`], since each impl needs one reference fewer.
 pub struct Inside<'a, T>(pub &'a T);
 
 /// A field that is an error, or points to one.
 pub trait AsError<'a> {
-    /// That error.
+    /// The error that the field is or points to.
     fn as_error(&self) -> Option<&'a (dyn StdError + 'static)>;
 }
 
@@ -42,9 +44,9 @@ impl<'a, T: Deref<Target = dyn StdError + Send + Sync>> AsError<'a> for &Inside<
     }
 }
 
-/// Any other field.
+/// The fallback for a field that is not an error.
 pub trait NoError {
-    /// There is none.
+    /// Always `None`.
     fn as_error(&self) -> Option<&'static (dyn StdError + 'static)> {
         None
     }
@@ -59,9 +61,9 @@ impl<P: Problem> Probe<P> {
     }
 }
 
-/// The answer of a [`Probe`] for any other error.
+/// The fallback of a [`Probe`] for an error that is not a `Problem`.
 pub trait NotAProblem<E> {
-    /// It has none.
+    /// Always `None`: such an error has no status.
     fn problem_status(_: &E) -> Option<StatusCode> {
         None
     }
@@ -69,8 +71,8 @@ pub trait NotAProblem<E> {
 
 impl<E> NotAProblem<E> for Probe<E> {}
 
-/// One type that derives [`Problem`], as linked into the program. `?` has lost the type by the time it
-/// makes an [`Error`], so each is tried in turn.
+/// The registration of one type that derives [`Problem`]. `?` has erased the error's type by the time it makes an
+/// [`Error`], so the conversion tries to downcast to each registered type in turn.
 pub struct ProblemType {
     recover: for<'a> fn(&'a (dyn StdError + 'static)) -> Option<&'a dyn Problem>,
     recover_context: fn(&anyhow::Error) -> Option<&dyn Problem>,
@@ -120,11 +122,11 @@ pub(super) fn describe(error: &(dyn StdError + 'static)) -> Option<Error> {
     as_error(recover(error)?)
 }
 
-/// The same for one that was given to anyhow's `context`, and so is no link of the chain.
+/// Like `describe`, for a `Problem` given to anyhow's `context`, which cannot be downcast from the chain of sources.
 pub(super) fn describe_context(error: &anyhow::Error) -> Option<Error> {
     let problems =
         inventory::iter::<ProblemType>().filter_map(|known| (known.recover_context)(error));
-    // Of several, the outermost is the one whose text comes first.
+    // If several match, take the outermost: the one whose text comes first in the chain.
     let depth = |problem: &&dyn Problem| {
         error.chain().position(|link| link.to_string() == problem.to_string())
     };
@@ -133,7 +135,7 @@ pub(super) fn describe_context(error: &anyhow::Error) -> Option<Error> {
 
 fn as_error(problem: &dyn Problem) -> Option<Error> {
     let status = problem.status()?;
-    // What went wrong inside the server is for the log.
+    // Only a 4xx sends the error's text to the client. Any other text may reveal internals, and is only logged.
     Some(if status.is_client_error() {
         Error::new(status, problem.to_string())
     } else {
