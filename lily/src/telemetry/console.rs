@@ -1,3 +1,5 @@
+//! Installs the global `tracing` subscriber, and the panic hook that logs through it.
+
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::time::Duration;
 use std::{panic, thread};
@@ -14,7 +16,7 @@ use crate::settings::{LogFormat, LogSettings};
 /// A layer of the `tracing` subscriber that Lily installs.
 pub type LogLayer = Box<dyn Layer<Registry> + Send + Sync>;
 
-/// Logs to standard error, and to `layers`. It fails if the process has a subscriber.
+/// Installs a subscriber that logs to standard error and to `layers`. Returns false if the process already has one.
 pub(super) fn install(settings: &LogSettings, mut layers: Vec<LogLayer>) -> bool {
     // `has_been_set` would stay true after a scoped subscriber has ended.
     if !tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
@@ -31,7 +33,7 @@ pub(super) fn install(settings: &LogSettings, mut layers: Vec<LogLayer>) -> bool
     let layers = if layers.is_empty() {
         console.and_then(filter).boxed()
     } else {
-        // Each has its own filter. Joined by `and_then`, one's level would cap the others'.
+        // Each layer has its own filter. Joined by `and_then`, one layer's level would cap the others'.
         layers.insert(0, console.with_filter(filter).boxed());
         layers.boxed()
     };
@@ -59,14 +61,14 @@ pub(crate) fn log_panics() {
             backtrace = trace.map(field::display),
             "a thread panicked"
         );
-        // The process is about to end.
+        // The process is about to end, so write the buffered lines now.
         if cfg!(panic = "abort") || thread::current().name() == Some("main") {
             WRITER.flush(Duration::from_secs(1));
         }
     }));
 }
 
-/// Whether writing to standard error would block for who knows how long.
+/// Whether standard error has stopped accepting output, so that a write could block indefinitely.
 pub(crate) fn is_blocked() -> bool {
     WRITER.is_stalled()
 }

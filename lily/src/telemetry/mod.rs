@@ -1,4 +1,4 @@
-//! What the app tells of itself: its log, and what its observers record.
+//! An app's telemetry: the console log, and the observers that record metrics and traces.
 
 mod console;
 mod observation;
@@ -19,7 +19,7 @@ use crate::settings::LogSettings;
 
 /// The part of the process's telemetry that one app owns.
 pub(crate) struct Telemetry {
-    /// Those that watch requests come first.
+    /// The first `watching_requests` of these are the observers that watch requests.
     observers: Vec<BoxObserver>,
     watching_requests: usize,
     is_traced: bool,
@@ -27,7 +27,7 @@ pub(crate) struct Telemetry {
     gives_ids: bool,
 }
 
-/// While it lives, log lines are written in the background.
+/// While this guard lives, logging does not wait for each line to be written.
 pub(crate) struct Buffering(());
 
 impl Drop for Buffering {
@@ -37,7 +37,7 @@ impl Drop for Buffering {
 }
 
 impl Telemetry {
-    /// Installs the log with the observers' layers, unless the process has a subscriber, which is then the caller's.
+    /// Installs the log with the observers' layers, unless the process has a subscriber, which is then left alone.
     pub(crate) fn start(settings: &LogSettings, observers: Vec<BoxObserver>) -> Self {
         let is_installed =
             console::install(settings, observers.iter().filter_map(|it| it.log_layer()).collect());
@@ -73,16 +73,16 @@ impl Telemetry {
         Buffering(())
     }
 
-    /// Sends and writes what is waiting. It blocks, for no longer than `limit`.
+    /// Flushes the observers and then the log. It blocks, for no longer than `limit`.
     pub(crate) fn flush(&self, limit: Duration) {
         let began = Instant::now();
-        // The last quarter is for the log, which says what the observers could not send.
+        // The last quarter of `limit` is kept for the log, where observers report what they could not send.
         self.tell(|observer| observer.flush((limit * 3 / 4).saturating_sub(began.elapsed())));
         WRITER.flush(limit.saturating_sub(began.elapsed()));
     }
 }
 
-/// Calls an observer, whose panic must not reach the request's owner.
+/// Calls an observer, and logs its panic so that it cannot unwind into the task that runs the request.
 fn contained<T>(call: impl FnOnce() -> T) -> Option<T> {
     contain(call)
         .inspect_err(|panic| tracing::error!(error = panic.to_string(), "an observer failed"))

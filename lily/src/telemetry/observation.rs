@@ -16,17 +16,18 @@ use crate::web::response::Response;
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const LONGEST_ID: usize = 128;
 
-/// One request that is being watched. It keeps what the request lets go of at its response. Neither the
-/// query nor any header but the id is among that, since they may hold credentials.
+/// The telemetry state of one request. It copies what the access log needs, because the request drops its head when it
+/// responds. The query and the headers other than the id are not copied, since they may hold credentials.
 pub(crate) struct Observation {
     pub(crate) span: Span,
-    /// Its connection was upgraded, and its signal fires only to stop its helpers. That is no cancellation.
+    /// The upgraded connection ended without being cancelled. The request's signal then fires only to stop the tasks
+    /// that it spawned, which is not reported as a cancellation.
     pub(crate) has_ended_by_itself: bool,
     began: Instant,
     id: Option<HeaderValue>,
     access: Option<(Method, String, IpAddr)>,
     status: StatusCode,
-    /// One for each observer of requests, unless that has panicked.
+    /// The state of each observer that watches requests. `None` if its `begin` panicked.
     states: SmallVec<[Option<AnyState>; 1]>,
 }
 
@@ -35,7 +36,7 @@ impl Telemetry {
         let id = self.gives_ids.then(|| identify(request));
         let span = if self.gives_ids || self.is_traced {
             let id = id.as_ref().and_then(|id| id.to_str().ok());
-            // At the highest level, so that no filter takes the id off the lines that it lets through.
+            // At `ERROR` level, so that no filter which lets a line through can disable the span that gives it the id.
             tracing::error_span!(parent: None, "request", id, otel.kind = self.is_traced.then_some("server"))
         } else {
             Span::none()
@@ -81,7 +82,7 @@ impl Telemetry {
         }
     }
 
-    /// Records the end of a request's cleanup. Its helpers can be cancelled until then.
+    /// Records the end of a request's cleanup. The tasks that it spawned can be cancelled until then.
     pub(crate) fn finished(&self, observation: &mut Observation, request: &Request) {
         let cancelled = request.cancellation.raised().filter(|_| !observation.has_ended_by_itself);
         for (observer, state) in self.of_requests().iter().zip(&mut observation.states) {
@@ -100,7 +101,8 @@ impl Observation {
     }
 }
 
-/// The id that a proxy gave the request, if it is a plain one. Otherwise the request gets a new one.
+/// Returns the incoming `X-Request-Id` if it is short and has only safe characters. Otherwise generates an id, and sets
+/// it on the request.
 fn identify(request: &mut Request) -> HeaderValue {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:=/+|".contains(byte);
     let given = request

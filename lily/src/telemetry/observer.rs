@@ -1,3 +1,5 @@
+//! The `Observer` trait, through which integrations record metrics and traces, and the data that it is given.
+
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -41,10 +43,10 @@ use crate::web::request::Request;
 /// ```
 #[allow(unused_variables)]
 pub trait Observer: Send + Sync + 'static {
-    /// What it keeps for one request.
+    /// The observer's state for one request.
     type State: Send + Sync + 'static;
 
-    /// What it needs of each request. It is asked once.
+    /// What the observer needs of each request. Lily calls this once, during the build.
     fn interest(&self) -> Interest {
         Interest::Requests
     }
@@ -64,14 +66,14 @@ pub trait Observer: Send + Sync + 'static {
         None
     }
 
-    /// Runs once the log exists, before any constructor. Its layer `is_installed` unless the process already had a
-    /// subscriber.
+    /// Runs once the log is set up, before any constructor. `is_installed` is false if the process already had a
+    /// `tracing` subscriber, in which case the observer's layer is not used.
     fn log_started(&self, is_installed: bool) {}
 
     /// Runs at the end of a `build()` that succeeds.
     fn built(&self, statistics: Statistics) {}
 
-    /// Sends what is waiting, at the end of shutdown. It may block, for no longer than `limit`.
+    /// Exports buffered data, at the end of shutdown. It may block, for no longer than `limit`.
     fn flush(&self, limit: Duration) {}
 }
 
@@ -79,11 +81,11 @@ pub trait Observer: Send + Sync + 'static {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Interest {
-    /// Nothing, so that it costs requests nothing.
+    /// No calls for requests, so the observer adds no cost to them.
     None,
-    /// The calls for each request.
+    /// `begin`, `delivered` and `finished` for each request.
     Requests,
-    /// Those, and a span named `request` around each.
+    /// The same calls, and a span named `request` around each request.
     Spans,
 }
 
@@ -91,11 +93,11 @@ pub enum Interest {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Delivered {
-    /// Its status.
+    /// The response's status.
     pub status: StatusCode,
     /// From the request's head to the response's last byte.
     pub elapsed: Duration,
-    /// Whether the client got less than all of it.
+    /// Whether the response was cut off before its end.
     pub is_cut: bool,
     /// Why the request's signal has fired, if it has.
     pub cancelled: Option<CancelReason>,
@@ -124,7 +126,7 @@ impl Statistics {
         named(&["overload", "in_flight", "memory", "descriptors"], &self.load.refused)
     }
 
-    /// How many waits for a client were ended, by the reason.
+    /// How many waits for a slow client Lily has ended, by reason: `stalled` or `evicted`.
     pub fn cut(&self) -> Vec<(&'static str, u64)> {
         named(&["stalled", "evicted"], &self.load.cut)
     }
@@ -144,7 +146,7 @@ opaque_debug!(Statistics);
 pub(super) type AnyState = Box<dyn Any + Send + Sync>;
 pub(crate) type BoxObserver = Box<dyn Observer<State = AnyState>>;
 
-/// Hides an observer's type of state.
+/// Boxes an observer's `State`, so that observers of different types fit in one list.
 pub(crate) struct Erased<O>(pub(crate) O);
 
 const OWN_STATE: &str = "an observer is given its own state";

@@ -1,4 +1,7 @@
-//! Standard error, behind a buffer and a thread, so that a full pipe holds up nothing else.
+//! Writes the log to standard error through a buffer and a dedicated thread, so that a full pipe blocks nothing else.
+//!
+//! Lock order: the log thread takes the stderr lock, then `Writer::state`. It never holds `state` while it writes, so a
+//! blocked pipe cannot keep other threads from appending.
 
 use std::io::{self, Write};
 use std::sync::{Condvar, Mutex, PoisonError};
@@ -9,11 +12,12 @@ use crate::support::sync::lock;
 
 /// Lines that would take the buffer past this are dropped, and counted.
 const MOST_BUFFERED: usize = 8 << 20;
-/// The pause after each write, in which a busy app's lines gather.
+/// The pause after each write, so that a busy app's lines are written in batches.
 const GATHER: Duration = Duration::from_millis(2);
-/// A pipe that takes no `PIECE` in this time is blocked.
+/// Standard error counts as blocked if it accepts no `PIECE` in this time.
 const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
 
+/// The bytes written at a time, so that a flush can tell a slow pipe from a blocked one.
 const PIECE: usize = 16 << 10;
 
 pub(super) const THREAD: &str = "lily-log";
@@ -43,11 +47,11 @@ struct State {
     dropped: u64,
     /// The thread is awake, and will look at the buffer again.
     is_busy: bool,
-    /// A flush has given up, so others do not try until the pipe moves.
+    /// A flush found standard error blocked, so other flushes return at once until a write succeeds.
     is_stalled: bool,
     pieces_written: u64,
     is_running: bool,
-    /// With none, no shutdown will flush, so each line is waited for.
+    /// While this is zero no shutdown will flush the log, so each log call waits for its line to be written.
     apps_serving: usize,
 }
 
@@ -105,7 +109,7 @@ impl Writer {
         lock(&self.state).is_stalled
     }
 
-    /// Waits until all is written, while the pipe moves and no longer than `limit`.
+    /// Waits until the buffer is written, standard error is found blocked, or `limit` has passed.
     pub(super) fn flush(&self, limit: Duration) {
         let (began, mut state) = (Instant::now(), lock(&self.state));
         while state.is_busy && !state.is_stalled && began.elapsed() < limit {
@@ -120,7 +124,7 @@ impl Writer {
     }
 }
 
-/// The formatter hands over each line whole.
+/// The formatter passes one whole line to each `write`, so lines are never split or interleaved.
 impl Write for &Writer {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let mut state = lock(&self.state);
