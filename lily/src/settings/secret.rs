@@ -22,7 +22,7 @@ impl Secret {
         &self.0
     }
 
-    /// Whether a client's `guess` equals the text. The comparison is constant-time, except that the lengths may differ.
+    /// Whether a client's `guess` equals the text. For a guess of the right length, the comparison is constant-time.
     pub fn matches(&self, guess: impl AsRef<[u8]>) -> bool {
         self.0.as_bytes().ct_eq(guess.as_ref()).into()
     }
