@@ -1,3 +1,5 @@
+//! `Exchange`: a request together with the state that the pipeline keeps for it.
+
 use std::fmt;
 
 use super::protocol::NextProtocol;
@@ -10,19 +12,19 @@ use crate::web::response::Response;
 
 /// A request on its way through the middleware.
 pub struct Exchange {
-    /// `None` if it matches none.
+    /// `None` if the request matches no route.
     pub(super) route: Option<RouteId>,
     pub(super) place: Place,
     pub(super) invocations: Invocations,
     /// What Lily answers in place of an action, such as a 404.
     pub(super) answer: Option<Box<Result<Response>>>,
-    /// What is wrong with its `Host`, for which it is refused.
+    /// What is wrong with the request's `Host` header. If set, the request is refused with 400.
     pub(super) wrong_host: Option<&'static str>,
     pub(super) checked_host: CheckedHost,
-    /// Its connection is past the limit of descriptors, and serves only health probes.
+    /// The connection is over the file descriptor limit, and serves only health checks.
     pub(super) is_surplus: bool,
     pub(super) observation: Option<Box<Observation>>,
-    /// What is to take the connection over, if the response is a 101.
+    /// The protocol that takes over the connection if the response is a 101.
     pub(super) next_protocol: Option<NextProtocol>,
     pub(super) request: Request,
 }
@@ -30,10 +32,10 @@ pub struct Exchange {
 /// Whether a request counts against `server.max_in_flight`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Place {
-    /// It has not begun, or has ended.
+    /// The request has not been admitted yet, or has ended.
     Vacant,
     Taken,
-    /// It is in flight past the limit, and only waits for its refusal.
+    /// The request arrived over the limit. It counts as in flight while it waits for a free slot or is refused.
     OverCapacity,
 }
 
@@ -48,8 +50,8 @@ impl Exchange {
         &mut self.request
     }
 
-    /// What this invocation leaves for its own termination hook. No other middleware sees it, and it
-    /// is dropped when the invocation returns.
+    /// The state that the running middleware keeps for its own termination hook. No other middleware sees this state,
+    /// and it is dropped when this call of `handle` returns.
     pub fn termination_state_mut(&mut self) -> &mut TerminationState {
         self.invocations.current_state()
     }
@@ -63,13 +65,13 @@ impl Exchange {
             Place::OverCapacity => endpoint.load.placeless.leave(),
             Place::Taken => {}
         }
-        // In this order, so that no route still counts once the app is seen to be idle.
+        // Decrement the route's count first, so that it is already zero when the app's count reaches zero.
         endpoint.activity.running.leave();
         endpoint.load.in_flight.leave();
     }
 }
 
-/// For a request whose connection ends between its admission and its execution.
+/// Releases the in-flight counts of a request that is dropped between its admission and its execution.
 impl Drop for Exchange {
     fn drop(&mut self) {
         self.leave_place();

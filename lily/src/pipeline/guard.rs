@@ -1,3 +1,5 @@
+//! The `Guard` trait, and the type-erased form in which a route stores a guard.
+
 use crate::error::Result;
 use crate::openapi::Operation;
 use crate::runtime::cancellation::ExecutionCancellation;
@@ -30,26 +32,30 @@ use crate::web::request::Request;
     note = "add `impl Guard for {Self}` with a `can_activate` method; a middleware goes in `#[middleware(..)]`"
 )]
 pub trait Guard: Send + Sync + 'static {
-    /// Lets the request pass with `Ok`. An error becomes the response.
+    /// Lets the request pass by returning `Ok`.
+    ///
+    /// # Errors
+    ///
+    /// An error becomes the response, and the rest of the route does not run.
     fn can_activate(
         &self,
         request: &mut Request,
         cancellation: ExecutionCancellation,
     ) -> impl Future<Output = Result<()>> + Send;
 
-    /// Declares the services and locals that it takes from the request, as an extractor does. A guard that
-    /// is given as a value has no other way to get a service.
+    /// Declares the services and locals that the guard takes from the request, as an extractor does. A guard that is
+    /// given as a value, such as `RequireRole::new("clerk")`, has no other way to get a service.
     fn declare(needs: &mut Needs) {
         let _ = needs;
     }
 
-    /// Adds what it requires, and its refusals, to the OpenAPI document. It compiles with or without the `openapi`
-    /// feature.
+    /// Adds the guard's requirements and error responses to the OpenAPI document. An implementation compiles with or
+    /// without the `openapi` feature.
     fn describe(operation: &mut Operation<'_>) {
         let _ = operation;
     }
 
-    /// Adds what only the value knows, for a guard that is given as one.
+    /// Like `describe`, for a guard that is given as a value: adds what depends on its fields, such as a role's name.
     fn describe_value(&self, operation: &mut Operation<'_>) {
         let _ = operation;
     }

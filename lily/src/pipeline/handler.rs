@@ -1,3 +1,5 @@
+//! The `Handler` trait, for code that is mounted at a path and answers requests without a controller.
+
 use std::sync::Arc;
 
 use super::Call;
@@ -29,40 +31,50 @@ use crate::web::response::Response;
 /// let builder = AppBuilder::from_config().handler("/blog", Moved);
 /// ```
 pub trait Handler: Send + Sync + 'static {
-    /// What the list of routes calls it.
+    /// The handler's name in the list of routes.
     fn name(&self) -> String;
 
-    /// Which requests it gets.
+    /// Which requests the handler gets.
     fn kind(&self) -> MountKind {
         MountKind::Service
     }
 
-    /// Runs with the checks of `build()`, which fails with the error's text.
+    /// Validates the handler's configuration.
+    ///
+    /// # Errors
+    ///
+    /// An error makes `build()` fail with the error's text.
     fn check(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Answers one request. An error becomes the response.
+    /// Answers one request.
+    ///
+    /// # Errors
+    ///
+    /// An error becomes the response.
     fn handle(&self, request: &mut Request) -> impl Future<Output = Result<Response>> + Send;
 }
 
-/// Which requests a [`Handler`] gets. The app's guards stand before it, unless the kind says otherwise.
+/// Which requests a [`Handler`] gets. The app's guards run before the handler, unless the kind says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MountKind {
-    /// Every request under its prefix that no action takes.
+    /// Every request under the prefix that matches no action.
     Service,
-    /// Those whose path has no action for any method. Its deadline is `request.file_timeout`.
+    /// The requests under the prefix whose path has no action for any method. The timeout is `request.file_timeout`.
     Folder {
-        /// It also gets a browser's navigation to a path that has actions only for other methods.
+        /// The handler also gets a browser's navigation (a GET or HEAD that accepts `text/html`) to a path that has
+        /// actions only for other methods.
         has_fallback: bool,
     },
-    /// GET and HEAD of exactly its path.
+    /// GET and HEAD requests for exactly the mounted path.
     Page {
-        /// No guard stands before it.
+        /// No guard runs before the handler.
         is_public: bool,
     },
-    /// A public page that is served also under overload, is not observed, and runs on if its client leaves.
+    /// A public page that is served even under overload, is hidden from observers, and is not cancelled when its client
+    /// disconnects.
     HealthCheck,
 }
 
@@ -72,7 +84,7 @@ impl MountKind {
     }
 }
 
-/// Makes it look like a controller with one action.
+/// Erases the handler's type, so that a route can call it like a controller with one action.
 pub(crate) fn erase_handler<H: Handler>(handler: H) -> (Instance, Call) {
     (Arc::new(handler), |handler, request| {
         Box::pin(

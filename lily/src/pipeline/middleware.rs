@@ -1,3 +1,5 @@
+//! The `Middleware` trait, and `Next`, which runs a route's CORS check, guards, middleware and action in order.
+
 use std::fmt;
 
 use http::StatusCode;
@@ -33,7 +35,11 @@ use crate::web::response::{Body, Response};
     note = "add `impl Middleware for {Self}` with a `handle` method; a guard goes in `#[guard(..)]`"
 )]
 pub trait Middleware: Send + Sync + 'static {
-    /// Handles one request, by calling `next` or by answering itself.
+    /// Handles one request, by calling `next` or by returning a response of its own.
+    ///
+    /// # Errors
+    ///
+    /// An error is rendered as a response, which the outer middleware gets from `Next::run`.
     fn handle(
         &self,
         exchange: &mut Exchange,
@@ -44,9 +50,12 @@ pub trait Middleware: Send + Sync + 'static {
     /// Runs for each invocation of `handle` that was polled and never returned: it was dropped after
     /// a cancellation or by an outer middleware, or a panic unwound it.
     ///
-    /// It is no `finally`: an invocation that returned `Ok` or `Err` gets no call. Hooks run
-    /// innermost first, after the response and the request's helpers have ended, and before its
-    /// scope is disposed.
+    /// This is not a `finally`: an invocation that returned `Ok` or `Err` gets no call. Hooks run innermost first,
+    /// after the response and the request's helper tasks have ended, and before the request's scope is disposed.
+    ///
+    /// # Errors
+    ///
+    /// An error is recorded as a failed cleanup. The remaining hooks and the disposal of the scope still run.
     fn on_request_termination(
         &self,
         context: &mut TerminationContext<'_>,
@@ -106,7 +115,10 @@ impl Next<'_> {
     /// Runs the guards, the middleware and the action that are still to come. Their errors come back
     /// rendered as responses.
     ///
-    /// The future may be dropped; the middleware that it had entered then get their termination hooks.
+    /// # Cancel safety
+    ///
+    /// The future may be dropped, which drops the running guard, middleware or action at its current `.await`. Each
+    /// inner middleware that was entered and has not returned gets its termination hook after the response.
     pub async fn run(self, exchange: &mut Exchange) -> Response {
         let Self { route, mut position } = self;
         let mut caller =
@@ -151,7 +163,7 @@ impl Next<'_> {
         let exchange = &mut *caller.exchange;
         let completing = match result {
             Ok(mut response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
-                // Kept apart from the response, which a middleware may build anew.
+                // Move the protocol to the exchange, because a middleware may replace the response with a new 101.
                 exchange.next_protocol =
                     response.extensions_mut().remove().or(exchange.next_protocol.take());
                 return response;
@@ -164,7 +176,7 @@ impl Next<'_> {
     }
 }
 
-/// Calls the action, and tells the scope's services how that went.
+/// Calls the action, and then `complete_scope` on the scope's services. A status below 400 counts as success.
 async fn call_and_complete(route: &Route, request: &mut Request) -> Result<Response> {
     let (controller, call) =
         route.action.as_ref().expect("a request with no action is given its answer");
@@ -176,10 +188,11 @@ async fn call_and_complete(route: &Route, request: &mut Request) -> Result<Respo
     request.scope.complete(&route.endpoint.instances, has_succeeded).await.and(result)
 }
 
-/// Makes the calling middleware's invocation the current one again, however `run` ends.
+/// A drop guard for `Next::run`. It makes the calling middleware the current invocation again, however `run` ends. If
+/// `run` is dropped without a cancellation or a panic, it marks the inner invocations as abandoned.
 struct Caller<'a> {
     position: usize,
-    /// Where `run` began, until it has returned.
+    /// The position of the step at which `run` began. `None` once the steps have returned.
     unfinished: Option<usize>,
     exchange: &'a mut Exchange,
 }

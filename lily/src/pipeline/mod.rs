@@ -47,7 +47,7 @@ use crate::web::request::Parameters;
 /// An app's routes, ready to serve.
 pub(crate) struct Pipeline {
     pub(crate) router: Router,
-    /// In the order in which the router was given them.
+    /// Indexed by `RouteId`, so in the order in which the routes were added to the router.
     pub(crate) routes: Vec<Route>,
     /// What runs for a request that matches no route: the app's CORS policy and middleware.
     pub(crate) unmatched: Route,
@@ -56,7 +56,8 @@ pub(crate) struct Pipeline {
     pub(crate) cooperation: std::time::Duration,
     /// `None` if nothing observes the requests.
     pub(crate) telemetry: Option<Arc<Telemetry>>,
-    /// How the requests that ended during shutdown did so.
+    /// For the shutdown report: how many requests ended during shutdown without being cancelled by it, and how many
+    /// shutdown cancelled.
     pub(crate) finished: AtomicUsize,
     pub(crate) cancelled: AtomicUsize,
 }

@@ -1,3 +1,6 @@
+//! Prepares a response for the transport: sets its framing headers, and contains a body stream's panics and wrong
+//! lengths.
+
 use std::mem;
 use std::task::{Context, Poll, ready};
 
@@ -12,21 +15,23 @@ use crate::support::syntax::content_length;
 use crate::web::request::Request;
 use crate::web::response::{Body, Response};
 
-/// A response's body as a transport gets it: it never panics, and its length never lies.
+/// A response body as a transport gets it. A stream that panics, or that does not match its `Content-Length`, yields an
+/// error.
 pub(crate) enum Outgoing {
     Whole(Bytes),
     Stream(Box<GuardedStream>),
 }
 
-/// An extension of a response: a header line that is added after all middleware, so that none replaces it.
+/// A response extension that holds a header. Lily appends the header after all middleware has run, so that no
+/// middleware overwrites it.
 #[derive(Clone, Debug)]
 pub struct RequiredHeader(pub http::HeaderName, pub http::HeaderValue);
 
 pub(crate) struct GuardedStream {
     body: Body,
-    /// The bytes still due, if the application set `Content-Length`.
+    /// The bytes still expected, if the application set `Content-Length`.
     due: Option<u64>,
-    /// The signal that ends an event stream.
+    /// The cancellation signal at which an event stream ends. `None` for other streams.
     ends_at: Option<ExecutionCancellation>,
     has_failed: bool,
 }
@@ -34,11 +39,11 @@ pub(crate) struct GuardedStream {
 impl Outgoing {
     pub(crate) const EMPTY: Self = Self::Whole(Bytes::new());
 
-    /// Makes the head agree with the body, and drops a body that may not be sent.
+    /// Makes the framing headers agree with the body. Drops the body of a 204, a 304 or a response to HEAD.
     #[inline]
     pub(super) fn frame(response: Response, request: &Request) -> http::Response<Self> {
         let (mut head, body) = response.into_parts();
-        // hyper answers in the version that was asked in, but panics at some that a copied head has.
+        // hyper answers in the request's version anyway, but panics on some versions that a copied head may carry.
         head.version = Version::HTTP_11;
         let is_framing = |name| matches!(name, &CONTENT_LENGTH | &TRANSFER_ENCODING);
         let mut declared: Option<u64> = None;
@@ -83,7 +88,7 @@ impl Outgoing {
         http::Response::from_parts(head, body)
     }
 
-    /// The bytes still to come, unless it is a stream.
+    /// The number of bytes left, or `None` for a stream.
     pub(crate) fn length(&self) -> Option<u64> {
         match self {
             Self::Whole(bytes) => Some(bytes.len() as u64),
@@ -91,7 +96,8 @@ impl Outgoing {
         }
     }
 
-    /// Whether its next chunk has yet to be made, which can wait until the client has room.
+    /// Whether producing the next chunk can wait until the client has room for it. It cannot for an event stream, which
+    /// must notice cancellation, or for a stream that has reached its `Content-Length` and has only to end.
     pub(crate) fn produces_on_demand(&self) -> bool {
         matches!(self, Self::Stream(stream) if stream.ends_at.is_none() && stream.due != Some(0))
     }
@@ -100,7 +106,8 @@ impl Outgoing {
         matches!(self, Self::Stream(stream) if stream.ends_at.is_some())
     }
 
-    /// The next chunk, which of a whole body is at most `portion`. After an error it stays pending.
+    /// The next chunk. An in-memory body is split into chunks of at most `portion` bytes. After an error, every further
+    /// poll is `Pending`.
     #[inline]
     pub(crate) fn poll_chunk(
         &mut self,
@@ -125,7 +132,7 @@ impl GuardedStream {
         if self.ends_at.as_ref().is_some_and(|signal| signal.raised().is_some()) {
             return Poll::Ready(Ok(self.body.next_accepted()));
         }
-        // A stream that is always ready must still let its owner look at the clock.
+        // Use tokio's budget, so that a stream that is always ready still yields and its deadline gets checked.
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
         let chunk = ready!(contain(|| self.body.poll_chunk(cx))?).transpose()?;
         budget.made_progress();

@@ -1,4 +1,4 @@
-//! Brings a request's path into the one form in which it is matched.
+//! Normalizes a request's path before it is matched against the routes.
 
 use std::borrow::Cow;
 
@@ -6,16 +6,16 @@ use percent_encoding::{CONTROLS, percent_decode_str, percent_encode_byte, utf8_p
 
 use crate::error::{Error, Result};
 
-/// The form in which a client sends a route's literal segments.
+/// Percent-encodes the non-ASCII and control characters of a route's template, as a client would send them.
 pub(super) fn encode_template(template: &str) -> String {
     utf8_percent_encode(template, CONTROLS).to_string()
 }
 
-/// Undoes the escapes of the characters that a route can hold, and writes all others in upper case. Refuses
-/// a path that could mean one thing here and another to a file system or a proxy.
+/// Decodes the escapes of the characters that a route can contain literally, and writes all other escapes in upper
+/// case. Refuses with 400 a path that a file system or a proxy could interpret differently than Lily does.
 #[inline]
 pub(super) fn normalize(path: &str) -> Result<Cow<'_, str>> {
-    // Without an early exit, so that it compiles to vector instructions.
+    // `fold` has no early exit, unlike `any`, so it compiles to vector instructions.
     let is_special = |byte| (byte == b'%') | (byte == b'.') | (byte >= 0x80);
     let is_plain = !path.bytes().fold(false, |seen, byte| seen | is_special(byte));
     if is_plain { Ok(Cow::Borrowed(path)) } else { rewrite(path) }
@@ -25,7 +25,7 @@ fn rewrite(path: &str) -> Result<Cow<'_, str>> {
     let Ok(decoded) = percent_decode_str(path).decode_utf8() else {
         return Err(Error::bad_request("The path is not UTF-8 once its escapes are undone."));
     };
-    // After decoding, so that `..%2F` cannot put a dot segment into a parameter.
+    // Check after decoding, so that `..%2F` cannot put a dot segment into a parameter.
     if decoded.split(['/', '\\']).any(|segment| matches!(segment, "." | "..")) {
         return Err(Error::bad_request("The path has a `.` or `..` segment."));
     }

@@ -1,4 +1,4 @@
-//! Another protocol on an HTTP/1.1 connection, after a 101.
+//! The API for taking over an HTTP/1.1 connection with another protocol, after a 101 response.
 
 use std::io;
 use std::pin::Pin;
@@ -15,10 +15,10 @@ use crate::support::opaque_debug;
 use crate::support::sync::{BoxFuture, lock};
 use crate::web::response::Response;
 
-/// What takes a connection over once its 101 has been sent. See [`switch_to`].
+/// A protocol that takes over a connection once the 101 response has been sent. See [`switch_to`].
 ///
-/// The request lasts as long as it does, and so does the request's scope. The request no longer has a deadline, and
-/// its signal fires as soon as shutdown begins to drain.
+/// The request and its scope last as long as the protocol runs. The request no longer has a deadline, and its
+/// cancellation signal fires as soon as shutdown begins to drain.
 ///
 /// ```
 /// use lily::http::HeaderValue;
@@ -46,14 +46,19 @@ use crate::web::response::Response;
 /// }
 /// ```
 pub trait Protocol: Send + 'static {
-    /// For the log.
+    /// The protocol's name in log messages.
     const NAME: &'static str;
 
-    /// Speaks the protocol. An error or a panic is logged. One cooperation window after the signal, it is dropped.
+    /// Runs the protocol. The future is dropped one cooperation window (`request.cooperation`) after the cancellation
+    /// signal fires.
+    ///
+    /// # Errors
+    ///
+    /// Lily logs a panic, or an error other than a cancellation, and then calls `close` with `has_failed` set.
     fn run(&mut self, connection: Upgraded) -> impl Future<Output = Result<()>> + Send;
 
-    /// Says goodbye, however `run` has ended, within one more window. It `has_failed` at a panic, and at an error
-    /// other than a cancellation.
+    /// Closes the protocol, for example by sending a last message. It runs however `run` has ended, and is dropped
+    /// after one more cooperation window. `has_failed` is true after a panic, or an error other than a cancellation.
     fn close(&mut self, has_failed: bool) -> impl Future<Output = ()> + Send {
         let _ = has_failed;
         async {}
@@ -69,7 +74,8 @@ pub fn switch_to(protocol: impl Protocol) -> Response {
     response
 }
 
-/// The extension of a 101. It is shared only because an extension must be `Clone`.
+/// The response extension in which a 101 carries its protocol. The `Arc<Mutex<_>>` is there only because an extension
+/// must be `Clone` and `Sync`.
 #[derive(Clone)]
 pub(super) struct NextProtocol(Arc<Mutex<Option<Box<dyn AnyProtocol>>>>);
 
@@ -79,7 +85,7 @@ impl NextProtocol {
     }
 }
 
-/// A [`Protocol`] without its type.
+/// A type-erased [`Protocol`].
 pub(super) trait AnyProtocol: Send {
     fn name(&self) -> &'static str;
     fn run(&mut self, connection: Upgraded) -> BoxFuture<'_, Result<()>>;
@@ -91,7 +97,8 @@ impl<P: Protocol> AnyProtocol for P {
         P::NAME
     }
 
-    // Each call is inside a block, so that a method which is no `async fn` is supervised too.
+    // Call inside the async block, so that a panic is also caught in a method that runs code before it returns its
+    // future.
     fn run(&mut self, connection: Upgraded) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move { Protocol::run(self, connection).await })
     }
@@ -105,7 +112,7 @@ pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
-/// A socket that no longer speaks HTTP, with what was already read from it.
+/// A socket that no longer speaks HTTP, with the bytes that were read from it but not consumed.
 pub(crate) type RawConnection = (Box<dyn Io>, Bytes);
 
 /// The connection of a [`Protocol`], from the first byte after the request.
@@ -116,18 +123,19 @@ pub struct Upgraded {
 }
 
 impl Upgraded {
-    /// The request's signal.
+    /// The request's cancellation signal.
     pub fn cancellation(&self) -> &ExecutionCancellation {
         &self.disconnect.cancellation
     }
 
-    /// A way to tell Lily that the client has gone, which only the protocol can see.
+    /// A handle for telling Lily that the client has disconnected. After the upgrade, only the protocol can detect
+    /// that.
     pub fn disconnect(&self) -> Disconnect {
         self.disconnect.clone()
     }
 }
 
-/// See [`Upgraded::disconnect`].
+/// Reports a client's disconnect to Lily. See [`Upgraded::disconnect`].
 #[derive(Clone, Debug)]
 pub struct Disconnect {
     pub(super) cancellation: ExecutionCancellation,
@@ -135,7 +143,8 @@ pub struct Disconnect {
 }
 
 impl Disconnect {
-    /// Fires the request's signal, unless the route has `#[on_disconnect(finish)]`.
+    /// Fires the request's cancellation signal, if the route cancels on a disconnect. By default GET, HEAD and OPTIONS
+    /// requests do, and `#[on_disconnect]` overrides that.
     pub fn report(&self) {
         if self.cancels {
             self.cancellation.raise(CancelReason::ClientDisconnected);

@@ -1,3 +1,5 @@
+//! `RequireRole`, the built-in guard that checks the signed-in user's role.
+
 use std::borrow::Cow;
 
 use http::HeaderValue;
@@ -9,8 +11,8 @@ use crate::openapi::Operation;
 use crate::runtime::cancellation::ExecutionCancellation;
 use crate::web::request::Request;
 
-/// A guard that gives 403 unless the request's [`Principal`](crate::Principal) has a role. It goes after
-/// the guard that signs the user in; without one, every request gets 401, with the challenge `Bearer`.
+/// A guard that responds with 403 unless the request's [`Principal`](crate::Principal) has the given role. Put it after
+/// the guard that signs the user in. A request with no principal gets 401, with the challenge `Bearer`.
 ///
 /// ```
 /// use lily::prelude::*;

@@ -1,3 +1,5 @@
+//! A built route with its steps, action and timeout, and `RouteInfo`, its public description.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,22 +21,23 @@ pub(crate) type Call = for<'a> fn(&'a Instance, &'a mut Request) -> BoxFuture<'a
 /// One link of the chain that leads to a route's action.
 #[derive(Clone)]
 pub(crate) enum Step {
-    /// Decides about the request's origin, and answers a preflight. It comes first.
+    /// Checks the request's origin, and answers a preflight. Always the first step.
     Cors(Arc<CorsPolicy>),
     /// Runs before what follows.
     Guard(Arc<dyn AnyGuard>),
     /// Runs around what follows.
     Middleware(Arc<dyn AnyMiddleware>),
-    /// Calls the action, and then each `complete_scope`. It comes last, in an app that has such a service.
+    /// Calls the action, and then `complete_scope` on the scope's services. It is the last step, and exists only if a
+    /// service of the app implements that method.
     CompleteScope,
 }
 
 /// What `#[on_disconnect]` chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnDisconnect {
-    /// Signal the request.
+    /// Fire the request's cancellation signal.
     Cancel,
-    /// Let it run on.
+    /// Let the request run to its end.
     Finish,
 }
 
@@ -47,7 +50,7 @@ pub(crate) struct Route {
     pub(crate) action: Option<(Instance, Call)>,
     pub(crate) timeout: Duration,
     pub(crate) on_disconnect: Option<OnDisconnect>,
-    /// It is served also under overload, and is not observed.
+    /// The route is served even under overload, and is hidden from observers.
     pub(crate) is_health_check: bool,
     pub(crate) reshape: Option<Reshape>,
 }
@@ -57,7 +60,7 @@ impl Route {
         render(error, request, self.reshape.as_ref())
     }
 
-    /// By default a disconnect cancels only the methods that change nothing.
+    /// By default a disconnect cancels only GET, HEAD and OPTIONS requests, which have no side effects.
     pub(super) fn cancels_on_disconnect(&self, method: &Method) -> bool {
         match self.on_disconnect {
             Some(choice) => choice == OnDisconnect::Cancel,
@@ -78,7 +81,7 @@ pub struct RouteInfo {
     pub action: String,
     /// Where the action is written.
     pub location: Location,
-    /// The time that a request has.
+    /// The timeout of each request.
     pub timeout: Duration,
 }
 

@@ -1,3 +1,5 @@
+//! Matches a request's method and path to a route or a mounted handler, or else makes the 404, 405 or OPTIONS response.
+
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
@@ -17,11 +19,11 @@ use crate::web::response::{IntoResponse, Response};
 pub(crate) struct Router {
     routes: Vec<RouteInfo>,
     trees: Vec<(Method, matchit::Router<Target>)>,
-    /// The longest prefix first.
+    /// Sorted with the longest prefix first.
     mounts: Vec<Mounted>,
 }
 
-/// Names one of a router's routes, by the order in which they were added.
+/// The index of a route, in the order in which the routes were added.
 #[derive(Clone, Copy)]
 pub(crate) struct RouteId(u32);
 
@@ -39,7 +41,7 @@ struct Target {
 }
 
 struct Mounted {
-    /// Without a slash at its end, so the root is empty.
+    /// Has no trailing slash, so the root is the empty string.
     prefix: &'static str,
     id: RouteId,
     kind: MountKind,
@@ -50,7 +52,7 @@ impl Router {
         &self.routes
     }
 
-    /// Adds an action's route, or with a `mount` that of a handler. A clash is a mistake.
+    /// Adds an action's route, or a handler's if `mount` is given. A conflict with an earlier route goes to `mistakes`.
     pub(crate) fn add(
         &mut self,
         route: &RouteInfo,
@@ -92,7 +94,8 @@ impl Router {
         }
     }
 
-    /// The route, with `uri` rewritten to the path that matched it; or else what to answer.
+    /// Finds the route, and rewrites `uri` to the normalized path that matched. `Err` holds what to respond with if no
+    /// route applies.
     #[inline(always)]
     pub(crate) fn find(
         &self,
@@ -182,7 +185,7 @@ impl Router {
     }
 }
 
-/// Checks a path that the builder was given, which no macro has seen.
+/// Validates a handler's path. The macros validate an action's path, but this one is given to the builder at run time.
 fn check_plain(route: &RouteInfo, mistakes: &mut Mistakes) -> bool {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
     let is_plain = route.path.starts_with('/') && route.path.chars().all(is_allowed);
@@ -193,7 +196,8 @@ fn check_plain(route: &RouteInfo, mistakes: &mut Mistakes) -> bool {
     is_plain
 }
 
-/// Joined to a folder, such a parameter would replace it.
+/// Whether a parameter starts with a slash or a backslash, escaped or not. `Path::join` could take such a parameter for
+/// an absolute path, and discard the base folder.
 #[inline]
 fn starts_with_separator(text: &str) -> bool {
     matches!(text.as_bytes(), [b'/' | b'\\', ..] | [b'%', b'2', b'F', ..] | [b'%', b'5', b'C', ..])
@@ -209,7 +213,7 @@ fn matching<'a>(
         return Some(found.value);
     }
     for value in found.value.names.iter().filter_map(|name| found.params.get(name)) {
-        // The tree lets a parameter in the middle of a path be empty.
+        // `matchit` accepts an empty parameter in the middle of a path. Lily does not count that as a match.
         if value.is_empty() {
             parameters.clear();
             return None;
@@ -220,7 +224,7 @@ fn matching<'a>(
     Some(found.value)
 }
 
-/// Explains why the tree refused `route`, naming the earlier route that is in its way.
+/// Explains why the tree refused `route`, naming the earlier route that it conflicts with.
 fn clash(route: &RouteInfo, earlier: &[RouteInfo], error: &matchit::InsertError) -> String {
     let conflicts = |other: &&RouteInfo| {
         let mut pair = matchit::Router::new();

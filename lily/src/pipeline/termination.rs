@@ -1,4 +1,4 @@
-//! What a middleware leaves for its termination hook, and what the hook is told.
+//! The state and context of a middleware's termination hook, and the record of which middleware needs its hook run.
 
 use std::any::Any;
 use std::fmt;
@@ -16,9 +16,9 @@ pub enum TerminationReason {
     Shutdown,
     /// The client went away.
     ClientDisconnected,
-    /// A panic unwound it.
+    /// A panic unwound the invocation.
     Panicked,
-    /// An outer middleware dropped it, though the request was not cancelled.
+    /// An outer middleware dropped the invocation, though the request was not cancelled.
     Abandoned,
 }
 
@@ -52,7 +52,7 @@ impl fmt::Display for TerminationReason {
 pub struct TerminationState(Vec<Box<dyn Any + Send + Sync>>);
 
 impl TerminationState {
-    /// Keeps a value, and returns the one of its type that it replaces.
+    /// Stores a value, and returns the previous value of the same type.
     pub fn insert<T: Send + Sync + 'static>(&mut self, value: T) -> Option<T> {
         let replaced = self.remove();
         self.0.push(Box::new(value));
@@ -82,8 +82,8 @@ impl fmt::Debug for TerminationState {
     }
 }
 
-/// What a termination hook may see. The response is over, so it has no way to write one, to read the
-/// body, or to call `next`.
+/// What a termination hook can access. The response has ended, so the hook cannot write a response, read the body, or
+/// call `next`.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -130,23 +130,23 @@ impl<'a> TerminationContext<'a> {
         self.state
     }
 
-    /// The same, to take values out.
+    /// The stored state, to change it or to take values out.
     pub fn state_mut(&mut self) -> &mut TerminationState {
         self.state
     }
 }
 
-/// The most guards and middleware on one route: one bit of [`Invocations::open`] each.
+/// The most guards and middleware on one route, counting the CORS step. Each takes one bit of [`Invocations::open`].
 pub(crate) const MOST_STEPS: usize = u128::BITS as usize;
 
 /// The middleware invocations of one request, by their position in the route.
 #[derive(Default)]
 pub(super) struct Invocations {
-    /// Those that were polled and have not returned.
+    /// A bit for each invocation that was polled and has not returned.
     open: u128,
-    /// Those of them that an outer middleware dropped before anything else had gone wrong.
+    /// A bit for each open invocation that an outer middleware dropped before any cancellation or panic.
     abandoned: u128,
-    /// The one whose code is running.
+    /// The position of the middleware whose code is running.
     pub(super) current: usize,
     states: Vec<(usize, TerminationState)>,
 }
@@ -164,7 +164,7 @@ impl Invocations {
         }
     }
 
-    /// Marks what is still open from `position` inwards as abandoned.
+    /// Marks the open invocations at `position` and after it as abandoned.
     pub(super) fn abandon_from(&mut self, position: usize) {
         self.abandoned |= self.open & u128::MAX.unbounded_shl(position as u32);
     }
@@ -177,7 +177,7 @@ impl Invocations {
         self.open != 0
     }
 
-    /// Closes the innermost open invocation, for its hook to run.
+    /// Removes the innermost open invocation, and returns its position and state for its termination hook.
     pub(super) fn pop_open(&mut self) -> Option<(usize, TerminationState)> {
         let position = self.open.checked_ilog2()? as usize;
         self.open &= !(1 << position);

@@ -1,26 +1,28 @@
+//! The interface between the pipeline and a connection, which HTTP/1.1 and HTTP/2 each implement.
+
 use std::task::{Context, Poll};
 
 use super::{Outgoing, RawConnection};
 use crate::error::Error;
 use crate::runtime::load::{Cut, Lane};
 
-/// One request's end of a connection.
+/// The connection or HTTP/2 stream of one request.
 pub(crate) trait Transport {
-    /// Feeds the request's body and watches the client, while the application works.
+    /// Receives the request's body and checks for a disconnect. Called while the request waits or executes.
     fn attend(&mut self, cx: &mut Context<'_>);
 
-    /// Whether the client has closed its side or reset the request, as far as was last seen.
+    /// Whether the client had closed its side or reset the request at the last poll.
     fn client_left(&self) -> bool;
 
-    /// Whether it has reset the request, and so cannot be answered.
+    /// Whether the client has reset the request, so that no response can reach it.
     fn is_reset(&self) -> bool;
 
-    /// Where the request waits, if it has to.
+    /// The lane of the overload queue in which the request waits, if it has to.
     fn lane(&self) -> Lane {
         Lane::Single
     }
 
-    /// Takes the response. From here on its status stands.
+    /// Takes the response for sending. Its status cannot change after this.
     fn commit(&mut self, response: http::Response<Outgoing>, is_body_unread: bool);
 
     /// Sends the response, and watches the client meanwhile.
@@ -32,12 +34,13 @@ pub(crate) trait Transport {
     /// Notes that a stream has read the request's body to its end.
     fn body_was_read(&mut self) {}
 
-    /// Gives up the connection, after a 101 that was sent.
+    /// Hands over the connection, after a 101 was sent. `None` if that is not possible.
     fn upgrade(&mut self) -> Option<RawConnection> {
         None
     }
 
-    /// Drops what is left of the response, and ends the transport so that the client can tell.
+    /// Drops the rest of the response, and closes the connection or resets the stream, so that the client can tell that
+    /// the response is incomplete.
     fn cut(&mut self);
 }
 
@@ -46,8 +49,8 @@ pub(crate) enum Delivery {
     Sent,
     /// A write failed, or the client reset the request.
     Broken,
-    /// The client took nothing for too long.
+    /// The client read nothing for `server.stall_timeout`, or was evicted to free resources.
     Cut(Cut),
-    /// The body failed. What it had produced has been sent.
+    /// The body stream failed. The chunks before the failure have been sent.
     Failed(Error),
 }

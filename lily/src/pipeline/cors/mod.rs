@@ -30,8 +30,12 @@ use crate::support::address::Origin;
 /// let cors = Cors::new().allow_origins_from::<Shops>();
 /// ```
 pub trait AllowOrigin: Send + Sync + 'static {
-    /// Whether pages of `origin`, such as `https://shop.example`, may. It runs inside the request's deadline,
-    /// for each request whose origin is not in the policy's own list.
+    /// Whether pages of `origin`, such as `https://shop.example`, may call the app. It runs inside the request's
+    /// deadline, for each request whose origin is not in the policy's own list.
+    ///
+    /// # Errors
+    ///
+    /// An error becomes the response, and no guard, middleware or action runs.
     fn allows(&self, origin: &str) -> impl Future<Output = Result<bool>> + Send;
 }
 
@@ -97,18 +101,18 @@ impl Cors {
         self
     }
 
-    /// Allows every origin. It cannot go with credentials.
+    /// Allows every origin. Combined with `allow_credentials`, this fails the build.
     pub fn allow_any_origin(self) -> Self {
         self.allow_origins(["*"])
     }
 
-    /// Allows only these methods, beside those that a browser sends without asking.
+    /// Allows only these methods, besides those that a browser sends without a preflight.
     pub fn allow_methods(mut self, methods: impl IntoIterator<Item: AsRef<str>>) -> Self {
         self.methods.get_or_insert_default().extend(strings(methods));
         self
     }
 
-    /// Allows only these request headers, beside those that a browser sends without asking.
+    /// Allows only these request headers, besides those that a browser sends without a preflight.
     pub fn allow_headers(mut self, headers: impl IntoIterator<Item: AsRef<str>>) -> Self {
         self.headers.get_or_insert_default().extend(strings(headers));
         self

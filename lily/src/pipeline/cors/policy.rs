@@ -1,4 +1,5 @@
-//! A checked policy. It decides as a request's first step, and decorates when the response is finalized.
+//! The CORS policy at request time. It checks the origin as a request's first step, and adds the CORS headers when the
+//! response is finalized.
 
 use http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
@@ -16,10 +17,10 @@ use crate::web::response::{IntoResponse, Response};
 
 pub(super) const ANY: HeaderValue = HeaderValue::from_static("*");
 
-/// Asks a service about an origin.
+/// A type-erased call of `AllowOrigin::allows`.
 pub(super) type Ask = for<'a> fn(&Binding, Instance, &'a str) -> BoxFuture<'a, Result<bool>>;
 
-/// The method that a preflight asks about, if the request is one.
+/// The value of `Access-Control-Request-Method`, if the request is a preflight.
 #[inline]
 pub(crate) fn asked_method<'a>(method: &Method, headers: &'a HeaderMap) -> Option<&'a HeaderValue> {
     if method == Method::OPTIONS && headers.contains_key(ORIGIN) {
@@ -29,7 +30,7 @@ pub(crate) fn asked_method<'a>(method: &Method, headers: &'a HeaderMap) -> Optio
     }
 }
 
-/// Whether `origin` is among the `listed`, though it is not written as a browser writes it.
+/// Whether `origin` is in `listed` after normalization, which ignores letter case, a default port and a trailing slash.
 #[cold]
 fn is_respelled(origin: &HeaderValue, listed: &[String]) -> bool {
     origin
@@ -39,7 +40,7 @@ fn is_respelled(origin: &HeaderValue, listed: &[String]) -> bool {
         .is_some_and(|origin| listed.contains(&origin.to_string()))
 }
 
-/// A [`Cors`](super::Cors) with its header values made.
+/// A validated [`Cors`](super::Cors), with its header values built in advance.
 pub(crate) struct CorsPolicy {
     /// `None` allows every origin.
     pub(super) origins: Option<Vec<String>>,
@@ -52,19 +53,21 @@ pub(crate) struct CorsPolicy {
 }
 
 impl CorsPolicy {
-    /// The service that it depends on, if any.
+    /// The policy's dependency on its `AllowOrigin` service, if it has one.
     pub(crate) fn links(&self) -> &[Link] {
         self.service.as_ref().map_or(&[], |(links, _)| links)
     }
 
-    /// Looks the origin up in the list, and tells whether that settles it, so that [`check`](Self::check) can be skipped.
+    /// Grants the request's origin if it is listed. Returns `true` if [`check`](Self::check) can be skipped: no service
+    /// needs to be asked, and the request cannot be a preflight.
     #[inline]
     pub(crate) fn decide_by_list(&self, request: &mut Request) -> bool {
         self.grant_if_listed(request);
         (self.service.is_none() || request.grant.is_some()) && request.method() != Method::OPTIONS
     }
 
-    /// Asks the service about an origin that is not listed, and answers a preflight.
+    /// Asks the `AllowOrigin` service about an origin that is not listed. Returns the response to a preflight or the
+    /// service's error, and `None` if the request is to continue.
     pub(crate) async fn check(&self, request: &mut Request) -> Option<Result<Response>> {
         if let Some(([link], ask)) = self.service.as_ref().filter(|_| request.grant.is_none())
             && let Err(error) = self.ask_service(&link.bindings[0], *ask, request).await
@@ -93,7 +96,7 @@ impl CorsPolicy {
 
     async fn ask_service(&self, binding: &Binding, ask: Ask, request: &mut Request) -> Result<()> {
         let Some(origin) = request.headers().get(ORIGIN).cloned() else { return Ok(()) };
-        // Any site can take on "null", and "*" would come back as a wildcard.
+        // Pass on only well-formed origins: any site can send "null", and an echoed "*" would act as a wildcard.
         let Some(text) =
             origin.to_str().ok().and_then(Origin::parse).map(|origin| origin.to_string())
         else {
@@ -132,7 +135,8 @@ impl CorsPolicy {
         Ok(response)
     }
 
-    /// Adds the response's CORS headers. A request that `was_refused` before it ran gets them by the list alone.
+    /// Adds the response's CORS headers. A request that `was_refused` at admission has skipped the CORS step, so its
+    /// origin is looked up here, in the list only.
     #[inline]
     pub(crate) fn decorate(
         &self,
@@ -144,7 +148,7 @@ impl CorsPolicy {
             self.decide_by_list(request);
         }
         if self.origins.is_some() {
-            // Also without a grant, or a cache could give this answer to an origin that has one.
+            // Set `Vary` for a refused origin too, or a cache could serve this response to an allowed origin.
             response.append(VARY, const { HeaderValue::from_static("origin") });
         }
         let Some(Grant { origin, has_credentials }) = request.grant.take() else { return };

@@ -1,4 +1,4 @@
-//! Admit: a request's route, its deadline, and whether it may run at all.
+//! The admit phase: finds a request's route, starts its deadline, and decides whether it runs, waits or is refused.
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -19,20 +19,20 @@ use crate::runtime::load::{Shortage, Turn};
 use crate::runtime::time::Stage;
 use crate::web::request::{Incoming, Parameters, Request};
 
-/// hyper's own limit on HTTP/1.1, which HTTP/2 is held to as well.
+/// hyper's own limit on HTTP/1.1. Lily applies the same limit to HTTP/2.
 const MOST_HEADERS: usize = 100;
 
 /// The connection that requests come on.
 #[derive(Clone, Copy)]
 pub(crate) struct Peer {
     pub(crate) address: Option<SocketAddr>,
-    /// It is past the limit of descriptors. It serves only health probes, and closes after one request.
+    /// The connection is over the file descriptor limit. It serves only health checks, and closes after one request.
     pub(crate) is_surplus: bool,
 }
 
 impl Pipeline {
-    /// An exchange for the requests of one connection or stream. It is on the heap, because it is large
-    /// and goes from hand to hand.
+    /// An empty exchange for the requests of one connection or stream. It is boxed because it is large and is moved
+    /// often.
     pub(crate) fn vacant_exchange(&self, peer: Peer) -> Box<Exchange> {
         let cancellation =
             ExecutionCancellation::new(Arc::clone(&self.timeline), Stage::Cancelling);
@@ -76,7 +76,8 @@ impl Pipeline {
         route.endpoint.activity.running.enter();
     }
 
-    /// A preflight takes the route that it asks about, and that route's CORS step answers it.
+    /// Routes a preflight by the method that it asks about, so that the CORS step of that route answers it. `None` if
+    /// there is no such route, or the route has no CORS policy.
     #[cold]
     fn route_asked_about(
         &self,
@@ -92,7 +93,7 @@ impl Pipeline {
         Some(route)
     }
 
-    /// Whether its client's leaving would cancel the request.
+    /// Whether a client disconnect would cancel the request.
     pub(crate) fn cancels_on_disconnect(&self, exchange: &Exchange) -> bool {
         self.route(exchange.route).cancels_on_disconnect(exchange.request.method())
     }
@@ -106,7 +107,8 @@ impl<T: Transport> Owner<'_, T> {
             && !self.route.is_health_check
     }
 
-    /// Waits for a place and for its turn, and gives the refusal of a request that is not to begin after all.
+    /// Waits for an in-flight slot, and then in the overload queue. Returns the error to respond with if the request is
+    /// refused.
     pub(super) async fn wait_for_admission(&mut self, exchange: &mut Exchange) -> Option<Error> {
         if exchange.place == Place::OverCapacity && self.pipeline.load.finds_place().await {
             exchange.place = Place::Taken;
@@ -139,12 +141,12 @@ impl<T: Transport> Owner<'_, T> {
         match (may_begin.await, self.reason()) {
             (true, _) => self.refusal(exchange),
             (false, Some(CancelReason::Shutdown)) => Some(Cancelled(CancelReason::Shutdown).into()),
-            // Also at the deadline, since nothing has run and so the client may try again.
+            // A deadline that passes in the queue also gives 503: nothing has run, so the client may safely retry.
             (false, _) => Some(load.refuse(Shortage::Processor)),
         }
     }
 
-    /// The refusal of a request that must reach no application code.
+    /// The error to respond with, if the request must be refused before any guard, middleware or action runs.
     #[inline(always)]
     pub(super) fn refusal(&self, exchange: &Exchange) -> Option<Error> {
         let (request, load) = (&exchange.request, &self.pipeline.load);

@@ -1,4 +1,5 @@
-//! Clean up: after the response the helpers end, then the hooks run, then the scope is disposed.
+//! The clean-up phase: after the response, waits for the request's helper tasks, then runs the termination hooks, then
+//! disposes the scope.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use crate::runtime::supervision::{Cleanup, Outcome, supervise};
 use crate::runtime::time::{Alarm, Stage};
 use crate::web::request::Tasks;
 
-/// A request whose response has ended. It is in flight until `finish`.
+/// A request whose response has ended. It counts as in flight until `finish`.
 pub(super) struct PendingCleanup {
     pub(super) countdown: Countdown,
     pub(super) reason: TerminationReason,
@@ -21,8 +22,8 @@ pub(super) struct PendingCleanup {
 }
 
 impl PendingCleanup {
-    /// Ends the request here and now if nothing needs waiting for, and otherwise in a task of its
-    /// own, so that the client's next request does not wait.
+    /// Ends the request at once if nothing needs awaiting, and returns its exchange for reuse. Otherwise cleans up in a
+    /// new task, so that the client's next request does not wait.
     #[inline]
     pub(super) fn clean_up(mut self, pipeline: &Arc<Pipeline>) -> Option<Box<Exchange>> {
         let instances = &pipeline.route(self.exchange.route).endpoint.instances;
@@ -60,7 +61,7 @@ impl PendingCleanup {
             supervise(tasks.ended(), |cx| self.countdown.poll_over(cx, alarm)).await
         {
             tasks.abort();
-            // Without a limit: an abort only asks, and the scope must outlive whoever uses it.
+            // No timeout: an aborted task may still be running, and the scope must outlive every task that uses it.
             tasks.ended().await;
         }
     }

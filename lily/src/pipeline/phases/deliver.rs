@@ -1,4 +1,5 @@
-//! Deliver: the response goes to the transport, and is watched until it is sent or cut.
+//! The deliver phase: hands the response to the transport, and watches the client, the deadline and shutdown until the
+//! response is sent or aborted.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -15,11 +16,12 @@ use crate::runtime::time::{Allowance, Stage};
 use crate::web::request::{Request, Tasks};
 use crate::web::response::Response;
 
-/// What the owner remembers of a committed response.
+/// The state of a response that has been handed to the transport.
 pub(super) struct Sending {
     is_events: bool,
     pub(super) is_switching: bool,
-    /// A response that was complete only after the signal is not cut when the window ends.
+    /// The body is in memory, and the response was produced after the cancellation signal. Such a response gets an
+    /// `extension` when the cooperation window ends, instead of being aborted.
     is_late_and_whole: bool,
     extension: Option<Allowance>,
     /// Closes when the `BodyStream` that the application took has ended.
@@ -57,7 +59,7 @@ impl<T: Transport> Owner<'_, T> {
         sending
     }
 
-    /// Ready with how delivery ended, or with `None` when its time is up.
+    /// Ready with how delivery ended, or with `None` if it timed out.
     #[inline]
     pub(super) fn poll_delivery(
         &mut self,
@@ -85,7 +87,7 @@ impl<T: Transport> Owner<'_, T> {
         self.alarm.poll_spent(cx, extension).map(|()| None)
     }
 
-    /// Keeps the request's body coming for a helper that still reads it after the response.
+    /// Keeps polling the transport while a helper task still reads the request's body after the response.
     pub(super) fn poll_body_read(
         &mut self,
         cx: &mut Context<'_>,
@@ -123,7 +125,7 @@ impl<T: Transport> Owner<'_, T> {
         }
     }
 
-    /// Logs how the response ended, and cuts it if it was not sent.
+    /// Logs how the response ended, and aborts it on the transport if it was not sent in full.
     #[cold]
     fn conclude(&mut self, delivery: Option<Delivery>) {
         let (route, timeout) = (&self.route.endpoint.label, self.route.timeout);
@@ -140,7 +142,7 @@ impl<T: Transport> Owner<'_, T> {
             }
             Some(Delivery::Broken) => self.client_left(),
             Some(Delivery::Cut(cut)) => {
-                // Evictions come in floods, and have one warning for all.
+                // Evictions are not logged here: they come in bursts, and `Load` logs one warning for many.
                 if cut == Cut::Stalled {
                     tracing::info!(
                         route,
@@ -171,8 +173,9 @@ impl<T: Transport> Owner<'_, T> {
         self.transport.cut();
     }
 
-    /// An event stream has no end to wait for, so the drain and a half-close stop it too. Tells
-    /// whether it must be cut, because its client has left and its route takes no signal for that.
+    /// An event stream never ends by itself, so it is cancelled as soon as shutdown begins to drain or the client
+    /// half-closes. Returns `true` if the stream must be aborted, because the client has left and the route does not
+    /// cancel on a disconnect.
     fn watch_events(&mut self, cx: &mut Context<'_>) -> bool {
         if self.alarm.watch_stage(cx) > Stage::Serving {
             self.signal(CancelReason::Shutdown);
@@ -184,8 +187,9 @@ impl<T: Transport> Owner<'_, T> {
         false
     }
 
-    /// The time for sending a response that was completed after the signal: as long as the window
-    /// again. A client that only half-closed is still reading, and keeps its deadline.
+    /// The extra time for sending a response that was produced after the cancellation signal: one more cooperation
+    /// window. After a disconnect it lasts at least until the deadline, because a client that only half-closed is still
+    /// reading.
     fn extension(&self) -> Allowance {
         let deadline = self.countdown.cancellation.deadline();
         let kept = deadline.filter(|_| self.reason() == Some(CancelReason::ClientDisconnected));

@@ -1,4 +1,5 @@
-//! Execute: what the owner watches while the route's chain runs, and what it answers if that gives no response.
+//! The execute phase: watches the client, the deadline and shutdown while the route's guards, middleware and action
+//! run, and makes an error response if they produce no usable one.
 
 use std::task::{Context, Poll};
 
@@ -12,7 +13,8 @@ use crate::web::request::Tasks;
 use crate::web::response::Response;
 
 impl<T: Transport> Owner<'_, T> {
-    /// The response for an execution that gave none that can be sent.
+    /// The response for an execution that panicked, was dropped or returned a 1xx status. A 101 with a protocol to
+    /// switch to passes unchanged.
     #[cold]
     pub(super) fn response_for(
         &mut self,
@@ -41,7 +43,7 @@ impl<T: Transport> Owner<'_, T> {
         self.route.render(error, request)
     }
 
-    /// Ready when the chain is to be dropped.
+    /// Ready once the cooperation window after the cancellation signal is over, and the route's future must be dropped.
     pub(super) fn poll_execution_over(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.transport.attend(cx);
         if self.transport.client_left() {
@@ -50,7 +52,7 @@ impl<T: Transport> Owner<'_, T> {
         self.countdown.poll_over(cx, self.alarm)
     }
 
-    /// What the termination hooks of unfinished middleware are to be told.
+    /// The reason to pass to the termination hooks of middleware that never returned.
     #[inline]
     pub(super) fn termination_reason(&self) -> TerminationReason {
         match self.reason() {

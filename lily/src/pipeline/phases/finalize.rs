@@ -1,4 +1,4 @@
-//! Finalize: the headers that every response gets after the last middleware, also when that has failed.
+//! The finalize phase: adds cookies, CORS headers and the request's id after all middleware, also to error responses.
 
 use super::Owner;
 use crate::pipeline::Exchange;

@@ -1,4 +1,5 @@
-//! The phases of a request, and its *owner*, the future that takes it through them whatever the transport does.
+//! The phases of a request, and its *owner*: the future (`Pipeline::own`) that runs them in order, even if the client
+//! disconnects.
 //!
 //! The owner runs in the connection's or the stream's own task, and nothing ever drops it half-way.
 
@@ -35,8 +36,8 @@ struct Owner<'a, T> {
 }
 
 impl Pipeline {
-    /// Takes a request that [`admit`](Self::admit) has counted to its end. It returns when the transport is free
-    /// again, with the exchange for the next request unless its cleanup goes on in a task of its own.
+    /// Runs a request that [`admit`](Self::admit) has counted through all its phases. Completes when the transport is
+    /// free again. Returns the exchange for reuse by the next request, or `None` if cleanup continues in another task.
     #[inline]
     pub(crate) fn serve(
         self: &Arc<Self>,
@@ -53,7 +54,8 @@ impl Pipeline {
         self.own(exchange, transport, alarm).instrument(span)
     }
 
-    /// The phases that every request has are polled from here, since a nested future would cost a copy of its state.
+    /// The request's owner. The common phases are polled directly from here, because a nested future would cost a copy
+    /// of its state.
     async fn own(
         self: &Arc<Self>,
         mut exchange: Box<Exchange>,

@@ -1,4 +1,4 @@
-//! Upgrade: after a 101, another protocol has the connection, and the request lasts as long as that does.
+//! The upgrade phase: after a 101, runs the new protocol on the connection. The request lasts until that protocol ends.
 
 use std::pin::pin;
 use std::task::Context;
@@ -10,7 +10,7 @@ use crate::pipeline::{Disconnect, Exchange, RawConnection, Transport, Upgraded};
 use crate::runtime::supervision::{Outcome, contain, supervise};
 
 impl<T: Transport> Owner<'_, T> {
-    /// Runs the next protocol, if the response `is_switching` to it and was sent.
+    /// Runs the exchange's next protocol, if the response was a 101 (`is_switching`) and was sent. Otherwise drops it.
     pub(super) async fn upgrade(&mut self, is_switching: bool, exchange: &mut Exchange) {
         let Some(mut protocol) = exchange.next_protocol.take().and_then(NextProtocol::take) else {
             return;
@@ -21,7 +21,7 @@ impl<T: Transport> Owner<'_, T> {
             if let Some(observation) = &mut exchange.observation {
                 observation.has_ended_by_itself = self.reason().is_none();
             }
-            // With no deadline, nothing else would end its helpers.
+            // The request has no deadline any more, so nothing but this signal would stop its helper tasks.
             self.signal(CancelReason::ClientDisconnected);
         }
         let _ = contain(|| drop(protocol));
@@ -36,7 +36,8 @@ impl<T: Transport> Owner<'_, T> {
         let cancellation = self.countdown.cancellation.clone();
         let disconnect =
             Disconnect { cancellation: cancellation.clone(), cancels: self.cancels_on_disconnect };
-        // A helper that holds the connection raises the signal from another task, which must wake this one.
+        // A helper task that holds the connection may raise the cancellation signal. Polling this future registers this
+        // task to be woken then.
         let mut raised = pin!(async {
             cancellation.cancelled().await;
             std::future::pending::<()>().await;
