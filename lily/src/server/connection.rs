@@ -16,21 +16,21 @@ use crate::runtime::time::{Alarm, Stage};
 /// How HTTP/2's preface starts, and no HTTP/1 request does.
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 
-/// After this much silence, a client is taken to have nothing more on its way.
+/// A lingering close ends once the client has sent nothing for this long.
 const LINGER_SILENCE: Duration = Duration::from_secs(2);
 
 /// How a connection is to be closed.
 pub(super) enum CloseMode {
     Close,
-    /// The client may still be sending. Closing now would answer that with a reset, which can
-    /// destroy a response that it has not read yet.
+    /// Read and discard input before closing, because the client may still be sending. A closed socket would answer
+    /// that with a TCP reset, which can destroy a response that the client has not read yet.
     Linger,
-    /// The same, for a client that may be far behind in reading: the drain waits for it.
+    /// Like `Linger`, for a client that may be far behind in reading. The wait continues while shutdown drains.
     AwaitReader,
     Reset,
 }
 
-/// What a protocol needs of its connection.
+/// What the HTTP/1.1 and HTTP/2 drivers need to know about their connection.
 pub(super) struct Connection<'a> {
     pub(super) server: &'a Server,
     pub(super) wire: &'a Wire,
@@ -66,7 +66,8 @@ pub(super) async fn serve(server: &Server, socket: Box<dyn Socket>, peer: Peer) 
     }
 }
 
-/// Does the TLS handshake, if there is to be one, and tells whether it agreed on HTTP/2.
+/// Does the TLS handshake, if TLS is on. Returns the socket and, with TLS, whether ALPN chose HTTP/2. `None` if the
+/// handshake fails or times out.
 async fn secure(
     server: &Server,
     socket: Box<dyn Socket>,
@@ -86,7 +87,8 @@ async fn secure(
     Some((Box::new(stream), Some(agreed_http2)))
 }
 
-/// Reads on until the client closes or falls silent, but for no longer than a request may take.
+/// Discards input until the client closes or falls silent, for at most `request.timeout`. Once shutdown reaches the
+/// stage `hurries_from`, at most `request.cooperation` remains.
 async fn linger(server: &Server, wire: &Wire, alarm: &mut Alarm, hurries_from: Stage) {
     let mut idle_timer =
         IdleTimer::new(server.settings.request.cooperation).hurrying_from(hurries_from);

@@ -1,3 +1,5 @@
+//! The timeout of a connection that has no running request, which shutdown shortens.
+
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -8,8 +10,8 @@ use crate::runtime::time::{Alarm, Stage};
 /// Long enough for the runtime to notice a request that is already in the kernel's buffer.
 pub(super) const LAST_CALL: Duration = Duration::from_millis(5);
 
-/// How long a connection waits for its client while it has no request: until a limit, but once
-/// shutdown has begun only for a short grace.
+/// Times a connection's wait for its client while no request is running. The wait ends at a given limit, or after a
+/// short grace period once shutdown has begun.
 pub(super) struct IdleTimer {
     grace: Duration,
     grace_after_delay: Duration,
@@ -22,12 +24,13 @@ impl IdleTimer {
         Self { grace, grace_after_delay: grace, grace_from: Stage::Draining, grace_end: None }
     }
 
-    /// During a delay every request comes on a new connection, so some are sure to be caught half-way.
+    /// A timer for a new connection, with a longer grace period if shutdown had a delay. During the delay every request
+    /// comes on a new connection, so some are sure to be in their handshake when the drain begins.
     pub(super) fn for_new_client() -> Self {
         Self { grace_after_delay: Duration::from_millis(500), ..Self::new(LAST_CALL) }
     }
 
-    /// Begins the grace only at this stage.
+    /// Starts the grace period at this stage of shutdown, instead of at the drain.
     pub(super) fn hurrying_from(self, stage: Stage) -> Self {
         Self { grace_from: stage, ..self }
     }
@@ -47,7 +50,7 @@ impl IdleTimer {
         alarm.poll_at(cx, limit)
     }
 
-    /// The output of `work`, unless the time is up first.
+    /// The output of `work`, or `None` if `limit` or the grace period runs out first.
     pub(super) async fn wait<F: Future>(
         mut self,
         alarm: &mut Alarm,

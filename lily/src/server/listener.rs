@@ -1,3 +1,5 @@
+//! Accepts connections within the limits on connections and file descriptors, and spawns a task for each.
+
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -17,7 +19,7 @@ use super::{Server, connection};
 use crate::pipeline::Peer;
 use crate::runtime::time::{Alarm, Stage};
 
-/// The kernel caps it at its own maximum.
+/// The length of the accept queue. The kernel caps it at its own maximum.
 const BACKLOG: u32 = 4096;
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const LAST_BACKOFF: Duration = Duration::from_secs(1);
@@ -84,7 +86,8 @@ impl Listener {
             () = accept_all => {}
             () = follow_certificate => {}
         }
-        // Closing resets what is queued, and those clients may have sent their requests already.
+        // Closing the listener resets the connections in its accept queue, whose clients may have sent their requests
+        // already. So accept and serve those first.
         let Self::Tcp(listener) = self else { return };
         let Ok(listener) = listener.into_std() else { return };
         for _ in 0..BACKLOG {
@@ -130,7 +133,8 @@ impl Listener {
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // It lets a restart bind at once. On Windows it would let another process take the port.
+    // On Unix, `SO_REUSEADDR` lets a restarted server bind at once. On Windows it would let another process take the
+    // port.
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(address)?;
     socket.listen(BACKLOG)

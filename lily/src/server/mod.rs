@@ -1,4 +1,4 @@
-//! Sockets, TLS and the two protocols: everything between the network and the pipeline.
+//! Sockets, TLS, HTTP/1.1 and HTTP/2: everything between the network and the pipeline.
 
 mod connection;
 mod http1;
@@ -22,7 +22,7 @@ use crate::settings::Settings;
 pub(crate) struct Server {
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) settings: Settings,
-    /// The open connections, and the listener while it may still add one.
+    /// Counts the open connections, plus one for the listener while it may still accept.
     pub(crate) connections: Arc<Gauge>,
     pub(crate) tls: Option<Arc<Certificate>>,
 }

@@ -20,13 +20,14 @@ pub(super) struct Tcp {
 
 impl Tcp {
     pub(super) fn new(stream: TcpStream) -> Self {
-        // It fails only on a connection that is already dead, which its first read reports.
+        // This fails only on a connection that is already dead, which the first read reports.
         let _ = stream.set_nodelay(true);
         Self { stream, next_retry: None }
     }
 
-    /// Linux calls a full socket writable again only after a third of its megabytes have left, which can take a
-    /// slow client minutes. A write succeeds as soon as any have.
+    /// Tries a write although tokio reports the socket as not writable. Linux reports a full socket as writable only
+    /// after a third of its send buffer, which may be megabytes, has drained. That can take a slow client minutes, but
+    /// a write succeeds as soon as there is any room.
     #[cold]
     fn retry(&mut self, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         let now = Instant::now();

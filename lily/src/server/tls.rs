@@ -1,3 +1,8 @@
+//! Loads the TLS certificate and key, and reloads them when their files change.
+//!
+//! Lock order: `tried`, then `current`. A handshake takes only `current`, for as long as it takes to clone the
+//! acceptor.
+
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
@@ -11,7 +16,7 @@ use crate::error::Mistakes;
 use crate::settings::{Pem, Tls, TlsChoice};
 use crate::support::sync::lock;
 
-/// The certificate in use, which follows its files.
+/// The certificate in use, which is reloaded when its files change.
 pub(crate) struct Certificate {
     source: Tls,
     current: RwLock<TlsAcceptor>,
@@ -42,8 +47,8 @@ impl Certificate {
         self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Looks at the files after each `interval`, for ever. It compares their contents, since the times of
-    /// files that are swapped through a symlink say nothing.
+    /// Reads the files again after each `interval`, and never returns. It compares their contents, because modification
+    /// times are unreliable for files that are swapped through a symlink.
     pub(super) async fn follow(self: Arc<Self>, interval: Duration) {
         loop {
             tokio::time::sleep(interval).await;
@@ -83,7 +88,7 @@ fn configure(Tls { certificate, key }: &Tls, texts: &Texts) -> Result<TlsAccepto
         if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) }
     })?;
     let private_key = parse("private key", key, &texts.1, PrivateKeyDer::from_pem_slice)?;
-    // Named, so that it does not matter which providers the application's other crates turn on.
+    // Name the crypto provider, so that it does not matter which providers the application's other crates enable.
     let mut config = ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private_key))
@@ -105,7 +110,7 @@ fn parse<T>(
 ) -> Result<T, String> {
     let unreadable = |why: &dyn Display| unreadable(what, pem, why);
     let text = str::from_utf8(bytes).map_err(|_| unreadable(&"it is not PEM text in UTF-8"))?;
-    // The parser's own errors quote the text, which may be a key.
+    // Do not pass on the parser's own errors: they quote the text, which may be a private key.
     parse(text.trim_start_matches('\u{feff}').as_bytes()).map_err(|error| match error {
         pem::Error::NoItemsFound => {
             unreadable(&format_args!("it holds no unencrypted {what} in PEM form"))

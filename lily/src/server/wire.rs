@@ -1,4 +1,5 @@
-//! A connection's byte stream, which the protocol reads and writes while Lily watches it.
+//! A connection's byte stream. The protocol (hyper or `h2`) reads and writes it, while Lily watches it for a
+//! disconnect, a blocked write and the memory in its buffers.
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
@@ -17,14 +18,14 @@ use crate::pipeline::RawConnection;
 use crate::runtime::load::{Cut, Hold, Stake, Wait};
 use crate::support::sync::lock;
 
-/// How much is read ahead of the protocol, to see whether the stream ends behind it.
+/// The most bytes that are read ahead of the protocol, to detect an end of stream that follows them.
 const MOST_AHEAD: usize = 16 * 1024;
-/// What one read ahead takes. A read of the protocol's that fills as much is taken for part of an upload.
+/// The size of one read-ahead. A read by the protocol that returns at least this much counts as part of an upload.
 const PIECE: usize = 4000;
-/// A buffer up to this size is part of what any connection costs.
+/// A read buffer up to this size is part of any connection's cost, and does not count against the memory budget.
 const LARGE_BUFFER: usize = 32 * 1024;
 
-/// A byte stream that a client is at the other end of.
+/// A byte stream to a client.
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {
     /// Makes the coming close a reset, which also discards what the kernel has not sent.
     fn reset_on_close(&self) {}
@@ -41,11 +42,13 @@ impl Socket for TlsStream<Box<dyn Socket>> {
     }
 }
 
-/// Only its connection's task uses it. The lock and the atomics let that task and the protocol share
-/// it, and are never contended.
+/// A socket with a read-ahead buffer, and flags that record how its reads and writes went.
+///
+/// Only the connection's task uses it. The mutex and the atomics let Lily and the protocol share it by `&` reference,
+/// and are never contended. Lock order: `stream`, then the locks behind `hold`.
 pub(super) struct Wire {
     stream: Mutex<Stream>,
-    /// The protocol is waiting for bytes, so it will see their end by itself.
+    /// The protocol has a read pending, so it will see the end of the stream by itself.
     is_reader_waiting: Flag,
     has_ended: Flag,
     is_broken: Flag,
@@ -53,13 +56,13 @@ pub(super) struct Wire {
     is_buffered: bool,
     is_unflushed: Flag,
     has_news: Flag,
-    /// The protocol's last read was a large one, since `watch` last looked.
+    /// Since `watch` last cleared this flag, the protocol's latest read returned at least `PIECE` bytes.
     is_flowing: Flag,
-    /// A write that had to wait has gone through since.
+    /// `is_write_blocked` has changed since the last `poll_wait`.
     has_moved: Flag,
     is_waiting: Flag,
     pub(super) hold: Hold,
-    /// The protocol's buffers, where they are large enough to count.
+    /// The sizes of the protocol's buffers, as counted against the memory budget.
     read_buffer: AtomicUsize,
     unsent: AtomicUsize,
 }
@@ -103,12 +106,13 @@ impl Wire {
         }
     }
 
-    /// Whether a blocked write has gone through, since the last `poll_wait`.
+    /// Whether writes have become blocked or unblocked since the last `poll_wait`.
     pub(super) fn has_moved(&self) -> bool {
         self.has_moved.get()
     }
 
-    /// Waits for the client, with `unsent` bytes kept for it. It owes progress while a write is blocked.
+    /// Registers a wait for the client, for whom `unsent` bytes are buffered. Ready if the connection is evicted or has
+    /// stalled. The stall timeout applies only while a write is blocked.
     pub(super) fn poll_wait(&self, cx: &Context<'_>, unsent: usize, stake: Stake) -> Poll<Cut> {
         if self.has_moved.get() {
             self.has_moved.set(false);
@@ -165,7 +169,7 @@ impl Wire {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // It and the one before, which the body's reader may still have.
+        // Count twice: the body's reader may still hold the previous buffer.
         self.count(&self.read_buffer, 2 * buffer.capacity());
         let memory = &self.hold.load().memory;
         if !memory.is_tight() {
@@ -224,17 +228,17 @@ impl Wire {
         Poll::Ready((!stream.ahead.is_empty()).then(|| stream.ahead.starts_with(prefix)))
     }
 
-    /// Forgets that the protocol was waiting for bytes. If it still is, its next poll says so again.
+    /// Clears the record of the protocol's pending read. If the protocol still waits, its next poll records that again.
     pub(super) fn forget_reader(&self) {
         self.is_reader_waiting.set(false);
     }
 
-    /// Looks for the end of the stream while the protocol is not reading.
+    /// Reads ahead to detect a disconnect while the protocol is not reading.
     pub(super) fn watch(&self, cx: &mut Context<'_>) {
         if self.is_reader_waiting.get() {
             return;
         }
-        // An upload that moves is not read ahead of, which would copy it. The next poll sees if it has stopped.
+        // Do not read ahead of an active upload, which would copy it. The next poll sees whether it has stopped.
         if self.is_flowing.get() {
             self.is_flowing.set(false);
             return cx.waker().wake_by_ref();
@@ -260,7 +264,7 @@ impl Wire {
         }
     }
 
-    /// Gives the socket away, with what was read ahead. What stays behind is at its end.
+    /// Takes out the socket and the bytes that were read ahead. Later reads of this `Wire` see the end of the stream.
     pub(super) fn take(&self) -> RawConnection {
         self.forget_buffers();
         let Stream { socket, ahead } = &mut *lock(&self.stream);
@@ -270,12 +274,12 @@ impl Wire {
         )
     }
 
-    /// Writes a few bytes past the protocol, unless the socket is full.
+    /// Writes a few bytes directly, bypassing the protocol. Writes nothing if the socket is full.
     pub(super) fn write_now(&self, bytes: &[u8]) {
         let written = self.write(&mut Context::from_waker(Waker::noop()), |socket, cx| {
             socket.poll_write(cx, bytes)
         });
-        // Nothing can follow half a message.
+        // After a partial write, anything that follows would be corrupt.
         if matches!(written, Poll::Ready(Ok(length)) if length < bytes.len()) {
             self.is_broken.set(true);
         }
@@ -308,7 +312,8 @@ impl Wire {
         }
         self.has_ended.set(true);
         match result {
-            // Many clients skip TLS's closing alert. HTTP's own framing tells a truncated message.
+            // Many clients skip TLS's `close_notify`, so that is no error. HTTP's own framing reveals a truncated
+            // message.
             Err(error) if error.kind() != ErrorKind::UnexpectedEof => {
                 self.is_broken.set(true);
                 Poll::Ready(Err(error))
@@ -335,7 +340,8 @@ impl Wire {
         let mut stream = lock(&self.stream);
         let mut attempt = |cx: &mut Context<'_>| operation(Pin::new(&mut *stream.socket), cx);
         let mut result = attempt(cx);
-        // A response stream that uses up tokio's budget must not keep its own bytes from going out.
+        // Retry without tokio's budget: a response stream that has used it up must not block the write of its own
+        // bytes.
         if result.is_pending() && !coop::has_budget_remaining() {
             result = pin!(coop::unconstrained(poll_fn(attempt))).poll(cx);
         }
@@ -366,8 +372,8 @@ impl AsyncRead for &Wire {
             stream.ahead.advance(length);
             if stream.ahead.is_empty() {
                 stream.ahead = BytesMut::new();
-                // Or the protocol would never get more at a time than is read ahead. A failure shows
-                // in the flags.
+                // Read from the socket too, or the protocol would never get more in one read than was read ahead. An
+                // error is recorded in `has_ended` and `is_broken`.
                 if length >= PIECE && buffer.remaining() > 0 && !self.has_ended() {
                     let _ = self.poll_into(&mut stream, cx, buffer);
                 }
@@ -414,7 +420,7 @@ impl AsyncWrite for &Wire {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // A client that has read everything and gone makes this fail, and that breaks nothing.
+        // Ignore the error: shutdown fails if the client has read everything and closed, which is harmless.
         self.send(cx, |socket, cx| socket.poll_shutdown(cx).map(|_| Ok(())))
     }
 }

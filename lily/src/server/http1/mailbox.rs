@@ -1,4 +1,8 @@
-//! The service and the body that hyper sees.
+//! The service and the response body that hyper is given. They only pass requests and responses between hyper and the
+//! session.
+//!
+//! Only the connection's task uses these types, so their mutexes are never contended and `Relaxed` ordering is enough.
+//! hyper's calls take the mutexes, so the session must not hold one while it polls hyper.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -14,7 +18,7 @@ use crate::pipeline::{Exchange, Outgoing, Peer, Pipeline};
 use crate::support::sync::lock;
 use crate::web::request::{Expectation, Incoming};
 
-/// Where hyper leaves a request, and finds its response.
+/// The slots in which hyper stores a request for the session, and the session stores the response for hyper.
 pub(super) struct Mailbox<'a> {
     pub(super) pipeline: &'a Pipeline,
     pub(super) peer: Peer,
@@ -25,14 +29,14 @@ pub(super) struct Mailbox<'a> {
 #[derive(Default)]
 pub(super) struct Requests {
     pub(super) admitted: Option<Box<Exchange>>,
-    /// An earlier request's exchange, for the next to use.
+    /// The exchange of an earlier request, kept so that the next request reuses its allocations.
     pub(super) vacant: Option<Box<Exchange>>,
-    /// Set while the current request's client waits to be asked for its body.
+    /// Set while the current request's client waits for `100 Continue`.
     pub(super) expectation: Option<Expectation>,
 }
 
-/// hyper's service, and also that service's future. It needs no waker, since whoever fills the mailbox
-/// polls hyper next.
+/// hyper's service, and also that service's future. The future registers no waker, because the session polls hyper
+/// right after it stores a response.
 pub(super) struct MailboxService<'a>(pub(super) &'a Mailbox<'a>);
 
 impl hyper::service::Service<http::Request<hyper::body::Incoming>> for MailboxService<'_> {
@@ -71,15 +75,15 @@ impl Future for MailboxService<'_> {
     }
 }
 
-/// What a session shares with the bodies that it lends to hyper.
+/// The state that a session shares with the response bodies that it gives to hyper.
 pub(super) struct BodyProgress {
     /// How the current body ended, once hyper will get no more from it.
     pub(super) end: Mutex<Option<Result<()>>>,
-    /// The most bytes of a whole body to hand over at once.
+    /// The largest chunk of an in-memory body to give to hyper at once.
     pub(super) portion: usize,
-    /// What hyper has taken of a stream, since it last had nothing left to write.
+    /// The bytes of a streamed body that hyper has taken since its write buffer was last empty.
     pub(super) unsent: AtomicUsize,
-    /// hyper gets no more of a stream while it has this much.
+    /// The backpressure limit: hyper gets no further chunk of a stream while `unsent` is at least this.
     pub(super) most_unsent: AtomicUsize,
 }
 
@@ -105,7 +109,7 @@ impl http_body::Body for TrackedBody {
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let Self { body, progress } = &mut *self;
         let is_stream = body.length().is_none();
-        // The session polls again once that has gone out.
+        // No waker is needed: the session polls hyper again once the unsent bytes are written.
         if is_stream && progress.is_full() {
             return Poll::Pending;
         }
@@ -118,7 +122,7 @@ impl http_body::Body for TrackedBody {
             }
             Err(error) => {
                 *lock(&self.progress.end) = Some(Err(error));
-                // Told of an error, hyper would close without flushing even the status.
+                // Hide the error from hyper, which would close the connection without flushing even the status line.
                 Poll::Pending
             }
         }

@@ -1,11 +1,12 @@
-//! HTTP/1.1 over hyper, turned inside out.
+//! HTTP/1.1 over hyper, with control inverted: Lily polls hyper, and hyper does not run the application's code.
 //!
-//! hyper drops a handler's future whenever it gives up on a connection, and stops polling a body when
-//! the client stops reading. So it owns neither here: it leaves each request in a mailbox, and the
-//! request's owner polls hyper, in the same task.
+//! hyper drops a handler's future whenever it gives up on a connection, and stops polling a body when the client stops
+//! reading. So hyper's service only stores each request in a `Mailbox`. The request's owner (the future that runs its
+//! phases) polls hyper, in the same task.
 //!
-//! Between two requests hyper holds nothing that matters, so a connection runs as a series of
-//! sessions. That lets it give hyper's buffers back while it idles, and change how it writes.
+//! Between two requests hyper holds no state that matters, so a connection runs as a series of sessions, each with a
+//! new hyper connection. Ending a session frees hyper's buffers while the connection idles, and allows a switch between
+//! copied and vectored writes.
 
 mod mailbox;
 mod relay;
@@ -23,9 +24,9 @@ use super::idle_timer::{IdleTimer, LAST_CALL};
 use crate::runtime::load::Stake;
 use crate::runtime::time::Alarm;
 
-/// A response up to this size is cheaper to copy behind its head than to write beside it.
+/// Up to this size, copying a body into the buffer of its head is cheaper than a vectored write.
 const SMALL_RESPONSE: u64 = 16 * 1024;
-/// After this many small responses in a row, a connection is taken to carry small ones.
+/// After this many small responses in a row, a connection switches to copying.
 const SMALL_RUN: u8 = 8;
 
 /// What a connection remembers from one session to the next.
@@ -36,9 +37,9 @@ struct History {
 
 #[derive(Clone, Copy)]
 enum Waiting {
-    /// For the rest of a head, until then.
+    /// Waiting for the rest of a request head, until this deadline.
     Head(Instant),
-    /// For the first byte of a request, since then.
+    /// Waiting for the first byte of a request, since this instant.
     Idle(Instant),
 }
 
@@ -48,7 +49,8 @@ impl History {
         self.small_in_a_row = if is_small { self.small_in_a_row.saturating_add(1) } else { 0 };
     }
 
-    /// hyper either copies every body or none. A download must not be copied, so none is the start.
+    /// hyper copies either every body of a session or none. A large download must not be copied, so a connection starts
+    /// without copying.
     fn favours_copying(&self) -> bool {
         self.small_in_a_row >= SMALL_RUN
     }

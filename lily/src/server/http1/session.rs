@@ -1,3 +1,5 @@
+//! One hyper connection: waits for each request, runs it through the pipeline, and acts as its `Transport`.
+
 use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
@@ -24,21 +26,21 @@ use crate::server::wire::Wire;
 use crate::support::sync::lock;
 use crate::web::request::Interest;
 
-/// hyper's default for its buffers, which a longer head would not fit into.
+/// hyper's default limit on its buffers. It is raised to `server.head_limit` if that is larger, so that a head fits.
 const BUFFER_LIMIT: usize = 408 * 1024;
-/// How much of a large body is copied at a time, in the one response that surprises a copying session.
+/// How much of a large body is copied at a time, when a session that copies bodies gets a large response.
 const COPIED_PORTION: usize = 64 * 1024;
 /// About what hyper keeps for a connection that waits for the rest of a head.
 const HEAD_BUFFER: usize = 24 * 1024;
-/// How long a connection idles before it gives hyper's buffers back.
+/// How long a connection idles before its session ends, which frees hyper's buffers.
 const REST_AFTER: Duration = Duration::from_millis(500);
 
 /// Why a session ended.
 pub(super) enum SessionEnd {
     Close(CloseMode),
-    /// The next is to write in the other way.
+    /// Start a new session, to switch between copied and vectored writes.
     Renew,
-    /// The connection idles, and may do so until then.
+    /// The connection is idle. It waits without a session for the next request, and closes at `until`.
     Rest {
         until: Instant,
     },
@@ -52,7 +54,7 @@ enum Finish {
 
 /// The life of one hyper connection.
 pub(super) struct Session<'a> {
-    /// `None` once a response was cut, or the connection was upgraded.
+    /// `None` once a response was aborted, or the connection was upgraded.
     hyper: Option<hyper_http1::Connection<TokioIo<&'a Wire>, MailboxService<'a>>>,
     connection: &'a Connection<'a>,
     mailbox: &'a Mailbox<'a>,
@@ -65,7 +67,8 @@ pub(super) struct Session<'a> {
     finished: Option<Finish>,
     version: Version,
     is_body_unread: bool,
-    /// The current response's length if it is whole, all of which stays in memory until its end is written.
+    /// The length of the current response's body if that is in memory, and otherwise 0. The whole body stays allocated
+    /// until its last byte is written.
     whole_length: usize,
 }
 
@@ -96,7 +99,7 @@ impl<'a> Session<'a> {
             let vacant = pipeline.serve(exchange, &mut session, alarm).await;
             lock(&mailbox.requests).vacant = vacant;
             if session.hyper.is_none() {
-                // HTTP/1.0 has no chunks, so there a plain close would look like the body's end.
+                // HTTP/1.0 has no chunked encoding, so a normal close would look like the end of a complete body.
                 let must_reset =
                     session.version == Version::HTTP_10 || connection.wire.is_write_blocked();
                 return SessionEnd::Close(if must_reset {
@@ -161,14 +164,15 @@ impl<'a> Session<'a> {
         }
         let admitted = &mut lock(&self.mailbox.requests).admitted;
         if was_just_polled && admitted.is_some() {
-            // Pipelined requests need never wait for anything, and must not keep the worker.
+            // Pipelined requests may never return `Pending`. Use tokio's budget, so that they cannot monopolize the
+            // worker.
             ready!(coop::poll_proceed(cx)).made_progress();
         }
         if let Some(exchange) = admitted.take() {
             return Poll::Ready(Ok(exchange));
         }
         if let Some(finish) = self.finished {
-            // If hyper has refused a head, more of that may be coming too.
+            // If hyper has rejected a request head, the client may still be sending the rest of that request.
             let is_client_sending = self.is_body_unread || finish == Finish::Failed;
             return Poll::Ready(Err(SessionEnd::Close(if is_client_sending {
                 CloseMode::Linger
@@ -206,7 +210,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Returns to the wire what hyper has read of the next request.
+    /// Puts the bytes that hyper has read but not parsed back into the `Wire`, for the next session.
     fn end(mut self, ending: SessionEnd) -> SessionEnd {
         if let Some(hyper) = self.hyper.take() {
             self.connection.wire.unread(&hyper.into_parts().read_buf);
@@ -214,8 +218,8 @@ impl<'a> Session<'a> {
         ending
     }
 
-    /// hyper sends `100 Continue` at the body's first read, but only before the response's head. A response that
-    /// streams the body back reads it after that.
+    /// Sends `100 Continue` if the application holds the request's body and has not begun to read it. hyper sends it at
+    /// the first read, but only before the response's head, and a response that streams the body back reads later.
     fn ask_for_held_body(&mut self) {
         let expectation = lock(&self.mailbox.requests).expectation.take();
         if expectation.is_some_and(|expectation| expectation.interest() == Interest::Held) {
@@ -223,7 +227,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Follows a response that hyper has not written yet.
+    /// Checks for a disconnect, a stall or an eviction while hyper has not finished writing the response.
     #[inline(never)]
     fn poll_unfinished(&mut self, cx: &mut Context<'_>) -> Poll<Delivery> {
         let (wire, progress) = (self.connection.wire, &self.progress);
@@ -282,7 +286,8 @@ impl Transport for Session<'_> {
         let (length, timeline) = (response.body().length(), &self.mailbox.pipeline.timeline);
         self.history.note_response(length);
         self.whole_length = length.unwrap_or(0) as usize;
-        // Told so during the delay, a client does not send into a connection that the drain is closing.
+        // Send `Connection: close` already during the shutdown delay, so that the client does not send its next request
+        // on a connection that the drain is closing.
         let is_leaving = timeline.is_delayed() | (timeline.stage() > Stage::Serving);
         if (is_leaving | self.connection.peer.is_surplus)
             && let Some(hyper) = self.hyper.as_mut().filter(|_| {
@@ -300,7 +305,7 @@ impl Transport for Session<'_> {
     fn poll_delivery(&mut self, cx: &mut Context<'_>) -> Poll<Delivery> {
         self.poll_hyper();
         let wire = self.connection.wire;
-        // hyper tries to flush before it returns, so if no write is waiting, everything is out.
+        // hyper tries to flush before its poll returns, so everything is written unless a write is blocked.
         let end =
             lock(&self.progress.end).take_if(|_| !wire.is_write_blocked() && !wire.is_broken());
         let Some(end) = end else { return self.poll_unfinished(cx) };

@@ -1,3 +1,5 @@
+//! The buffer type for response data that is given to `h2`, which counts the data against the memory budget.
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -6,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::stream::Streams;
 
-/// Response bytes that `h2` has queued. They count against the budget until it lets go of them.
+/// Response bytes that `h2` has queued. They count against the memory budget until `h2` drops the frame.
 pub(super) struct Frame {
     bytes: Bytes,
     length: usize,
@@ -18,7 +20,8 @@ impl Frame {
     pub(super) fn new(bytes: Bytes, streams: &Arc<Streams>) -> Self {
         streams.queued.fetch_add(bytes.len(), Ordering::Relaxed);
         streams.load.spend_memory(bytes.len());
-        // Behind a full socket `h2` does not wake the connection, which must learn what cutting it would free.
+        // While the socket is full, `h2` does not wake the connection's task. Wake it here, so that it updates how much
+        // memory evicting the connection would free.
         if streams.is_blocked.load(Ordering::Relaxed) {
             streams.connection.wake();
         }

@@ -1,4 +1,4 @@
-//! What hyper does to a head on HTTP/1.1, done for HTTP/2.
+//! Completes a response's headers for HTTP/2, as hyper does for HTTP/1.1.
 
 use std::cell::RefCell;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};

@@ -1,5 +1,7 @@
-//! HTTP/2 over `h2`, the engine under hyper. Holding each stream's own handle lets Lily reset just
-//! that stream at any moment, and know when its last byte has left.
+//! HTTP/2 directly over `h2`, the crate that hyper uses. Holding each stream's own handle lets Lily reset just that
+//! stream at any moment, and know when its last byte has been written.
+//!
+//! The connection's task polls `h2`, and spawns one task for each request.
 
 mod frame;
 mod head;
@@ -31,9 +33,10 @@ use crate::web::request::{CONNECTION_WINDOW, Expectation, Inbox, Incoming, Inflo
 
 const MOST_STREAMS: u32 = 200;
 const STREAM_WINDOW: u32 = CONNECTION_WINDOW / 4;
-/// How many requests a client may cancel before they are seen, or make while it reads nothing.
+/// The flood limit: how many streams a client may reset before Lily has accepted them, and how many requests it may
+/// send while it reads nothing.
 const MOST_IN_A_FLOOD: usize = 1000;
-/// What `h2` spends on a frame in its queue, however small that is.
+/// The memory that `h2` uses for each queued frame, however small the frame is.
 const FRAME_OVERHEAD: usize = 256;
 const MOST_SMALL_FRAMES: usize = 65_536;
 const SEND_BUFFER: usize = 256 * 1024;
@@ -76,7 +79,7 @@ pub(super) async fn serve(connection: Connection<'_>, alarm: &mut Alarm) -> Clos
         });
         IdleTimer::new(LAST_CALL).wait(alarm, LAST_CALL, closed).await;
     }
-    // A client that is still reading sends window updates.
+    // A client that is still reading sends window updates. Linger, or a closed socket would answer them with a reset.
     let quiet_for = http2.quiet.map_or(Duration::ZERO, |quiet| quiet.since.elapsed());
     if http2.connection.wire.is_write_blocked() {
         CloseMode::Reset
@@ -97,7 +100,7 @@ enum Ending {
     GaveUp,
 }
 
-/// A time in which the connection has no request.
+/// A period in which the connection has no running request.
 struct Quiet {
     since: Instant,
     idle_timer: IdleTimer,
@@ -109,12 +112,12 @@ struct Http2<'a> {
     read: &'a AtomicUsize,
     streams: Arc<Streams>,
     inflow: Arc<Inflow>,
-    /// The requests that have come since the socket last took a byte.
+    /// How many requests have arrived since the socket last accepted a write.
     unanswerable: usize,
     quiet: Option<Quiet>,
     is_draining: bool,
     has_given_way: bool,
-    /// The latest deadline among its requests.
+    /// The latest deadline among the connection's requests.
     last_deadline: Instant,
 }
 
@@ -152,11 +155,12 @@ impl Http2<'_> {
         });
         let mut limit = quiet.since + settings.server.idle_timeout;
         if is_blocked {
-            // Behind a full socket not even a stream's reset gets out, and its response stays in memory.
+            // While the socket is full, not even a stream's reset can be sent, and its response stays in memory. So
+            // close one cooperation window after the last deadline, without waiting for the idle timeout.
             limit = limit.min(self.last_deadline.max(quiet.since) + settings.request.cooperation);
         }
         let over = if is_blocked && alarm.watch_stage(cx) < Stage::Cancelling {
-            // The ends of finished responses are still going out, and the drain waits for them.
+            // The last bytes of finished responses are still being written, so the drain does not shorten this wait.
             alarm.poll_at(cx, limit)
         } else {
             quiet.idle_timer.poll_over(cx, alarm, limit)
@@ -164,7 +168,8 @@ impl Http2<'_> {
         over.map(|()| Ending::GaveUp)
     }
 
-    /// Counts what `h2` keeps for the client. Ready if the connection has to go.
+    /// Counts the memory that `h2` keeps for the client against the budget. Ready if the connection must close because
+    /// it floods, has stalled or is evicted.
     fn poll_cut(&mut self, cx: &Context<'_>, is_quiet: bool) -> Poll<()> {
         let wire = self.connection.wire;
         let is_blocked = wire.is_write_blocked();
@@ -172,13 +177,13 @@ impl Http2<'_> {
         if !is_blocked || wire.has_moved() {
             self.unanswerable = 0;
         } else if self.unanswerable > MOST_IN_A_FLOOD {
-            // `h2` keeps each stream until it can write, also one that was reset.
+            // Until it can write again, `h2` keeps the state of every stream, even of one that was reset.
             return Poll::Ready(());
         }
         let frames = self.inflow.most_frames.load(Ordering::Relaxed);
         let queue = if frames > MOST_STREAMS as usize { frames * FRAME_OVERHEAD } else { 0 };
         let kept = queue + self.unanswerable * 4 * FRAME_OVERHEAD;
-        // These have counted themselves.
+        // Each `Frame` has already counted these bytes against the budget, so they are not part of `kept`.
         let memory = self.streams.queued.load(Ordering::Relaxed);
         let is_at_work = !is_blocked && !is_quiet;
         if is_at_work && (kept + memory == 0 || self.read.load(Ordering::Relaxed) > 0) {
@@ -192,8 +197,8 @@ impl Http2<'_> {
         wire.poll_wait(cx, kept, Stake { memory, ..stake }).map(drop)
     }
 
-    /// Lets the streams that can answer now go first, so that their responses leave in one write.
-    /// Tokio would otherwise run this task straight after each one that wakes it.
+    /// Yields on every other poll while streams are running, so that the responses that are ready leave in one write.
+    /// tokio would otherwise run this task straight after each stream's task that wakes it.
     fn poll_give_way(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.has_given_way = !self.has_given_way && self.streams.is_any_running();
         if self.has_given_way {

@@ -1,3 +1,5 @@
+//! Limits how much `h2` reads from the socket in one poll of the connection's task.
+
 use std::io;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -7,13 +9,14 @@ use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::server::wire::Wire;
 
-/// How much `h2` may read before the streams get a turn to take it.
+/// How much `h2` may read before the connection's task yields, so that the streams' tasks can consume the data.
 const MOST_AT_ONCE: usize = 64 * 1024;
 
-/// A connection's input. `h2` would read on for as long as there is any, into queues that nothing counts.
+/// A connection's input, limited for each poll. Otherwise `h2` would read for as long as data arrives, into queues that
+/// the memory budget does not count.
 pub(super) struct Paced<'a> {
     pub(super) wire: &'a Wire,
-    /// What was read in this poll of the task.
+    /// The bytes read in this poll of the task.
     pub(super) read: &'a AtomicUsize,
 }
 

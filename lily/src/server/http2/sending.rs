@@ -1,4 +1,4 @@
-//! A response's body on its way into a stream's window.
+//! Sends a response body on an HTTP/2 stream, as fast as the client's flow-control window allows.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -12,14 +12,14 @@ use super::stream::Streams;
 use crate::pipeline::{Delivery, Outgoing};
 use crate::runtime::load::{Hold, Stake, Wait};
 
-/// About what a stream and its task cost to keep.
+/// The approximate memory use of a stream and its task.
 const FOOTPRINT: usize = 6 * 1024;
 
 pub(super) struct Sending {
     pub(super) stream: SendStream<Frame>,
     /// What is left of the body's current chunk.
     chunk: Bytes,
-    /// Its length at first, all of which stays in memory until its end is sent.
+    /// The chunk's original length. The whole chunk stays allocated until its last byte is sent.
     chunk_length: usize,
     pub(super) sent: usize,
     hold: Option<Hold>,
@@ -66,7 +66,7 @@ impl Sending {
         }
     }
 
-    /// Ready with how much of `wanted` the client has room for.
+    /// Ready with how many of the `wanted` bytes the stream has send capacity for.
     fn poll_room(
         &mut self,
         cx: &mut Context<'_>,
@@ -86,12 +86,12 @@ impl Sending {
                 Poll::Pending => break,
             }
         }
-        // A streamed body most likely reads a file or a socket.
+        // A streamed body most likely reads a file or a socket, so evicting it would also free a descriptor.
         let stake = if body.length().is_none() { Stake::BOTH } else { Stake::REQUEST };
         self.poll_wait(cx, stake, streams).map(Err)
     }
 
-    /// Waits for the client. Ready if the response is to be cut.
+    /// Registers a wait for the client. Ready if the response must be aborted, because it has stalled or is evicted.
     pub(super) fn poll_wait(
         &mut self,
         cx: &Context<'_>,
@@ -100,7 +100,7 @@ impl Sending {
     ) -> Poll<Delivery> {
         let hold = self.hold.get_or_insert_with(|| Hold::new(&streams.load));
         hold.keep(FOOTPRINT + self.chunk_length);
-        // Its frames may be behind a full socket, and then it is the connection that moves or stalls.
+        // The stream's frames may be stuck behind a full socket. The connection's stall timeout covers that case.
         if self.sent > 0 && streams.is_blocked.load(Ordering::Relaxed) {
             hold.restart_timeout();
         }

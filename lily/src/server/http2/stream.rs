@@ -1,3 +1,8 @@
+//! One HTTP/2 stream as a `Transport`, and the state that a connection shares with its streams' tasks.
+//!
+//! Only the connection's task increments `open` and `running`. Each stream decrements both exactly once, `open` first,
+//! and the stream that brings `running` to zero wakes the connection's task.
+
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -19,17 +24,17 @@ use crate::web::request::{Expectation, Intake, Interest};
 /// A response up to this size counts as sent once `h2` has it, which spares its task a wake-up.
 const SMALL_RESPONSE: usize = 16 * 1024;
 
-/// What a connection knows of its streams' tasks.
+/// The state that a connection shares with its streams' tasks.
 pub(super) struct Streams {
     pub(super) load: Arc<Load>,
-    /// The bytes of their responses that `h2` has yet to write.
+    /// The response bytes that `h2` has yet to write.
     pub(super) queued: AtomicUsize,
     pub(super) is_blocked: AtomicBool,
     running: AtomicU32,
-    /// Those that count against the limit. `h2` forgets a stream at its reset, though its request
-    /// may run on.
+    /// The streams that count against `MOST_STREAMS`. `h2`'s own limit is not enough: it stops counting a stream that
+    /// was reset, though the request may still be running.
     open: AtomicU32,
-    /// A response was larger than a client reads at once, so its end may sit in the kernel for long.
+    /// A response was larger than `SMALL_RESPONSE`, so its last bytes may stay in the kernel's send buffer for long.
     pub(super) sent_large: AtomicBool,
     pub(super) connection: AtomicWaker,
 }
@@ -60,24 +65,25 @@ impl Streams {
 /// One request's stream.
 pub(super) struct Http2Stream {
     is_reset: bool,
-    /// Set while the client waits to be asked for its body.
+    /// Set while the client waits for `100 Continue`.
     pub(super) expectation: Option<Expectation>,
     pub(super) intake: Option<Intake>,
     respond: SendResponse<Frame>,
-    /// Kept until the response is sent or cut, so that it sees the signal before it is dropped.
+    /// Kept until the response is sent or aborted, so that the cancellation signal fires before the body is dropped.
     body: Outgoing,
     progress: Progress,
     place: Place,
 }
 
-/// One stream in its connection's counts.
+/// A guard that counts one stream in its connection's `open` and `running`.
 struct Place {
     streams: Arc<Streams>,
     is_open: bool,
 }
 
 impl Place {
-    /// Stops counting against the limit, before the client can see the stream end and open the next.
+    /// Stops counting against `MOST_STREAMS`. This must happen before the client can see the stream end, or the
+    /// client's next stream could be refused.
     fn vacate(&mut self) {
         if mem::take(&mut self.is_open) {
             self.streams.open.fetch_sub(1, Ordering::AcqRel);
@@ -105,7 +111,8 @@ enum Progress {
 impl Progress {
     fn finish(mut sending: Sending, mut frame: Frame, delivery: Delivery) -> Self {
         let is_complete = matches!(delivery, Delivery::Sent);
-        // A reset discards what is queued, so a failed body also waits: its status must get out.
+        // A failed body also waits for the write: the reset that follows would discard the queued frames, status
+        // included.
         let written = (!is_complete || sending.sent > SMALL_RESPONSE).then(|| {
             let (released, written) = oneshot::channel();
             frame.released = Some(released);
@@ -122,7 +129,7 @@ impl Progress {
 impl Http2Stream {
     /// Counts the stream, or refuses it if its connection is at the limit.
     pub(super) fn open(streams: &Arc<Streams>, mut respond: SendResponse<Frame>) -> Option<Self> {
-        // Only the connection's task adds, so the count cannot rise in between.
+        // Only the connection's task increments `open`, so it cannot rise between this check and the increment.
         if streams.open.load(Ordering::Acquire) >= MOST_STREAMS {
             respond.send_reset(Reason::REFUSED_STREAM);
             return None;
@@ -156,7 +163,7 @@ impl Http2Stream {
         if interest != Interest::Dropped {
             let mut response = http::Response::new(());
             *response.status_mut() = http::StatusCode::CONTINUE;
-            // It fails only on a stream that was reset, which `attend` sees.
+            // Sending fails only on a stream that was reset, which `attend` detects.
             let _ = self.respond.send_informational(response);
         }
     }
