@@ -12,7 +12,7 @@ pub(crate) enum Host {
 }
 
 impl Host {
-    /// An IPv6 address may have brackets.
+    /// Parses a name or an IP address. An IPv6 address may be in brackets.
     pub(crate) fn parse(text: &str) -> Self {
         match text.trim_matches(['[', ']']).parse::<IpAddr>() {
             Ok(ip) => Self::Ip(ip.to_canonical()),
@@ -39,7 +39,7 @@ static IS_IN_NAMES: [bool; 256] = {
     table
 };
 
-/// Splits what `Host` holds into the host's length and the port. `None` if it is malformed.
+/// Splits the value of a `Host` header into the host's length and the port. `None` if the value is malformed.
 #[inline]
 pub(crate) fn split_authority(text: &[u8]) -> Option<(usize, Option<u16>)> {
     let length = match text.iter().take_while(|&&byte| IS_IN_NAMES[usize::from(byte)]).count() {
@@ -72,7 +72,7 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
-    /// Reads one such as `https://shop.example`. It may end in a slash.
+    /// Parses an origin such as `https://shop.example`. A trailing slash is allowed.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let (scheme, authority) = text.split_once("://")?;
         Self::new(scheme, authority.strip_suffix('/').unwrap_or(authority))
@@ -87,7 +87,7 @@ impl Origin {
     }
 }
 
-/// As a browser writes it.
+/// Formats the origin as a browser writes it in the `Origin` header.
 impl std::fmt::Display for Origin {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.host {
@@ -99,7 +99,7 @@ impl std::fmt::Display for Origin {
     }
 }
 
-/// An address as a proxy reports it: some add a port, or brackets.
+/// Parses an IP address as a proxy reports it. Some proxies add a port, or brackets.
 pub(crate) fn parse_ip(text: &str) -> Option<IpAddr> {
     match (text.parse::<SocketAddr>(), Host::parse(text)) {
         (Ok(address), _) => Some(address.ip().to_canonical()),
@@ -108,7 +108,8 @@ pub(crate) fn parse_ip(text: &str) -> Option<IpAddr> {
     }
 }
 
-/// A network, or one address. IPv4 in IPv6's notation is IPv4, as it is for the addresses that are looked up.
+/// Parses a CIDR network, or a single address. An IPv4-mapped IPv6 network becomes IPv4, because the client addresses
+/// that are compared with it are converted in the same way.
 pub(crate) fn parse_network(text: &str) -> Option<IpNet> {
     let Ok(network) = text.parse::<IpNet>() else {
         return text.parse::<IpAddr>().ok().map(|ip| ip.to_canonical().into());

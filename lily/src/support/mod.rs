@@ -1,4 +1,4 @@
-//! Small helpers that know nothing of Lily, and so are open to every layer.
+//! Small helpers that depend on no other module of Lily, so that every layer may use them.
 
 pub(crate) mod address;
 pub(crate) mod probe;

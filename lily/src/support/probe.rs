@@ -1,5 +1,8 @@
+//! Compile-time detection of whether a concrete type implements a trait.
+
 use std::marker::PhantomData;
 
-/// Asks whether a concrete type has an optional trait. An inherent item, which exists only where its bound
-/// holds, is preferred to the item of that name from a trait that every `Probe` has.
+/// Detects whether the concrete type `T` implements an optional trait. `Probe::<T>::ITEM` resolves to an inherent item
+/// if the bound on that item's `impl` holds. Otherwise it falls back to the item of the same name in a trait that every
+/// `Probe` implements.
 pub struct Probe<T>(PhantomData<T>);

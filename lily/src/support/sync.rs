@@ -1,4 +1,4 @@
-//! The spellings that every layer needs.
+//! Aliases for boxed futures and streams, and a mutex lock that ignores poisoning.
 
 use std::pin::Pin;
 use std::sync::PoisonError;
@@ -14,8 +14,8 @@ pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 /// A stream on the heap.
 pub(crate) type BoxStream<T> = Pin<Box<dyn futures_core::Stream<Item = T> + Send>>;
 
-/// Locks through poisoning: cleanup must go on after a panic, and Lily's own updates under a lock
-/// are single steps that a panic cannot leave half done.
+/// Locks the mutex and ignores poisoning: cleanup must go on after a panic, and Lily's own updates under a lock are
+/// single steps that a panic cannot leave half done.
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

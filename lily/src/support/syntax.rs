@@ -1,4 +1,4 @@
-//! The small pieces of HTTP's and of routes' syntax that several layers read.
+//! Small parsers for HTTP headers, request targets and route templates that several layers use.
 
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Uri};
@@ -10,7 +10,7 @@ pub(crate) fn media_type(headers: &HeaderMap) -> &str {
     str::from_utf8(essence.trim_ascii()).unwrap_or_default()
 }
 
-/// Whether `Content-Type` is exactly this, as it mostly is. That spares parsing it.
+/// Whether `Content-Type` is exactly `media_type`. This is the common case, and needs no parsing.
 #[inline]
 pub(crate) fn is_plainly(headers: &HeaderMap, media_type: &str) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(|value| value == media_type)
@@ -20,7 +20,7 @@ pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
-/// The items of a header that is a list, over all of its lines.
+/// The items of a comma-separated header, over all of its lines.
 pub(crate) fn items(headers: &HeaderMap, name: http::HeaderName) -> impl Iterator<Item = &str> {
     let lines = headers.get_all(name).into_iter().map(|line| line.to_str().unwrap_or("?"));
     lines.flat_map(|line| line.split(',')).map(str::trim).filter(|item| !item.is_empty())
@@ -33,7 +33,7 @@ pub(crate) fn parameter_names(template: &str) -> impl Iterator<Item = &str> {
     parameters.map(|name| name.trim_start_matches('*'))
 }
 
-/// The same target with another path, unless that makes it too long.
+/// `uri` with its path replaced and its query kept. `None` if the result is too long for a `Uri`.
 #[cold]
 pub(crate) fn with_path(uri: &Uri, path: &str) -> Option<Uri> {
     let target = uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
