@@ -1,3 +1,5 @@
+//! The extractors for plain, signed and private cookies.
+
 use std::ops::Deref;
 
 use http::header::COOKIE;
@@ -23,7 +25,8 @@ macro_rules! secured {
     ($($(#[$doc:meta])* $name:ident: $view:ident,)*) => {$(
         $(#[$doc])*
         ///
-        /// The build fails unless `cookies.secret` is set. Like [`Cookies`], it refuses a forged request.
+        /// The build fails unless `cookies.secret` is set. Like [`Cookies`], this extractor refuses a forged cross-site
+        /// request with 403.
         #[derive(Clone, Debug)]
         pub struct $name(SecuredCookies);
 

@@ -1,3 +1,5 @@
+//! The `Form` extractor, for `application/x-www-form-urlencoded` bodies.
+
 use http::StatusCode;
 use serde::de::DeserializeOwned;
 
@@ -44,7 +46,7 @@ impl<T: DeserializeOwned + Send> FromRequest for Form<T> {
             return Err(unsupported("a form", MEDIA_TYPE));
         }
         let body = request.bytes().await?;
-        // A line break in a value is encoded, so a bare one at the end comes from a file.
+        // Line breaks in values are encoded, so a bare one at the end is the last newline of a file that was posted.
         let text = as_text(&body, request)?.trim_end_matches(['\r', '\n']);
         FORM.parse(text, request.settings().request.max_fields).map(Self)
     }

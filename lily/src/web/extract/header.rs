@@ -1,8 +1,10 @@
+//! The `Header` extractor, for typed headers.
+
 use super::{FromRequest, OptionalFromRequest, wrapper};
 use crate::error::{Error, Result};
 use crate::web::request::Request;
 
-/// A typed header from [`lily::headers`](headers). One that is missing or malformed is a 400 that names it.
+/// A typed header from [`lily::headers`](headers). A missing or malformed header gives a 400 that names it.
 ///
 /// ```
 /// use lily::headers::UserAgent;

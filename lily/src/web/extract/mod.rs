@@ -38,8 +38,8 @@ use crate::web::request::Request;
 
 /// A type that an action can take as an argument.
 ///
-/// Extractors run in the order of the arguments, after the path parameters. One that builds on
-/// [`Service`] or [`Local`](crate::Local) says so in `declare`, so that `build()` can check it.
+/// Extractors run in the order of the arguments, after the path parameters. An extractor that uses [`Service`] or
+/// [`Local`](crate::Local) lists them in `declare`, so that `build()` can check that they exist.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -70,11 +70,11 @@ use crate::web::request::Request;
     note = "the `T` of `Json<T>`, `Form<T>` and `Query<T>` needs `#[derive(serde::Deserialize)]`"
 )]
 pub trait FromRequest: Sized + Send {
-    /// Whether it consumes the body. An action may have only one such argument. The rules of the
-    /// `#[validated]` types that it deserializes are checked.
+    /// Whether the extractor consumes the body. An action may have only one such argument. Lily checks the rules of the
+    /// `#[validated]` types that such an extractor deserializes.
     const TAKES_BODY: bool = false;
 
-    /// Whether it is one of Lily's, which runs the rules of what it parses.
+    /// Whether this is a built-in extractor, which itself runs the validation rules of what it parses.
     #[doc(hidden)]
     const RUNS_RULES: bool = false;
 
@@ -83,17 +83,21 @@ pub trait FromRequest: Sized + Send {
         let _ = needs;
     }
 
-    /// Gets the value. An error becomes the response, and the action does not run.
+    /// Extracts the value from the request.
+    ///
+    /// # Errors
+    ///
+    /// An error becomes the response, and the action does not run.
     fn from_request(request: &mut Request) -> impl Future<Output = Result<Self>> + Send;
 }
 
-/// An extractor that an action may also take as an `Option`. That is `None` only if the request lacks the
-/// thing altogether: one that is there and wrong is still refused.
+/// An extractor that an action may also take as an `Option`. The argument is `None` only if the value is absent from
+/// the request. A value that is present but invalid is still refused.
 pub trait OptionalFromRequest: FromRequest {
-    /// Whether the request has it.
+    /// Whether the value is present in the request.
     fn is_present(request: &Request) -> bool;
 
-    /// Like [`FromRequest::declare`], for an action that can do without.
+    /// Like [`FromRequest::declare`], for an action that takes the extractor as an `Option`.
     fn declare_optional(needs: &mut Needs) {
         Self::declare(needs);
     }
@@ -116,7 +120,8 @@ impl<T: OptionalFromRequest> FromRequest for Option<T> {
     }
 }
 
-/// Makes `Wrapper(pub T)` stand for its content.
+/// Implements `Deref`, `DerefMut` and `Wrapper` for a newtype `Name<T>(pub T)`. With `parsed`, it also declares that
+/// the extractor's parser runs the validation rules.
 macro_rules! wrapper {
     ($name:ident, parsed) => {
         wrapper!($name, true);
@@ -154,18 +159,19 @@ macro_rules! wrapper {
 use wrapper;
 
 impl<T: FromRequest> Probe<T> {
-    /// `T` is an extractor, and says so itself.
+    /// `T::TAKES_BODY`, for a `T` that is an extractor.
     pub const TAKES_BODY: bool = T::TAKES_BODY;
 
-    /// Gets it.
+    /// Runs the extractor.
     pub fn extract(request: &mut Request) -> impl Future<Output = Result<T>> + Send {
         T::from_request(request)
     }
 
-    /// Whether it may parse `#[validated]` types with a parser that knows nothing of them.
+    /// Whether `T` may deserialize `#[validated]` types with a parser that does not check their rules.
     pub const MAY_PARSE: bool = T::TAKES_BODY && !T::RUNS_RULES;
 
-    /// Gets one that may. It is on the heap, so that the actions which do not come here stay small.
+    /// Runs an extractor for which `MAY_PARSE` holds, and checks the rules. The future is boxed, so that it does not
+    /// enlarge the futures of actions that never take this branch.
     pub fn extract_validated(request: &mut Request) -> BoxFuture<'_, Result<T>>
     where
         T: 'static,
@@ -174,12 +180,13 @@ impl<T: FromRequest> Probe<T> {
     }
 }
 
-/// The answers of a [`Probe`] for a type that is no extractor, which is reported elsewhere.
+/// The fallback items of [`Probe`] for a type that is not an extractor. The compile error for that comes from
+/// elsewhere.
 pub trait NotAnExtractor<T> {
-    /// It takes no body.
+    /// A type that is not an extractor takes no body.
     const TAKES_BODY: bool = false;
 
-    /// It parses nothing.
+    /// A type that is not an extractor parses nothing.
     const MAY_PARSE: bool = false;
 
     /// Never called, since the program does not compile.

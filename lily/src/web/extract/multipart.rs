@@ -1,3 +1,5 @@
+//! The `Multipart` extractor, which streams a `multipart/form-data` body part by part.
+
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -40,8 +42,9 @@ pub struct Multipart {
     buffered: Buffered,
 }
 
-/// The parser takes a chunk each time that it is asked for a part, whether it needs one or not, and so would
-/// pile up a body of many small parts. This gives it one only after it has run dry.
+/// The parser's input. The parser pulls a chunk each time that it is asked for a part, whether it needs one or not, and
+/// so would buffer most of a body of many small parts. This stream yields a chunk only while `is_starved` says that the
+/// parser's buffer was not enough.
 struct OnDemand {
     body: BodyStream,
     is_starved: Arc<AtomicBool>,
@@ -56,13 +59,13 @@ impl Stream for OnDemand {
         }
         let chunk = ready!(Pin::new(&mut self.body).poll_next(cx));
         self.is_starved.store(false, Ordering::Relaxed);
-        // The parser may want yet more, and then nothing else would wake it.
+        // The parser may need another chunk, and then no waker would be registered to poll it again.
         cx.waker().wake_by_ref();
         Poll::Ready(chunk.map(|chunk| chunk.map_err(Error::into_std)))
     }
 }
 
-/// Polls the parser on what it holds, and only if that is not enough lets it read.
+/// Polls the parser on its buffered data first, and lets it read more of the body only if that poll is pending.
 fn feed<T>(is_starved: &AtomicBool, mut poll: impl FnMut() -> Poll<T>) -> Poll<T> {
     is_starved.store(false, Ordering::Relaxed);
     if let ready @ Poll::Ready(_) = poll() {
@@ -97,7 +100,16 @@ impl OptionalFromRequest for Multipart {
 }
 
 impl Multipart {
-    /// The next part, or `None` after the last. What is left of the one before is skipped.
+    /// The next part, or `None` after the last. The unread rest of the previous part is skipped.
+    ///
+    /// # Errors
+    ///
+    /// 413 past `request.max_fields` or `request.upload_limit`, 400 if the body is malformed or incomplete, and
+    /// otherwise as [`BodyStream::chunk`] fails.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. If the future is dropped, the next call returns the part that this one would have.
     pub async fn next_part(&mut self) -> Result<Option<Part<'_>>> {
         let field = poll_fn(|cx| {
             let read = feed(&self.is_starved, || self.parser.poll_next_field(cx));
@@ -138,12 +150,29 @@ impl Part<'_> {
         self.field.headers()
     }
 
-    /// The next chunk, or `None` at the part's end. Cancel safe.
+    /// The next chunk, or `None` at the part's end.
+    ///
+    /// # Errors
+    ///
+    /// 400 if the body is malformed or incomplete, and otherwise as [`BodyStream::chunk`] fails.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. If the future is dropped, no chunk is lost.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
         poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await.transpose()
     }
 
-    /// The whole part. Those that are read whole must together fit into `request.body_limit`.
+    /// The whole part. All parts that are read whole must together fit into `request.body_limit`.
+    ///
+    /// # Errors
+    ///
+    /// 413 over that limit, 503 if the server has no memory for the part, and otherwise as [`chunk`](Self::chunk)
+    /// fails.
+    ///
+    /// # Cancel safety
+    ///
+    /// Not cancel safe. If the future is dropped, this part is lost. The later parts can still be read.
     pub async fn bytes(mut self) -> Result<Bytes> {
         let mut whole = Vec::new();
         while let Some(chunk) = self.chunk().await? {
@@ -154,6 +183,14 @@ impl Part<'_> {
     }
 
     /// The whole part as text, which must be UTF-8.
+    ///
+    /// # Errors
+    ///
+    /// 400 if the part is not UTF-8, and otherwise as [`bytes`](Self::bytes) fails.
+    ///
+    /// # Cancel safety
+    ///
+    /// Not cancel safe. If the future is dropped, this part is lost. The later parts can still be read.
     pub async fn text(self) -> Result<String> {
         let name = shorten(self.name().unwrap_or_default());
         String::from_utf8(self.bytes().await?.into())
@@ -161,7 +198,8 @@ impl Part<'_> {
     }
 }
 
-/// The parser gives no next part while this one lives. With a destructor, the compiler sees to that.
+/// The parser yields no next part while this one is alive. The empty destructor extends the borrow of the `Multipart`
+/// until the part is dropped, so that the compiler enforces this.
 impl Drop for Part<'_> {
     fn drop(&mut self) {}
 }

@@ -1,3 +1,5 @@
+//! Parses a path parameter into the type of an action's argument.
+
 use std::any::Any;
 use std::fmt::Display;
 use std::str::FromStr;
@@ -30,7 +32,8 @@ impl<T: FromStr<Err: Display> + 'static> PathParameter for T {
     }
 }
 
-/// The standard parsers take `NaN`, which passes every check of a range, and make `1e39` infinite.
+/// False for a float that is NaN or infinite. The standard parsers accept `NaN`, which slips through range checks, and
+/// turn an `f32` such as `1e39` into infinity.
 #[inline]
 fn is_finite(value: &dyn Any) -> bool {
     value.downcast_ref::<f32>().is_none_or(|number| number.is_finite())

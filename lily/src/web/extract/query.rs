@@ -1,3 +1,5 @@
+//! The `Query` extractor, for the query string.
+
 use http::StatusCode;
 use serde::de::DeserializeOwned;
 

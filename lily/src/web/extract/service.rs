@@ -1,3 +1,5 @@
+//! The `Service` extractor, which resolves a service in the request's scope.
+
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -8,8 +10,8 @@ use crate::web::request::Request;
 
 /// A service of any lifetime, from the request's scope: a shared pointer to it.
 ///
-/// A scoped service stays undisposed until the response, its stream and its helpers have ended, so
-/// it may be moved into them.
+/// A scoped service is not disposed until the response, its body stream and the request's helper tasks have ended, so
+/// it may be moved into that stream or those tasks.
 ///
 /// ```
 /// use lily::prelude::*;

@@ -1,4 +1,4 @@
-//! What a query and a form have in common: how their faults become responses.
+//! Parses a query string or a form, and turns the parser's errors into responses.
 
 use http::StatusCode;
 use serde::de::DeserializeOwned;
@@ -9,7 +9,7 @@ use crate::parse::text::{Mismatch, Refusal};
 use crate::parse::validation;
 use crate::support::syntax::shorten;
 
-/// Where the text comes from, which decides how it is refused.
+/// Where the text comes from, query string or form, which decides the wording and the status of its errors.
 pub(super) struct Source {
     pub(super) name: &'static str,
     pub(super) too_many: StatusCode,

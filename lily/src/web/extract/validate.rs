@@ -1,6 +1,6 @@
-//! Checks what was extracted, if its type has rules that no parser has run.
+//! Runs the validation rules of an extracted value, if its parser has not run them.
 //!
-//! Only a concrete type can be asked whether it has a trait, so the action's generated code asks.
+//! `Probe` can detect a trait only on a concrete type, so the action's generated code does the detection.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -14,13 +14,13 @@ use crate::parse::validation::{self, CheckedByParser, collector};
 use crate::support::probe::Probe;
 use crate::web::request::Request;
 
-/// An extractor that holds the application's own type, as [`Json<T>`](super::Json) does. If that type has rules,
-/// they are checked before the action runs.
+/// An extractor that holds the application's own type, as [`Json<T>`](super::Json) does. If that type has validation
+/// rules, they are checked before the action runs.
 pub trait Wrapper {
     /// The type inside.
     type Content;
 
-    /// Whether it is one of Lily's, whose parser runs the rules of `#[validated]` types.
+    /// Whether this is a built-in extractor, whose parser runs the rules of `#[validated]` types.
     #[doc(hidden)]
     const IS_PARSED: bool = false;
 
@@ -38,7 +38,7 @@ impl<W: Wrapper> Wrapper for Option<W> {
     }
 }
 
-/// The refusal of an action's argument, with its fields named as the request has them.
+/// Renames the fields in an argument's validation error to the spelling that the request's query or body uses.
 #[cold]
 pub fn named_as_sent(mut refusal: Error, request: &Request) -> Error {
     validation::respell(refusal.fields_mut(), |each| list_keys(request, each));
@@ -54,7 +54,7 @@ fn list_keys(request: &Request, each: &mut dyn FnMut(&str)) {
     }
 }
 
-/// Runs an application's own extractor of the body, so that the `#[validated]` types which it parses are checked.
+/// Runs an application's own body extractor, and checks the rules of the `#[validated]` types that it deserializes.
 pub(super) async fn extract_validated<T: FromRequest>(request: &mut Request) -> Result<T> {
     let (mut extracting, mut violations) = (pin!(T::from_request(request)), Vec::new());
     let extracted = poll_fn(|cx| {
@@ -67,18 +67,18 @@ pub(super) async fn extract_validated<T: FromRequest>(request: &mut Request) -> 
 }
 
 impl<W: Wrapper<Content: Validate>> Probe<W> {
-    /// What the wrapper holds, which has rules.
+    /// The wrapper's content, for a content type that has validation rules.
     pub fn content_with_rules(wrapper: &W) -> Option<&W::Content> {
         wrapper.content()
     }
 }
 
 impl<W: Wrapper<Content: CheckedByParser>> Probe<W> {
-    /// Whether extracting it has run its content's rules.
+    /// Whether the extractor has already run its content's rules.
     pub const IS_CONTENT_CHECKED: bool = W::IS_PARSED;
 }
 
-/// The answers of a [`Probe`] for a type that wraps nothing with rules.
+/// The fallback items of [`Probe`] for a type that does not wrap a value with validation rules.
 pub trait NotAWrapper<T> {
     /// No parser has run its rules.
     const IS_CONTENT_CHECKED: bool = false;

@@ -19,9 +19,10 @@ use crate::support::sync::BoxFuture;
 pub(super) enum RequestBody {
     Unread(Incoming),
     Whole(Bytes),
-    /// Handed to a stream, whose end closes this channel. It sends first if the client has sent all.
+    /// A `BodyStream` has the body. The channel gets a message if the client has sent the whole body, and closes
+    /// without one if the stream fails or is dropped before that.
     Streamed(oneshot::Receiver<()>),
-    /// Given up.
+    /// The body was discarded, or a read of it is under way, has failed or was dropped.
     Taken,
 }
 
@@ -36,7 +37,15 @@ impl Request {
     /// Reads the whole body, within `request.body_limit`. A middleware or guard may call it: the
     /// action's extractor then gets the same bytes.
     ///
-    /// It stops at the request's signal. If it fails or is dropped half-way, the body is lost.
+    /// # Errors
+    ///
+    /// 413 over the limit, 400 if the body is incomplete or malformed, 408 if it stalls, and 503 if the server has no
+    /// memory for it. [`Cancelled`] (504 or 503) if the cancellation signal fires while it waits. 500 if a stream has
+    /// taken the body, or an earlier read failed or was dropped.
+    ///
+    /// # Cancel safety
+    ///
+    /// Not cancel safe. If the future is dropped half-way, the body is lost, and later reads fail with 500.
     pub async fn bytes(&mut self) -> Result<Bytes> {
         let whole = match mem::replace(&mut self.body, RequestBody::Taken) {
             RequestBody::Whole(whole) => whole,
@@ -77,6 +86,11 @@ impl Request {
     }
 
     /// Takes the body as a stream, within `request.upload_limit`.
+    ///
+    /// # Errors
+    ///
+    /// 413 if the declared length is over the limit. 500 if another stream has taken the body from the connection, or
+    /// an earlier read failed or was dropped.
     pub fn body_stream(&mut self) -> Result<BodyStream> {
         let source = match mem::replace(&mut self.body, RequestBody::Taken) {
             RequestBody::Unread(incoming) => {
@@ -102,7 +116,8 @@ impl Request {
         Ok(BodyStream(source))
     }
 
-    /// Puts a stream in place of the body, for what runs later. The limits apply to what it yields.
+    /// Replaces the body with a stream, for the guards, middleware and action that run later. The size limits apply to
+    /// the bytes that the stream yields.
     pub fn replace_body(&mut self, chunks: impl Stream<Item = Result<Bytes>> + Send + 'static) {
         self.body = RequestBody::Unread(Incoming::Replaced(Box::new(Mutex::new(Box::pin(chunks)))));
     }
@@ -150,8 +165,8 @@ impl Request {
         }
     }
 
-    /// Drops what is left of the body. Tells whether the client may still be sending it, and gives a
-    /// channel that closes when a stream that took it has ended.
+    /// Drops what is left of the body. Returns whether the client may still be sending it and, if a `BodyStream` took
+    /// the body, a channel that closes when that stream has ended.
     #[inline(always)]
     pub(crate) fn discard_body(&mut self) -> (bool, Option<oneshot::Receiver<()>>) {
         match &self.body {
@@ -163,7 +178,8 @@ impl Request {
     fn drop_body(&mut self) -> (bool, Option<oneshot::Receiver<()>>) {
         match mem::replace(&mut self.body, RequestBody::Taken) {
             RequestBody::Whole(whole) => {
-                // A response may go on for long, with the body long gone.
+                // If this is the last reference, release the body's memory budget now: the response may take long to
+                // send.
                 if whole.is_unique() {
                     self.release_memory();
                 }
@@ -183,7 +199,7 @@ impl Request {
 /// The request's body, chunk by chunk, in constant memory.
 ///
 /// It fails with 413 past `request.upload_limit`, with 400 if the body is cut short, with 408 if it stalls, and with
-/// [`Cancelled`] if the signal fires while it waits. After an error it yields nothing more.
+/// [`Cancelled`] if the cancellation signal fires while it waits. After an error it yields nothing more.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -234,7 +250,17 @@ impl Consumer for Request {
 }
 
 impl BodyStream {
-    /// The next chunk, or `None` at the end of the body. Cancel safe.
+    /// The next chunk, or `None` at the end of the body.
+    ///
+    /// # Errors
+    ///
+    /// 413 past `request.upload_limit`, 400 if the body is incomplete or malformed, 408 if it stalls, and 503 if the
+    /// request is evicted to free resources. [`Cancelled`] (504 or 503) if the cancellation signal fires while it
+    /// waits.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. If the future is dropped, no chunk is lost.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
         poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await.transpose()
     }

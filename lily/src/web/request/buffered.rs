@@ -1,3 +1,5 @@
+//! Accounts for the parts of a multipart body that are read into memory.
+
 use std::task::{Context, Poll};
 
 use super::Request;
@@ -5,8 +7,8 @@ use super::reader::check_length;
 use crate::error::Result;
 use crate::runtime::load::{Hold, Shortage, Stake, Wait};
 
-/// The pieces of a streamed body that are kept in memory after all. Until it is dropped they count against
-/// the route's limit, and against the budget.
+/// Counts the bytes of a streamed body that are collected in memory. Until this value is dropped, they count against
+/// the route's body limit and the app's memory budget.
 pub(crate) struct Buffered {
     hold: Hold,
     limit: usize,
@@ -33,7 +35,7 @@ impl Buffered {
         Ok(())
     }
 
-    /// Ends a wait for more of the body, if the memory is needed.
+    /// Passes on the result of a `read`. A pending read becomes a 503 if the request is evicted to free memory.
     pub(crate) fn watch<T>(&self, cx: &Context<'_>, read: Poll<Result<T>>) -> Poll<Result<T>> {
         if read.is_ready() {
             self.hold.moved();

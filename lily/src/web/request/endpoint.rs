@@ -1,3 +1,5 @@
+//! `Endpoint`: the limits, settings and services of a route, as its requests reach them.
+
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -17,7 +19,7 @@ pub(crate) struct Endpoint {
     pub(crate) upload_limit: u64,
     /// What the route's extractors and guards declared.
     pub(crate) needs: Vec<Link>,
-    /// Counts the route's requests, so that what they can reach is not disposed under them.
+    /// Counts the route's running requests, so that shutdown does not dispose a service that they can still reach.
     pub(crate) activity: Arc<Activity>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) trusted_proxies: Arc<[IpNet]>,
@@ -26,7 +28,7 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    /// That of the requests which match no route. Each route's is a copy, with its own limits and needs.
+    /// The endpoint of the requests that match no route. Each route gets a copy, with its own limits and needs.
     pub(crate) fn new(settings: &Settings, instances: &Arc<Instances>) -> Self {
         let proxies = settings.server.trusted_proxies.iter();
         Self {

@@ -1,4 +1,4 @@
-//! `Expect: 100-continue`: the client sends its body only once it is told that someone will read it.
+//! `Expect: 100-continue`: the client sends its body only after the server has answered `100 Continue`.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -9,21 +9,21 @@ use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::Incoming;
 
-/// The transport's view of a body that its client is holding back.
+/// Tells the transport whether the application wants a body whose client waits for `100 Continue`.
 pub(crate) struct Expectation(oneshot::Receiver<()>);
 
-/// What has become of such a body by the time of the response.
+/// What the application has done with such a body.
 #[derive(PartialEq, Eq)]
 pub(crate) enum Interest {
-    /// Something has begun to read it.
+    /// The application has begun to read the body.
     Reading,
-    /// A stream or a helper has it, and has not begun to read.
+    /// A stream or a helper task holds the body, and has not begun to read it.
     Held,
     Dropped,
 }
 
 impl Expectation {
-    /// Whether the client waits.
+    /// Whether the client waits for `100 Continue`.
     #[inline(always)]
     pub(crate) fn applies(head: &http::request::Parts, body: &Incoming) -> bool {
         let is_continue =
@@ -35,13 +35,13 @@ impl Expectation {
             && head.headers.get(EXPECT).is_some_and(is_continue)
     }
 
-    /// Begins to watch `body`.
+    /// Wraps `body`, so that the returned `Expectation` learns of its first read or its drop.
     pub(crate) fn watch(body: Incoming) -> (Incoming, Self) {
         let (asks, asked) = oneshot::channel();
         (Incoming::Expected(Box::new((Some(asks), body))), Self(asked))
     }
 
-    /// Ready once something begins to read, or nothing can any more.
+    /// Ready once the body is first read, or is dropped unread.
     pub(crate) fn poll_interest(&mut self, cx: &mut Context<'_>) -> Poll<Interest> {
         Pin::new(&mut self.0)
             .poll(cx)

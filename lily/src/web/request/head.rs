@@ -1,4 +1,4 @@
-//! Gives the application one request head, whichever protocol it came in.
+//! Normalizes the request head, so that it looks the same to the application on HTTP/1.1 and HTTP/2.
 
 use http::header::{COOKIE, HOST};
 use http::{HeaderMap, HeaderValue, Uri, Version};
@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue, Uri, Version};
 use super::Request;
 use crate::support::address::{Origin, split_authority};
 
-/// The last valid host on a connection, which nearly every request repeats.
+/// The last valid `Host` value on a connection. Nearly every request repeats it, and then needs no validation.
 pub(crate) type CheckedHost = smallvec::SmallVec<[u8; 32]>;
 
 impl Request {
@@ -55,7 +55,7 @@ impl Request {
 /// The first two `Host` headers.
 #[inline]
 fn hosts(headers: &HeaderMap) -> (Option<&HeaderValue>, Option<&HeaderValue>) {
-    // Nearly every client sends it first and repeats no header, which spares the lookup.
+    // Fast path without a lookup: nearly every client sends `Host` first, and repeats no header.
     match headers.iter().next() {
         Some((&HOST, host)) if headers.len() == headers.keys_len() => (Some(host), None),
         _ => {
@@ -65,7 +65,7 @@ fn hosts(headers: &HeaderMap) -> (Option<&HeaderValue>, Option<&HeaderValue>) {
     }
 }
 
-/// HTTP/2 clients send each cookie as a field of its own, which compresses better.
+/// Joins all `Cookie` headers into one. HTTP/2 clients send each cookie as a field of its own, which compresses better.
 fn join_cookies(headers: &mut HeaderMap) {
     let cookies = headers.get_all(COOKIE);
     if cookies.iter().nth(1).is_none() {

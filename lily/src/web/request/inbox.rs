@@ -1,7 +1,12 @@
-//! The body of an HTTP/2 request, between its arrival and its reader.
+//! Buffers the body of an HTTP/2 request between its arrival and the application's reads.
 //!
-//! A client sends as much as its window allows, whether or not the application reads. The request's
-//! owner moves that out of `h2` as it comes, so that it is counted and small frames are joined.
+//! A client sends as much as its flow-control window allows, whether or not the application reads. The request's owner
+//! (the future that runs its phases) moves that data out of `h2` as it arrives, so that it counts against the memory
+//! budget and small frames are joined.
+//!
+//! The owner and the reader may be different tasks, and share one mutex. It is taken before `h2`'s own lock and the
+//! locks behind `Hold`. `Shared::unread` always equals the bytes in `chunks` and `joined` while the body is in use, and
+//! `Inflow::unread` is the sum over a connection's bodies.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -15,41 +20,42 @@ use crate::error::{Error, Result};
 use crate::runtime::load::{Hold, Load, Shortage, Stake, Wait};
 use crate::support::sync::lock;
 
-/// The connection's window. It is larger than a stream's, so that one unread body does not hold up the others.
+/// The connection's flow-control window. It is larger than a stream's, so that one unread body does not block the
+/// others.
 pub(crate) const CONNECTION_WINDOW: u32 = 4 * 1024 * 1024;
-/// A frame below this is copied, since it would keep all of the buffer that it was read into.
+/// A smaller frame is copied, because keeping it would keep alive the whole buffer that it was read into.
 const SMALL_FRAME: usize = 8 * 1024;
 
 /// What the bodies of one connection share.
 #[derive(Default)]
 pub(crate) struct Inflow {
     unread: AtomicUsize,
-    /// The most frames that `h2` has queued for one stream. It keeps the room for them.
+    /// The most frames that `h2` has had queued for one stream. `h2` keeps that capacity allocated.
     pub(crate) most_frames: AtomicUsize,
 }
 
-/// The reader's end.
+/// The end from which the application reads the body.
 pub(crate) struct Inbox {
     shared: Arc<Mutex<Shared>>,
-    /// `h2` checks that the body matches it.
+    /// The `Content-Length`. `h2` checks that the body matches it.
     pub(super) declared_length: Option<u64>,
 }
 
-/// The owner's end.
+/// The end through which the request's owner fills the buffer.
 pub(crate) struct Intake(Weak<Mutex<Shared>>);
 
 struct Shared {
-    /// An error once the body has failed, which is `None` after it was told.
+    /// `Err` once the body has failed. The error inside is `None` after the reader has received it.
     stream: Result<h2::RecvStream, Option<Error>>,
     chunks: VecDeque<Bytes>,
     /// The small frames that came after `chunks`.
     joined: BytesMut,
     unread: usize,
-    /// Something has begun to read it.
+    /// The application has begun to read the body.
     is_read: bool,
     inflow: Arc<Inflow>,
     hold: Option<Hold>,
-    /// `h2` keeps one waker, which must be the owner's. The reader may be a helper.
+    /// `h2` keeps only one waker for the stream. That must be the owner's, even when a helper task is the reader.
     owner: Option<Waker>,
     reader: Option<Waker>,
 }
@@ -114,7 +120,8 @@ impl Inbox {
 }
 
 impl Intake {
-    /// Takes what has arrived. If the memory for it is needed, it is dropped, and its reader gets 503.
+    /// Moves the frames that have arrived out of `h2`. If the body is evicted to free memory, its data is dropped and
+    /// its reader gets 503.
     pub(crate) fn attend(&self, cx: &mut Context<'_>, load: &Arc<Load>) {
         let Some(shared) = self.0.upgrade() else { return };
         let shared = &mut *lock(&shared);
@@ -181,7 +188,7 @@ impl Shared {
         self.stream = Err(Some(why));
     }
 
-    /// Gives the connection back the window of what will never be read.
+    /// Returns the flow-control capacity of the unread bytes to the connection, because they will never be read.
     fn abandon(&mut self) {
         if let (Ok(stream), 1..) = (&mut self.stream, self.unread) {
             let _ = stream.flow_control().release_capacity(self.unread);

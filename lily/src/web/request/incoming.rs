@@ -1,3 +1,5 @@
+//! One type for the sources of a request's body: HTTP/1.1, HTTP/2, and a middleware's replacement.
+
 use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
@@ -16,11 +18,11 @@ pub(crate) enum Incoming {
     Http2(Inbox),
     /// An HTTP/2 request that ended with its head.
     Empty,
-    /// What a middleware has put in its place. The mutex is never locked: it only keeps the request `Sync`.
+    /// A stream given to `Request::replace_body`. The mutex is never locked: it only keeps the request `Sync`.
     Replaced(Box<Mutex<BoxStream<Result<Bytes>>>>),
-    /// A chunk that was read to see whether there is one, and the rest.
+    /// The first chunk, which was read to see whether the body is empty, and the rest of the body.
     Peeked(Box<(Bytes, Self)>),
-    /// One that the client is holding back. The first read tells its [`Expectation`](super::Expectation).
+    /// A body whose client waits for `100 Continue`. The first read notifies its [`Expectation`](super::Expectation).
     Expected(Box<(Option<oneshot::Sender<()>>, Self)>),
 }
 
@@ -36,7 +38,7 @@ impl Incoming {
         }
     }
 
-    /// Whether it is known to be complete, without another poll.
+    /// Whether the body is known to be complete, without another poll.
     #[inline(always)]
     pub(super) fn has_ended(&self) -> bool {
         if let Self::Http1(body) = self { body.is_end_stream() } else { self.has_any_ended() }
@@ -54,7 +56,7 @@ impl Incoming {
         }
     }
 
-    /// Whether its client could send no more if it wanted to.
+    /// Whether the client cannot send more, because the HTTP/2 connection's flow-control window is used up.
     pub(super) fn is_held_back(&self) -> bool {
         match self {
             Self::Http1(_) | Self::Empty | Self::Replaced(_) => false,
@@ -65,7 +67,7 @@ impl Incoming {
     }
 
     pub(super) fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
-        // hyper may not say so by itself, if the response went out before the body's last byte came in.
+        // hyper may never report the end by itself, if the response was sent before the body's last byte arrived.
         if self.has_ended() {
             return Poll::Ready(Ok(None));
         }
@@ -78,7 +80,7 @@ impl Incoming {
             Self::Http2(inbox) => return inbox.poll_chunk(cx),
             Self::Empty => None,
             Self::Replaced(chunks) => {
-                // It may be ready for a long time on end, as a decompressor is.
+                // Use tokio's budget, because a stream such as a decompressor may stay ready for a long time.
                 let budget = ready!(tokio::task::coop::poll_proceed(cx));
                 let chunk = ready!(
                     chunks.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut().poll_next(cx)

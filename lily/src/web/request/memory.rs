@@ -15,7 +15,8 @@ impl BodyMemory {
         load.memory.take(bytes)
     }
 
-    /// For `more` bytes that did not fit, of a body of `length`: fails unless room can be made.
+    /// Called when `take` found that `more` bytes, of a body of `length`, do not fit. Evicts stalled clients, and
+    /// retries once after a short wait. Fails with 503 if there is still no room.
     pub(super) async fn find_room(
         &mut self,
         load: &Load,

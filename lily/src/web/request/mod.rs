@@ -51,7 +51,7 @@ use crate::runtime::supervision::contain;
 use crate::settings::Settings;
 use crate::support::syntax::parameter_names;
 
-/// Where each path parameter stands in the path.
+/// The byte range of each path parameter in the path.
 pub(crate) type Parameters = SmallVec<[Range<u32>; 4]>;
 
 /// One request: its head, its body, and what has been attached to it.
@@ -87,7 +87,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// A request that has not begun. One that has ended can begin again, which saves its allocations.
+    /// An empty request, for `begin` to fill. After `end` it can be filled again, which reuses its allocations.
     pub(crate) fn vacant(
         cancellation: ExecutionCancellation,
         endpoint: &Arc<Endpoint>,
@@ -121,13 +121,13 @@ impl Request {
         (self.headers, self.body) = (head.headers, RequestBody::new(body));
     }
 
-    /// What routing reads, and what it writes.
+    /// The method and headers, which the router reads, and the URI and parameters, which it writes.
     #[inline]
     pub(crate) fn target_mut(&mut self) -> (&Method, &HeaderMap, &mut Uri, &mut Parameters) {
         (&self.method, &self.headers, &mut self.uri, &mut self.parameters)
     }
 
-    /// Leaves nothing for the next request to find.
+    /// Clears the state that `begin` and admission do not overwrite, so that none leaks into the next request.
     #[inline]
     pub(crate) fn end(&mut self) {
         // Every field is named, so that a new one cannot be forgotten here.
@@ -166,8 +166,8 @@ impl Request {
         &self.method
     }
 
-    /// The path and the query, on every protocol. The path is the one that was matched: needless escapes are undone, and there is
-    /// no trailing slash outside a `{*rest}`.
+    /// The path and the query, on every protocol. The path is the normalized one that was matched: needless escapes are
+    /// decoded, and there is no trailing slash outside a `{*rest}`.
     pub fn uri(&self) -> &Uri {
         &self.uri
     }
@@ -187,12 +187,12 @@ impl Request {
         &mut self.headers
     }
 
-    /// What tower layers have attached. Lily's own policies use [`local`](Self::local).
+    /// The values that tower layers have attached. Lily's guards and middleware use [`local`](Self::local).
     pub fn extensions(&self) -> &Extensions {
         &self.extensions
     }
 
-    /// The same, to pass something to a layer or a mounted service.
+    /// The extensions, to pass a value to a tower layer or a mounted service.
     pub fn extensions_mut(&mut self) -> &mut Extensions {
         &mut self.extensions
     }
@@ -227,7 +227,7 @@ impl Request {
         }
     }
 
-    /// For a [`Handler`](crate::integration::Handler): the path below its prefix, still percent-encoded. That is
+    /// For a [`Handler`](crate::integration::Handler): the path below its prefix, still percent-encoded. The result is
     /// empty, or starts with a slash.
     pub fn path_below_mount(&self) -> &str {
         let (path, prefix) = (self.uri.path(), self.route().unwrap_or_default());
@@ -244,12 +244,12 @@ impl Request {
         &mut self.locals
     }
 
-    /// The request's signal.
+    /// The request's cancellation signal.
     pub fn cancellation(&self) -> &ExecutionCancellation {
         &self.cancellation
     }
 
-    /// Spawns the request's helpers.
+    /// The spawner for the request's helper tasks.
     pub fn tasks(&mut self) -> &Tasks {
         self.tasks
             .get_or_insert_with(|| Tasks::new(self.endpoint.instances.supervisor.workers.clone()))
@@ -261,7 +261,8 @@ impl Request {
 
     #[inline]
     pub(crate) fn set_endpoint(&mut self, endpoint: &Arc<Endpoint>) {
-        // A connection mostly asks for one route again, and all threads share the count of references.
+        // Skip the clone if possible: a connection mostly repeats one route, and all threads contend on its reference
+        // count.
         if !Arc::ptr_eq(&self.endpoint, endpoint) {
             self.endpoint = Arc::clone(endpoint);
         }
@@ -272,7 +273,7 @@ impl Request {
         &self.endpoint.settings
     }
 
-    /// What the app's clients share under load, for code that keeps memory or files open for this one.
+    /// The app's budgets of memory and file descriptors, for code that keeps memory or open files for this request.
     pub fn budget(&self) -> Budget {
         Budget(Arc::clone(&self.endpoint.load))
     }
@@ -283,14 +284,14 @@ impl Request {
         self.endpoint.instances.resolve(binding.node, &self.scope, context)
     }
 
-    /// The size of an unusually large head. An ordinary one is part of what any request in flight costs.
+    /// The bytes of the head beyond 4 KiB. A head up to that size is part of what any request in flight costs.
     pub(crate) fn footprint(&self) -> usize {
         let headers = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
         let target = self.uri.path_and_query().map_or(0, |target| target.as_str().len());
         (target + headers.sum::<usize>()).saturating_sub(4096)
     }
 
-    /// Lets go of the connection's read buffer, which the head points into, so that it is reused.
+    /// Drops the URI and the headers. They point into the connection's read buffer, which can then be reused.
     #[inline]
     pub(crate) fn release_head(&mut self) {
         self.uri = Uri::default();
@@ -301,6 +302,16 @@ impl Request {
 impl<T: ?Sized + 'static> Scoped<T> {
     /// The service in this request's scope: the same one that the action gets as a
     /// [`Service`](crate::Service). It is made on first use, and disposed with the request.
+    ///
+    /// # Errors
+    ///
+    /// Fails with the error from constructing or initializing the service or one of its dependencies. Fails with 500 if
+    /// this `Scoped` belongs to another container than the request does.
+    ///
+    /// # Cancel safety
+    ///
+    /// The future may be dropped. A service that was constructed by then is still disposed with the request. If its
+    /// `initialize` had not finished, the next call constructs a new instance.
     pub async fn get(&self, request: &Request) -> Result<Arc<T>> {
         if !std::ptr::eq(self.instances.as_ptr(), Arc::as_ptr(&request.endpoint.instances)) {
             return Err(Error::internal(format!("this {self:?} belongs to another container")));

@@ -16,8 +16,8 @@ pub(crate) struct Grant {
 }
 
 impl Request {
-    /// Whether a browser sent it for a page of another origin, which the route's CORS policy does not
-    /// trust with credentials. A request from any other kind of client is not.
+    /// Whether a browser sent the request for a page of another origin, which the route's CORS policy does not trust
+    /// with credentials. It is false for a client that sends neither `Sec-Fetch-Site` nor `Origin`.
     pub fn is_cross_site(&self) -> bool {
         !self.grant.as_ref().is_some_and(|grant| grant.has_credentials) && self.is_cross_origin()
     }
@@ -31,11 +31,13 @@ impl Request {
         if let Some(site) = self.headers.get("sec-fetch-site") {
             return site != "same-origin" && site != "none";
         }
-        // Browsers send that header only to HTTPS and to localhost, and not with every WebSocket.
+        // Fall back to `Origin`: browsers send `Sec-Fetch-Site` only to HTTPS and localhost, and not with every
+        // WebSocket.
         let Some(origin) = self.headers.get(ORIGIN) else { return false };
         let origin = origin.to_str().ok().and_then(Origin::parse);
         !origin.is_some_and(|origin| {
-            // A proxy that ends TLS need not say so. Then the scheme is unknown, and the page's own is assumed.
+            // A proxy that terminates TLS need not say so. The request's scheme is then unknown, so assume the page's
+            // own.
             let scheme = if self.is_known_secure() { "https" } else { &origin.scheme };
             self.host().and_then(|host| Origin::new(scheme, host)).as_ref() == Some(&origin)
         })
@@ -58,7 +60,8 @@ impl Request {
             .or_else(|| self.headers.get(HOST)?.to_str().ok())
     }
 
-    /// The header's last value, if the peer is a trusted proxy. One that appends leaves the client's own before it.
+    /// The header's last value, if the peer is a trusted proxy. Earlier values may be the client's own, because a proxy
+    /// may append to the header instead of replacing it.
     fn forwarded(&self, header: &str) -> Option<&str> {
         let line =
             self.headers.get_all(header).iter().next_back().filter(|_| self.is_from_proxy())?;
@@ -77,8 +80,8 @@ impl Request {
         self.peer.map_or(Ipv4Addr::LOCALHOST.into(), |peer| peer.ip().to_canonical())
     }
 
-    /// The client's address. `X-Forwarded-For` is read from the right, and only as far as the proxies in
-    /// `server.trusted_proxies` vouch for it. A connection with no address counts as loopback.
+    /// The client's address. `X-Forwarded-For` is read from the right, up to the first address that is not in
+    /// `server.trusted_proxies`. A connection with no address counts as loopback.
     pub fn client_ip(&self) -> IpAddr {
         let mut client = self.peer_ip();
         let lines = self.headers.get_all("x-forwarded-for").iter().rev();

@@ -1,9 +1,10 @@
+//! The `Principal` trait, and how a guard attaches the signed-in user to a request.
+
 use std::sync::Arc;
 
 use super::Request;
 
-/// Whoever a request comes from, as [`RequireRole`](crate::RequireRole) and a rate limit by user need to
-/// know them.
+/// The authenticated user of a request, as [`RequireRole`](crate::RequireRole) and a rate limit by user see them.
 ///
 /// ```
 /// struct User {
@@ -22,7 +23,7 @@ use super::Request;
 /// }
 /// ```
 pub trait Principal: Send + Sync + 'static {
-    /// What tells this user from every other.
+    /// The user's unique identifier.
     fn id(&self) -> &str;
 
     /// Whether the user has this role. By default they have none.

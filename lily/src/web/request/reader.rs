@@ -12,31 +12,31 @@ use super::Incoming;
 use crate::error::{Cancelled, Error, Result};
 use crate::runtime::load::{Cut, Hold, Load, Shortage, Stake, Wait};
 
-/// About what stands behind a replaced body, which is most often a decompressor.
+/// The estimated memory use of a replaced body's stream, which is most often a decompressor.
 const DECODER_MEMORY: usize = 64 * 1024;
 
 pub(super) struct Reader {
     pub(super) incoming: Incoming,
     limit: u64,
-    /// Zero if it has announced no length.
+    /// The length that the client announced, or zero if it announced none.
     pub(super) declared: u64,
     pub(super) received: u64,
-    /// What its consumer has counted for it in the budget.
+    /// The bytes that the consumer has counted against the memory budget for this body.
     pub(super) kept: usize,
     has_waited: bool,
     hold: Option<Hold>,
 }
 
-/// What a reader asks once it has to wait.
+/// What a `Reader` needs from its caller in order to register a wait for the client.
 pub(super) trait Consumer {
     fn load(&self) -> &Arc<Load>;
 
-    /// What its request costs to keep.
+    /// The memory to count for the request's head during the wait.
     fn footprint(&self) -> usize;
 }
 
 impl Reader {
-    /// Refuses a body that announces too much before any of it is asked for.
+    /// Fails with 413 if the declared length is over `limit`, before any of the body is read.
     #[inline]
     pub(super) fn new(incoming: Incoming, limit: u64) -> Result<Self> {
         let declared = incoming.declared_length().unwrap_or(0);
@@ -64,7 +64,8 @@ impl Reader {
         consumer: &impl Consumer,
     ) -> Poll<Result<Option<Bytes>>> {
         let Poll::Ready(chunk) = self.incoming.poll_chunk(cx)? else {
-            // Most bodies have arrived with their heads, and only need the connection to be polled.
+            // Yield once before registering a wait: most bodies arrive with their head, and only need the connection to
+            // be polled.
             if !std::mem::replace(&mut self.has_waited, true) {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
@@ -94,7 +95,7 @@ impl Reader {
         }
         let (kind, stake) = match self.incoming {
             Incoming::Http1(_) => (Wait::Owed, Stake::BOTH),
-            // Its source keeps its own time.
+            // No stall timeout here: the stream that the replacement reads from has its own.
             Incoming::Replaced(_) => (Wait::Excused, Stake::default()),
             _ => (Wait::Owed, Stake::REQUEST),
         };

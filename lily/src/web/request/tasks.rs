@@ -1,3 +1,8 @@
+//! Helper tasks: tasks that a request spawns, and that its cleanup waits for.
+//!
+//! A helper is counted in `running` and spawned while `handles` is locked, and `try_close` reads the count under the
+//! same lock. So no helper can start once `try_close` has returned `true`.
+
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
@@ -7,10 +12,11 @@ use tracing::{Instrument, Span};
 use crate::runtime::supervision::{Counted, Gauge, Workers};
 use crate::support::sync::lock;
 
-/// Spawns the helpers of one request.
+/// Spawns the helper tasks of one request.
 ///
-/// They share its deadline and may run on after the response. The request's hooks and the disposal
-/// of its scope wait for them. When the cooperation window ends they are aborted.
+/// Helpers share the request's deadline and may run on after the response. The request's termination hooks and the
+/// disposal of its scope wait for them. They are aborted when the cooperation window after the cancellation signal
+/// ends.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -32,9 +38,13 @@ struct Helpers {
 }
 
 impl Tasks {
-    /// Runs `future` in a task of its own. Dropping the handle does not stop it.
+    /// Runs `future` in a task of its own.
     ///
     /// Once the request is over, the future is dropped unpolled and the handle reports it cancelled.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the handle detaches the task. It keeps running, and the request's cleanup still waits for it.
     pub fn spawn<F>(&self, future: F) -> JoinHandle<F::Output>
     where
         F: Future<Output: Send + 'static> + Send + 'static,
@@ -44,8 +54,12 @@ impl Tasks {
 
     /// Runs `closure` on a thread where it may block.
     ///
-    /// Once it has begun nothing can stop it, and the request stays in flight until it returns. A
-    /// long one should look at `ExecutionCancellation::is_cancelled` as it goes.
+    /// Once the closure has begun, nothing can stop it, and the request stays in flight until it returns. A
+    /// long-running closure should check `ExecutionCancellation::is_cancelled` as it goes.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the handle does not stop the closure, and the request's cleanup still waits for it.
     pub fn spawn_blocking<R: Send + 'static>(
         &self,
         closure: impl FnOnce() -> R + Send + 'static,
@@ -90,13 +104,13 @@ impl Tasks {
         }))
     }
 
-    /// Asks every helper to stop, and takes no more.
+    /// Aborts every helper without waiting for it, and refuses new ones.
     pub(crate) fn abort(&self) {
         let handles = lock(&self.0.handles).take();
         handles.iter().flatten().for_each(AbortHandle::abort);
     }
 
-    /// Takes no more helpers if none is running, and tells whether that is so.
+    /// If no helper is running, refuses new ones from now on and returns `true`.
     pub(crate) fn try_close(&self) -> bool {
         let mut handles = lock(&self.0.handles);
         let is_idle = self.0.running.count() == 0;
@@ -106,7 +120,7 @@ impl Tasks {
         is_idle
     }
 
-    /// Waits until every helper has been seen to end, those that helpers spawned included.
+    /// Waits until every helper has ended, including those that other helpers spawned, and then refuses new ones.
     pub(crate) async fn ended(&self) {
         while !self.try_close() {
             self.0.running.empty().await;

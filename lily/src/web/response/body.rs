@@ -1,3 +1,5 @@
+//! The response body: bytes in memory, a stream, or a placeholder for a response that depends on the request.
+
 use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll};
@@ -14,30 +16,32 @@ use crate::error::{BoxError, Error, Result};
 use crate::support::sync::BoxFuture;
 use crate::web::request::Request;
 
-/// The body of a [`Response`]: bytes that are all there, or a stream of them.
+/// The body of a [`Response`]: bytes in memory, or a stream of them.
 ///
 /// It implements `http_body::Body` and `Stream`, and converts from text and bytes.
 pub struct Body(Kind);
 
 enum Kind {
     Whole(Bytes),
-    /// The real response depends on the request, and the pipeline makes it before any middleware sees this.
+    /// A placeholder from `Body::deferred`. The pipeline replaces it with the real response before any middleware sees
+    /// it.
     Deferred(Box<Mutex<Deferred>>),
     Stream {
-        /// Never locked: it only lets middleware hold a `&Response` across an await.
+        /// The mutex is never locked. It only makes `Body` `Sync`, so that middleware can hold a `&Response` across an
+        /// await.
         chunks: Box<Mutex<Pin<Box<dyn Chunks>>>>,
         is_events: bool,
     },
 }
 
-/// It is also given the headers that were set on its stand-in.
+/// Makes the real response from the request and the headers of the placeholder response.
 type Deferred =
     Box<dyn for<'a> FnOnce(&'a mut Request, &HeaderMap) -> BoxFuture<'a, Result<Response>> + Send>;
 
 pub(super) trait Chunks: Send {
     fn poll_item(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>>;
 
-    /// Takes no more items, and gives the next of those that it has already accepted.
+    /// Closes the source to new items, and returns the next item that is already queued.
     fn next_accepted(self: Pin<&mut Self>) -> Option<Bytes> {
         None
     }
@@ -55,8 +59,8 @@ impl Body {
         Self(Kind::Whole(Bytes::new()))
     }
 
-    /// A body that is sent as it is produced. An error ends the transport, so that the client can
-    /// tell that the body is incomplete.
+    /// A body that is sent as it is produced. An error closes the connection, or resets the HTTP/2 stream, so that the
+    /// client can tell that the body is incomplete.
     pub fn from_stream<E: Into<Error>>(
         stream: impl Stream<Item = Result<Bytes, E>> + Send + 'static,
     ) -> Self {
@@ -80,9 +84,12 @@ impl Body {
 
     /// The body of a response that depends on its request, as a file does on `Range` and `If-None-Match`.
     ///
-    /// An [`IntoResponse`](super::IntoResponse) cannot see the request, so it returns a response with this body. Before
-    /// any middleware sees that, Lily calls `make` with the request and that response's headers. The result gets those
-    /// headers, and any status other than 200. With such a status, the request loses its conditions and its range first.
+    /// An [`IntoResponse`](super::IntoResponse) cannot see the request, so it returns a placeholder response with this
+    /// body. Before any middleware sees the placeholder, Lily calls `make` with the request and the placeholder's
+    /// headers, and copies those headers to the result. An error from `make` becomes the response.
+    ///
+    /// If the placeholder's status is not 200, Lily first removes `Range` and the conditional headers from the request,
+    /// and that status replaces a 200 in the result.
     pub fn deferred(
         make: impl for<'a> FnOnce(&'a mut Request, &HeaderMap) -> BoxFuture<'a, Result<Response>>
         + Send
@@ -96,13 +103,13 @@ impl Body {
         matches!(self.0, Kind::Deferred(_))
     }
 
-    /// Makes a deferred response. Headers that were set on the stand-in meanwhile win.
+    /// Makes the real response for the placeholder `stand_in`, whose headers override those of the result.
     pub(crate) async fn complete(stand_in: Response, request: &mut Request) -> Result<Response> {
         let (head, Self(Kind::Deferred(make))) = stand_in.into_parts() else {
             unreachable!("the caller has checked")
         };
         if head.status != StatusCode::OK {
-            // Under a status of the application's, a range or a 304 would be wrong.
+            // The application chose its own status, so a partial response or a 304 would be wrong.
             for condition in
                 [RANGE, IF_MATCH, IF_NONE_MATCH, IF_MODIFIED_SINCE, IF_UNMODIFIED_SINCE]
             {
@@ -119,8 +126,8 @@ impl Body {
         Ok(response)
     }
 
-    /// Like [`from_stream`](Self::from_stream), for a stream with no end of its own, whose chunks are whole events.
-    /// It ends cleanly between two of them at the request's signal, and when shutdown begins.
+    /// Like [`from_stream`](Self::from_stream), for an endless stream whose chunks are whole events. The body ends
+    /// cleanly between two events when the request's cancellation signal fires, or when shutdown begins.
     pub fn from_events(stream: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Self {
         Self::streamed(Box::pin(stream), true)
     }
@@ -129,12 +136,12 @@ impl Body {
         Self(Kind::Stream { chunks: Box::new(Mutex::new(chunks)), is_events })
     }
 
-    /// Whether it is an event stream, which has no end of its own to wait for.
+    /// Whether the body is an event stream, which is not expected to end by itself.
     pub(crate) fn is_events(&self) -> bool {
         matches!(self.0, Kind::Stream { is_events: true, .. })
     }
 
-    /// For an event stream that is to end: the next event whose sender was told that it is queued.
+    /// For an event stream that is ending: the next event for which `SseSender::send` has already returned `Ok`.
     pub(crate) fn next_accepted(&mut self) -> Option<Bytes> {
         let Kind::Stream { chunks, .. } = &mut self.0 else { return None };
         chunks.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut().next_accepted()

@@ -1,3 +1,5 @@
+//! One server-sent event, and its encoding as `text/event-stream`.
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,7 +9,7 @@ use crate::error::Result;
 
 /// One server-sent event.
 ///
-/// Line breaks in its data arrive as `\n`. A name or an id cannot hold one, so there it becomes a
+/// Line breaks in the data reach the client as `\n`. A name or an id cannot contain a line break, so there it becomes a
 /// space.
 ///
 /// ```
@@ -31,6 +33,11 @@ impl Event {
     }
 
     /// An event with this value as JSON.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `value` cannot be serialized, for example a map whose keys are structs. As a response, the error is a
+    /// 500.
     pub fn json(value: &impl Serialize) -> Result<Self> {
         Ok(Self::data(serde_json::to_string(value)?))
     }

@@ -1,3 +1,5 @@
+//! The JSON responses: `Json` and `Created`.
+
 use http::header::LOCATION;
 use http::{HeaderValue, StatusCode};
 use serde::Serialize;
@@ -12,7 +14,7 @@ const JSON: HeaderValue = HeaderValue::from_static("application/json");
 #[diagnostic::do_not_recommend]
 impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Result<Response> {
-        // Most answers fit, and growing costs more than the spare room does.
+        // Most responses fit, and growing the buffer costs more than the unused capacity does.
         let mut text = Vec::with_capacity(512);
         serde_json::to_writer(&mut text, &self.0)?;
         Ok(with_content_type(JSON, text))

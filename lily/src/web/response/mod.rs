@@ -52,21 +52,25 @@ const OCTETS: HeaderValue = HeaderValue::from_static("application/octet-stream")
     note = "the `T` of `Json<T>` and `Created<T>` needs `#[derive(serde::Serialize)]`"
 )]
 pub trait IntoResponse {
-    /// Whether it sends a file, so that its route gets `request.file_timeout`.
+    /// Whether the response sends a file, so that its route gets `request.file_timeout`.
     const IS_FILE: bool = false;
 
-    /// Makes the response. An error is rendered as a problem in its place.
+    /// Makes the response.
+    ///
+    /// # Errors
+    ///
+    /// An error is rendered as an RFC 9457 problem response instead.
     fn into_response(self) -> Result<Response>;
 }
 
 impl<T: IntoResponse> Probe<T> {
-    /// `T` is a response, and says so itself.
+    /// `T::IS_FILE`, for a `T` that is a response.
     pub const IS_FILE: bool = T::IS_FILE;
 }
 
-/// The answer of a [`Probe`] for a type that is no response, which is reported elsewhere.
+/// The fallback item of [`Probe`] for a type that is not a response. The compile error for that comes from elsewhere.
 pub trait NotAResponse {
-    /// It is no file.
+    /// A type that is not a response sends no file.
     const IS_FILE: bool = false;
 }
 

@@ -11,10 +11,10 @@ use crate::web::request::Request;
 
 const PROBLEM: HeaderValue = HeaderValue::from_static("application/problem+json");
 
-/// The application's last word on each error's response.
+/// The function given to `map_errors`, which may change or replace each error's response.
 pub(crate) type Reshape = Arc<dyn Fn(&Error, &Request, Response) -> Response + Send + Sync>;
 
-/// Logs the error's private part, and makes a response of the rest.
+/// Logs the error with its private cause, and makes a response of its public details.
 #[cold]
 pub(crate) fn render(error: Error, request: &Request, reshape: Option<&Reshape>) -> Response {
     let error = error.with_reason_of(request.cancellation.raised());
@@ -58,13 +58,14 @@ fn as_problem(error: &Error) -> Response {
     response
 }
 
-/// A cancellation is logged by the request's owner, and a bare 503 is how load is shed.
+/// Whether a 5xx deserves an error log. Cancellations are logged by the pipeline, and a 503 without a cause is ordinary
+/// load shedding.
 fn is_unexpected(error: &Error) -> bool {
     !error.is_cancelled()
         && (error.cause().is_some() || error.status() != StatusCode::SERVICE_UNAVAILABLE)
 }
 
-/// The fixed parts need no escaping, and a flood of refusals should be cheap.
+/// Writes the JSON by hand, because the fixed parts need no escaping and a flood of refusals should be cheap.
 fn write_problem(details: &Details) -> serde_json::Result<Vec<u8>> {
     let Details { status, message, fields, .. } = details;
     let mut json = Vec::with_capacity(256);

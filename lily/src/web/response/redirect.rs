@@ -1,3 +1,5 @@
+//! Redirect responses, and the encoding of the `Location` header.
+
 use http::header::LOCATION;
 use http::{HeaderValue, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -5,7 +7,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use super::{IntoResponse, Response};
 use crate::error::Result;
 
-/// Browsers read a backslash as a slash, which could turn a path into another host.
+/// The characters to percent-encode. Browsers read a backslash as a slash, which could turn a path into another host.
 const NOT_IN_URLS: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\');
 
 pub(super) fn location(target: &str) -> Result<HeaderValue> {

@@ -1,3 +1,5 @@
+//! Server-sent events: the `Sse` response, its channel and its heartbeat.
+
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -20,9 +22,10 @@ const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(15);
 
 /// A stream of server-sent [`Event`]s.
 ///
-/// It ends cleanly, between two events, at the request's signal: at the deadline, when the client
-/// goes away, or as soon as shutdown's drain begins. Events that a channel has accepted are sent first. A browser then reconnects with the last id. Give
-/// the route a `#[timeout]` to let one connection last longer than `request.timeout`.
+/// The stream ends cleanly, between two events, when the request's cancellation signal fires: at the deadline, when the
+/// client goes away, or as soon as shutdown's drain begins. Events that a channel has accepted are sent first. A
+/// browser then reconnects with the last id. Give the route a `#[timeout]` to let one connection last longer than
+/// `request.timeout`.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -81,7 +84,7 @@ impl IntoResponse for Sse {
         let mut response = with_content_type(HeaderValue::from_static("text/event-stream"), body);
         let headers = response.headers_mut();
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-        // nginx holds events back without this.
+        // Without this header, nginx buffers the response and delays the events.
         headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
         Ok(response)
     }
@@ -96,7 +99,7 @@ impl fmt::Debug for Sse {
 struct Encoded {
     sse: Sse,
     last_sent: Instant,
-    /// It is set again only when it fires.
+    /// The heartbeat timer. It is reset only when it fires, so that sending an event costs no timer update.
     timer: Option<Pin<Box<Sleep>>>,
 }
 
@@ -146,12 +149,24 @@ impl Chunks for Encoded {
 pub struct SseSender(mpsc::Sender<Event>);
 
 impl SseSender {
-    /// Queues an event, waiting while the channel is full. If it is dropped, nothing was queued.
+    /// Queues an event, waiting while the channel is full.
+    ///
+    /// # Errors
+    ///
+    /// [`SseClosed`] if the response has ended, or is ending because the request was cancelled.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the event is dropped too, and nothing was queued.
     pub async fn send(&self, event: Event) -> Result<(), SseClosed> {
         self.0.send(event).await.map_err(|_| SseClosed)
     }
 
     /// Waits until the response has ended.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. Dropping the future has no effect on the channel.
     pub async fn closed(&self) {
         self.0.closed().await;
     }

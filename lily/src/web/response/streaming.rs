@@ -1,3 +1,5 @@
+//! `Streaming`, a response whose body is a stream of chunks.
+
 use std::borrow::Cow;
 
 use bytes::Bytes;
@@ -8,8 +10,8 @@ use crate::error::{Error, Result};
 
 /// A response that is sent as it is produced, as fast as the client reads.
 ///
-/// It shares the request's deadline, so a long one needs a `#[timeout]`. If it fails or is cut, the
-/// status stands and the transport is ended so that the client can tell.
+/// The stream shares the request's deadline, so a long one needs a `#[timeout]`. If it fails or times out, the status
+/// cannot change any more. Lily closes the connection, or resets the HTTP/2 stream, so that the client can tell.
 ///
 /// ```
 /// use lily::prelude::*;

@@ -1,5 +1,5 @@
-//! Stands between serde_json and the application's type. It reads numbers as their sender meant them, and
-//! marks each fault with the positions of the entries that lead to it.
+//! A deserializer wrapper between serde_json and the application's type. It accepts `4.0` as an integer, refuses a
+//! number that overflows `f32`, and marks each fault (a parse error or a broken validation rule) with its position.
 
 use std::fmt;
 
@@ -11,10 +11,11 @@ use serde::de::{
 use crate::parse::forward::{forward_deserialize_others, forward_visit, forward_visit_scalars};
 use crate::parse::validation::collector::{marked, unswallowed};
 
-/// Past this a float no longer tells neighbouring integers apart.
+/// From this value on, an `f64` cannot represent every integer.
 const LARGEST_EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
-/// A deserializer, or one of its parts. Marking costs time, and is for input that is known to be at fault.
+/// Wraps a deserializer, visitor, seed or access. With `MARKS` it records the position of each fault. That costs time,
+/// so it is used only for the second parse of input that has failed the first.
 pub(super) struct Adapter<T, const MARKS: bool>(pub(super) T);
 
 #[inline(always)]
@@ -50,7 +51,7 @@ impl<'de, D: Deserializer<'de>, const MARKS: bool> Deserializer<'de> for Adapter
     numbers!(false: deserialize_f32);
 }
 
-/// The visitor of an integer, or else of an `f32`.
+/// Wraps the visitor of an integer, or of an `f32` if `IS_INTEGER` is false.
 struct Number<V, const IS_INTEGER: bool>(V);
 
 impl<'de, V: Visitor<'de>, const IS_INTEGER: bool> Visitor<'de> for Number<V, IS_INTEGER> {
@@ -69,7 +70,8 @@ impl<'de, V: Visitor<'de>, const IS_INTEGER: bool> Visitor<'de> for Number<V, IS
         self.visit_f64(number.into())
     }
 
-    /// JSON Schema and many clients take `4.0` for an integer. And serde would turn `1e39` into infinity.
+    /// Accepts `4.0` as an integer, as JSON Schema and many clients do. Refuses an `f32` such as `1e39`, which serde
+    /// would turn into infinity.
     #[inline(never)]
     fn visit_f64<E: Error>(self, number: f64) -> Result<V::Value, E> {
         if IS_INTEGER && number.fract() == 0.0 && number.abs() < LARGEST_EXACT {

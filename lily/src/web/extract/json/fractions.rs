@@ -1,5 +1,5 @@
-//! Takes `4.0` for an integer inside a flattened struct or a tagged enum. serde buffers those, so the adapter
-//! never learns which of their numbers are integers, and only trying tells.
+//! Accepts `4.0` as an integer inside a flattened struct or a tagged enum. serde buffers those, so `Adapter` never
+//! learns which of their numbers are integers. This module finds out by removing fractions and parsing again.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
@@ -7,12 +7,13 @@ use std::ops::Range;
 
 use serde::de::IgnoredAny;
 
-/// Enough for 20 integer fields, or for one among a million others.
+/// The limit on trial parses. It is enough to find 20 integer fields, or one among a million other fields.
 const MOST_PARSES: usize = 40;
 
-/// `json` with as few zero fractions blanked out as make it `parse`, so that `1.0` in a `Value` stays a float.
+/// Returns `json` with as few zero fractions replaced by spaces as `parses` needs to succeed, so that `1.0` in a
+/// `Value` stays a float. `None` if no such text is found within `MOST_PARSES`.
 pub(super) fn without_zero_fractions(json: &str, parses: impl Fn(&str) -> bool) -> Option<String> {
-    // Blanking would also mend broken syntax, such as `4.`.
+    // Check the syntax first, because removing fractions would also repair invalid JSON such as `4.`.
     serde_json::from_str::<IgnoredAny>(json).ok()?;
     let (hasher, mut fields, mut integers) = (RandomState::new(), Vec::new(), HashSet::new());
     zero_fractions(json, &hasher, |field, _| {
@@ -28,7 +29,7 @@ pub(super) fn without_zero_fractions(json: &str, parses: impl Fn(&str) -> bool) 
         String::from_utf8(text).ok().filter(|text| parses(text))
     };
     let mut text = blanked(&integers)?;
-    // Each group gets its fractions back if it can, and is halved if not.
+    // Bisect: restore the fractions of a group of fields, and split the group if the text then fails to parse.
     let mut groups = vec![&fields[..]];
     for _ in 0..MOST_PARSES {
         let Some(group) = groups.pop() else { break };

@@ -1,3 +1,5 @@
+//! The `Json` extractor: parses a body, runs its validation rules, and names the wrong field in an error.
+
 mod adapter;
 mod fractions;
 mod walk;
@@ -18,8 +20,8 @@ use crate::web::request::Request;
 
 /// A JSON body, of a request or of a response.
 ///
-/// A request must say that it is JSON, or it gets 415. Broken syntax is a 400 with line and column,
-/// and a wrong type is a 422 that names the field. An integer may be written as `4.0`.
+/// A request whose `Content-Type` is not JSON gets 415. Broken syntax is a 400 with line and column, and a wrong type
+/// is a 422 that names the field. An integer may be written as `4.0`.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -60,7 +62,8 @@ fn check_content_type(request: &Request) -> Result<()> {
     if is_plainly_json || is_json() { Ok(()) } else { Err(unsupported("JSON", "application/json")) }
 }
 
-/// Parses a body and runs its rules.
+/// Parses a body and runs its validation rules. On any fault it parses again, more slowly, to find the fault's
+/// position.
 #[inline]
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     match attempt::<T, false>(StrRead::new(text)) {
@@ -84,7 +87,7 @@ fn attempt<'de, T: DeserializeOwned, const MARKS: bool>(
 
 #[cold]
 fn parse_again<T: DeserializeOwned>(text: &str) -> Result<T> {
-    // With another reader it shares no code with the first attempt, which is then inlined whole.
+    // Use `SliceRead`, so that this parse shares no instantiation with the first, which can then be inlined completely.
     let attempt = |text: &str| attempt::<T, true>(SliceRead::new(text.as_bytes()));
     let (error, faults) = match attempt(text) {
         (Ok(value), faults) if faults.iter().all(|fault| fault.is_failure) => return Ok(value),
@@ -104,7 +107,8 @@ fn parse_again<T: DeserializeOwned>(text: &str) -> Result<T> {
     }
 }
 
-/// serde_json reads only the digits of a 128-bit integer, and takes a fraction after them for broken syntax.
+/// Whether `error` is a syntax error at a number's fraction or exponent. serde_json reads only the digits of a 128-bit
+/// integer, and reports what follows them as broken syntax.
 fn stops_inside_number(text: &str, error: &serde_json::Error) -> bool {
     let line = text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
     let last = line.as_bytes().get(error.column().saturating_sub(2)..error.column());
@@ -130,7 +134,7 @@ fn refusal(text: &str, error: Option<serde_json::Error>, mut faults: Vec<Fault>)
     }
     faults.retain(|fault| fault.is_failure);
     if is_fraction {
-        // The error arose on the way to the next entry, so only the parent is known.
+        // serde_json failed while it looked for the next entry, so only the position of the parent is reliable.
         faults
             .iter_mut()
             .for_each(|fault| fault.trail = fault.trail.iter().skip(1).copied().collect());

@@ -1,4 +1,4 @@
-//! Goes through a JSON text once more, to name the places of its faults.
+//! Walks a JSON text again, to turn the positions of its faults into field paths such as `items[2].name`.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -9,17 +9,17 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visi
 use crate::parse::validation::collector::Fault;
 use crate::support::syntax::shorten;
 
-/// Where the walk is.
+/// The path from the root to the current value.
 #[derive(Default)]
 struct Place<'a> {
-    /// Of each entry on the way, in its array or object.
+    /// For each level, the entry's index in its array or object.
     positions: Vec<u32>,
-    /// The same entries' keys, for those of objects.
+    /// For each level, the entry's key, or `None` in an array.
     keys: Vec<Option<Cow<'a, str>>>,
 }
 
 impl Place<'_> {
-    /// It is shortened as it grows, since a thousand faults may stand below the same long keys.
+    /// The path as text. It is shortened after each level, since a thousand faults may lie below the same long keys.
     fn name(&self) -> String {
         let mut name = String::new();
         for (position, key) in self.positions.iter().zip(&self.keys) {
@@ -78,7 +78,7 @@ pub(in crate::web::extract) fn keys(json: &str, each: &mut dyn FnMut(&str)) {
 
 fn walk(json: &str, on: &mut dyn FnMut(&Place<'_>, Found<'_>)) {
     let mut walker = Walker { place: Place::default(), on };
-    // What it cannot read stays unnamed.
+    // Ignore a parse error: the faults after it just get no path.
     let _ = (&mut walker).deserialize(&mut serde_json::Deserializer::from_str(json));
 }
 
@@ -153,7 +153,8 @@ impl<'de> Visitor<'de> for &mut Walker<'de, '_> {
     }
 }
 
-/// Reads a key without moving it, since its address may identify a fault. `Cow`'s own `Deserialize` copies.
+/// Borrows a key from the input where possible, since its address may identify a fault. `Cow`'s own `Deserialize`
+/// always copies.
 struct Key;
 
 impl<'de> DeserializeSeed<'de> for Key {

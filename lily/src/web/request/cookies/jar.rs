@@ -1,11 +1,13 @@
+//! The cookie jar of one request.
+
 use cookie::Cookie;
 use http::HeaderMap;
 use http::header::COOKIE;
 
 /// The cookies that came with a request, and the changes to them.
 ///
-/// The `cookie` crate's jar keeps one cookie for each name. A browser keeps one for each name, path and
-/// domain, and so does this.
+/// The `cookie` crate's jar keeps one cookie for each name. This jar keeps one for each name, path and domain, as a
+/// browser does.
 pub(super) struct Jar {
     /// In the client's order, which puts the longest path first.
     received: Vec<Cookie<'static>>,
@@ -39,13 +41,14 @@ impl Jar {
         self.removed.push(cookie);
     }
 
-    /// Removals come first, so that none undoes a new cookie in a client that takes the two for one.
+    /// The cookies to send. Removals come first, so that a client which treats a removed cookie and a new one as the
+    /// same cookie keeps the new one.
     pub(super) fn changes(&self) -> impl Iterator<Item = &Cookie<'static>> {
         self.removed.iter().chain(&self.set)
     }
 
     fn forget(&mut self, cookie: &Cookie<'_>) {
-        // A request does not say which path or domain a cookie has.
+        // A request does not say which path or domain a cookie has, so received cookies are matched by name alone.
         self.received.retain(|received| received.name() != cookie.name());
         self.removed.retain(|earlier| !is_same(earlier, cookie));
         self.set.retain(|earlier| !is_same(earlier, cookie));

@@ -1,3 +1,5 @@
+//! Reads a request's cookies, sets those of its response, and refuses cross-site requests that use them.
+
 mod jar;
 mod secured;
 
@@ -16,8 +18,8 @@ use crate::support::sync::lock;
 
 /// The request's cookies, and those that its response is to set. Clones share them.
 ///
-/// Taking them protects the route from cross-site request forgery: a request that may change something
-/// gets 403 if [another site's page sent it](Request::is_cross_site).
+/// Extracting them protects the route from cross-site request forgery: a request with an unsafe method, such as POST,
+/// or with an `Upgrade` header gets 403 if [another site's page sent it](Request::is_cross_site).
 ///
 /// ```
 /// use lily::prelude::*;
@@ -31,7 +33,11 @@ use crate::support::sync::lock;
 pub struct Cookies(Arc<Mutex<Jar>>);
 
 impl Request {
-    /// The cookies, for a guard or a middleware. It refuses a forged request, as [`Cookies`] does.
+    /// The cookies, for a guard or a middleware, with the same check for cross-site request forgery as [`Cookies`].
+    ///
+    /// # Errors
+    ///
+    /// 403 if the request [is cross-site](Request::is_cross_site), and has an unsafe method or an `Upgrade` header.
     pub fn cookies(&mut self) -> Result<Cookies> {
         let may_change = !self.method.is_safe() || self.headers.contains_key(UPGRADE);
         if may_change && self.is_cross_site() {
@@ -69,8 +75,8 @@ impl Cookies {
         lock(&self.0).values(name).next().map(str::to_owned)
     }
 
-    /// Sets a cookie: a pair of name and value, or a built [`Cookie`]. Unless it says otherwise, it is
-    /// `HttpOnly`, `Secure`, `SameSite=Lax` and `Path=/`.
+    /// Sets a cookie: a pair of name and value, or a built [`Cookie`]. Attributes that the cookie leaves unset default
+    /// to `HttpOnly`, `Secure`, `SameSite=Lax` and `Path=/`.
     pub fn set(&self, cookie: impl Into<Cookie<'static>>) {
         lock(&self.0).set(with_safe_flags(cookie.into()));
     }

@@ -1,7 +1,7 @@
 //! Signed and private cookies.
 //!
-//! The value of one that expires is `<expiry>.<sealed>`, with the expiry in milliseconds since 1970. Any other
-//! is only `<sealed>`, which starts with Base64 and so cannot be mistaken for the first form.
+//! The value of a cookie that expires is `<expiry>.<sealed>`, with the expiry in milliseconds since 1970. Any other
+//! cookie's value is only `<sealed>`, which starts with Base64 and so cannot be mistaken for the first form.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,11 +16,11 @@ use crate::container::{Component, Registration};
 use crate::error::{Error, Location, Result};
 use crate::support::sync::lock;
 
-/// How many cookies of one name are tried. Each costs the derivation of a key.
+/// How many cookies of the same name are verified at most. Each attempt costs a key derivation.
 const MOST_TRIED: usize = 8;
 
-/// Cookies that are signed, or encrypted too. One that was tampered with, or is past its `Max-Age` or
-/// `Expires`, counts as absent.
+/// Cookies that are signed, or also encrypted. A cookie that was tampered with, or is past its `Max-Age` or `Expires`,
+/// counts as absent.
 #[derive(Clone, Debug)]
 pub struct SecuredCookies {
     pub(super) cookies: Cookies,
@@ -97,6 +97,10 @@ inventory::submit! {
 
 impl CookieKey {
     /// A key from a random secret of at least 32 bytes.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `secret` is shorter than 32 bytes. As a response, the error is a 500.
     pub fn new(secret: impl Into<Vec<u8>>) -> Result<Self> {
         let secret = secret.into();
         if secret.len() < 32 {
@@ -106,8 +110,8 @@ impl CookieKey {
         }
     }
 
-    /// A signature covers only the value. With a key for each name and expiry, a value can be neither moved
-    /// to another name nor given another expiry, or none.
+    /// Derives a key for this name and expiry. A signature covers only the value, so with a single key a client could
+    /// move a value to another name, or change or remove its expiry.
     fn for_cookie(&self, name: &str, expiry: Option<i128>) -> Key {
         let (secret, name) = (&self.0[..], name.as_bytes());
         Key::derive_from(&match expiry {
