@@ -1,4 +1,4 @@
-//! What a store tells of its operations and its pool, under OpenTelemetry's conventions for databases.
+//! Reports a database's operations and pool as spans and metrics, under OpenTelemetry's conventions for databases.
 
 #![cfg_attr(not(feature = "otlp"), expect(dead_code))]
 
@@ -27,7 +27,7 @@ impl Count {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }
 
-    /// The number.
+    /// The current count.
     pub fn get(&self) -> usize {
         self.0.load(Ordering::Relaxed)
     }
@@ -44,7 +44,7 @@ pub struct Monitor {
     pub(crate) size: Option<usize>,
     /// The connections that are open.
     pub open: Count,
-    /// Those of them that are lent.
+    /// The open connections that are in use.
     pub used: Count,
     pub(crate) waiting: Count,
     /// Waits that ended without a connection.
@@ -60,19 +60,20 @@ pub struct Description {
     pub collection: Option<String>,
     /// The statement, without any value.
     pub text: Option<String>,
-    /// The host, the port and the namespace, if they may differ from the store's.
+    /// The host, the port and the namespace, if they may differ from the `Monitor`'s.
     pub place: Option<(String, u16, String)>,
 }
 
 impl Description {
-    /// One with only a name.
+    /// A description with only a name.
     pub fn named(name: String) -> Self {
         Self { name, ..Self::default() }
     }
 }
 
 impl Monitor {
-    /// `system` is the conventions' name, such as `postgresql`, and `size` the most connections if there is a limit.
+    /// Creates the monitor of one database. `system` is OpenTelemetry's `db.system.name`, such as `postgresql`, and
+    /// `size` is the maximum number of connections if there is one.
     pub fn new(
         system: &'static str,
         host: &str,
@@ -165,12 +166,12 @@ const CANCELLED: &str = "cancelled";
 /// The `error.type` of a failure that has no code from the server.
 pub const OTHER: &str = "_OTHER";
 
-/// A statement or a command. One that is dropped before its end counts as cancelled.
+/// A running statement or command. If it is dropped without a call to `end`, it is recorded as cancelled.
 #[derive(Debug)]
 pub struct Operation(Option<Box<Running>>);
 
 impl Operation {
-    /// Ends it. For a failure, `error` gives the server's code, or [`OTHER`].
+    /// Ends the operation. `error` returns `None` for a success, and for a failure the server's code or [`OTHER`].
     #[inline]
     pub fn end(self, error: impl FnOnce() -> Option<String>) {
         if let Some(mut running) = self.0 {
@@ -182,7 +183,7 @@ impl Operation {
 #[derive(Debug)]
 struct Running {
     span: Span,
-    /// Those of the duration metric, but for the port.
+    /// The attributes of the duration metric, except for the port.
     attributes: Vec<(&'static str, String)>,
     port: u16,
     began: Instant,
@@ -210,12 +211,12 @@ impl Drop for Running {
     }
 }
 
-/// A wait for a connection. One that is dropped before its end counts as having timed out.
+/// A wait for a connection. If it is dropped without a call to `end`, it is counted as a timeout.
 #[derive(Debug)]
 pub struct Wait(Option<Box<Waiting>>);
 
 impl Wait {
-    /// Ends it, with a connection.
+    /// Records that the wait ended with a connection.
     #[inline]
     pub fn end(self) {
         if let Some(mut waiting) = self.0 {

@@ -1,11 +1,12 @@
-//! A server's URL, and the failure to reach it.
+//! Checks and splits a server's URL, and builds the error for a server that cannot be reached.
 
 use lily::{BoxError, Error, Result, Secret};
 
-/// The text of the setting `key`, which is a URL.
+/// Returns the trimmed text of `url`, after checking that it parses in only one way. Errors name the setting `key`.
 ///
 /// # Errors
-/// If a parser would split its password, and then quote the rest as a host or an option.
+/// If the text has no `://`, or its password seems to hold an unescaped `@`, `/`, `?` or `#`. A parser would split such
+/// a password, and could quote the rest in an error as a host or an option.
 pub fn unambiguous<'a>(key: &str, url: &'a Secret) -> Result<&'a str> {
     let url = url.expose().trim();
     let Some((_, rest)) = url.split_once("://") else {
@@ -41,7 +42,7 @@ pub fn split_port(address: &str) -> (&str, &str) {
     }
 }
 
-/// 503, with a private cause that names the server.
+/// A 503 error. Its cause names the server, and is not shown to the client.
 pub fn unreachable(server: &str, cause: impl Into<BoxError>) -> Error {
     let cause = format!("cannot connect to {server}: {}", Error::internal(cause));
     Error::from_status(http::StatusCode::SERVICE_UNAVAILABLE).with_cause(cause)

@@ -1,4 +1,4 @@
-//! The end of a transaction, which is the one thing that a signal does not interrupt.
+//! Commits a transaction. Unlike every other statement, a `COMMIT` is not cancelled when the cancellation signal fires.
 
 use std::sync::Arc;
 use std::{error, fmt};
@@ -13,8 +13,9 @@ use super::lease::Lease;
 use super::pool::Pool;
 use crate::support::sync::BoxFuture;
 
-/// The cause of an error after which the transaction may or may not have been committed: the
-/// connection broke during `COMMIT`, or the server had not answered as the cooperation window ran out.
+/// The cause of an error after which the transaction may or may not have been committed: the connection broke during
+/// `COMMIT`, or the server had not answered near the end of `request.cooperation`, the time that work has to finish
+/// after its cancellation signal.
 ///
 /// The client gets a 500 that says so. After any other error from
 /// [`transaction`](super::Postgres::transaction), nothing was committed.
@@ -28,7 +29,7 @@ use crate::support::sync::BoxFuture;
 pub struct CommitUnknown(Option<tokio_postgres::Error>);
 
 impl CommitUnknown {
-    /// Whether `error` is of this kind.
+    /// Whether `error` was caused by a `CommitUnknown`.
     pub fn is_cause_of(error: &Error) -> bool {
         error.downcast_ref::<Self>().is_some()
     }
@@ -51,7 +52,7 @@ impl error::Error for CommitUnknown {
     }
 }
 
-/// Commits, and waits for the answer until the pool's grace after the signal.
+/// Commits. If the cancellation signal fires, this waits for the server's answer for another `Pool::commit_grace`.
 pub(super) async fn commit(lease: Lease, cancellation: &ExecutionCancellation) -> Result<()> {
     let (pool, grace) = (Arc::clone(&lease.pool), lease.pool.commit_grace);
     let commit: BoxFuture<'static, _> = Box::pin(async move {
@@ -83,7 +84,8 @@ fn failure(error: tokio_postgres::Error) -> Error {
     }
 }
 
-/// Hands a commit that its caller has left to a task, which waits a little longer and logs how it ends.
+/// Holds a running commit. If the caller stops waiting, the drop moves the commit to a task, which waits for up to the
+/// connect timeout and logs the outcome.
 struct Awaited {
     commit: Option<BoxFuture<'static, Result<()>>>,
     pool: Arc<Pool>,

@@ -1,3 +1,5 @@
+//! The settings of the PostgreSQL pool.
+
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,10 +15,10 @@ use serde::Deserialize;
 pub struct PostgresConfig {
     /// `postgres://user:password@host/database`, or `key=value` pairs, as psql takes them.
     pub url: Secret,
-    /// The most connections that queries use. The default is 16.
+    /// The maximum number of connections in the pool. The default is 16.
     #[serde(default = "pool_size")]
     pub pool_size: NonZeroUsize,
-    /// For opening a connection to one address, and for the server to stop a cancelled query. The default is 5 s.
+    /// The timeout for connecting to one address, and for the server to stop a cancelled query. The default is 5 s.
     #[serde(default = "client::connect_timeout", deserialize_with = "client::timeout")]
     pub connect_timeout: Duration,
     /// The age at which a connection is replaced, once it is free. The default is 30 min.
@@ -25,15 +27,15 @@ pub struct PostgresConfig {
     /// How long a connection that no one uses is kept. The default is 10 min.
     #[serde(default = "max_idle", deserialize_with = "client::timeout")]
     pub max_idle: Duration,
-    /// The authorities to trust in place of the system's, as PEM.
+    /// A PEM file with the certificate authorities to trust in place of the system's.
     pub ca_file: Option<PathBuf>,
-    /// Whether the app is ready only while its queries would work. The default is false.
+    /// Whether the app's readiness check includes this database. The default is false.
     #[serde(default)]
     pub readiness: bool,
 }
 
 impl PostgresConfig {
-    /// The defaults, for this server.
+    /// The default settings for the server at `url`.
     pub fn new(url: impl Into<Secret>) -> Self {
         let connect_timeout = client::connect_timeout();
         Self {

@@ -1,3 +1,6 @@
+//! One connection of the pool: the driver's client, a cache of prepared statements, and the retry of a statement that a
+//! migration has made stale. "Behind a pooler" means one in transaction mode, such as PgBouncer.
+
 use std::error::Error as _;
 use std::fmt;
 use std::ops::Deref;
@@ -20,13 +23,15 @@ use super::scripts::Scripts;
 use super::{Parameters, sql};
 use crate::support::sync::lock;
 
-/// The most prepared statements on one connection.
+/// The capacity of each connection's cache of prepared statements.
 const MOST_STATEMENTS: usize = 256;
-/// How often a statement is prepared for one call, if migrations keep changing it.
+/// The maximum number of times that one call prepares its statement, if migrations keep making it stale.
 const MOST_ATTEMPTS: u8 = 3;
 
-/// The query has a transaction of its own, since `SET TRANSACTION` must come before any query. Both count as
-/// begun when the script arrived.
+/// A script that begins a transaction and selects the identity of the server's session (see `Backend`).
+///
+/// The `SELECT` runs in a separate transaction, since the borrower's `SET TRANSACTION` must come before any query. The
+/// server dates both transactions from the script's arrival, so the selected time also identifies the second.
 macro_rules! begin_identified {
     ($first:literal) => {
         concat!("/*lily begin*/", $first, "BEGIN;", select_backend!(), ";ROLLBACK;BEGIN")
@@ -35,8 +40,8 @@ macro_rules! begin_identified {
 
 /// A borrowed connection. It dereferences to the driver's [`Client`].
 ///
-/// Its own four methods differ from the client's in that each statement is prepared once, and again after a
-/// migration has changed its types.
+/// Its own `query`, `query_one`, `query_opt` and `execute` differ from the client's: they cache each prepared
+/// statement, and prepare it again after a migration has changed its types.
 pub struct Connection {
     pub(super) client: Client,
     pub(super) link: Arc<Link>,
@@ -44,25 +49,27 @@ pub struct Connection {
     monitor: Arc<Monitor>,
     pub(super) scripts: Scripts,
     statements: Mutex<LruCache<Box<str>, Statement>>,
-    /// Statements that began and were not seen to end.
+    /// The number of statements that are running, or whose futures were dropped before they completed.
     unfinished: AtomicUsize,
-    /// The client was reached, whose statements cannot be counted.
+    /// The borrower has used the driver's client through `Deref`. `unfinished` does not count those statements.
     was_bypassed: AtomicBool,
-    /// A commit is running, or something else that must not be cancelled.
+    /// A commit is running, or a reset behind a pooler. Neither may be cancelled on the server.
     pub(super) is_ending: AtomicBool,
-    /// It serves `run` behind a pooler, inside a transaction that each statement commits and begins again.
+    /// The connection serves `Postgres::run` behind a pooler. A transaction stays open to keep the session, and each
+    /// statement commits it and begins the next.
     pub(super) commits_each: AtomicBool,
-    /// In that mode statements take turns, or one's failure would undo another.
+    /// Serializes statements while `commits_each` is set. Otherwise they would share a transaction, and the failure of
+    /// one would roll back another.
     turn: tokio::sync::Mutex<()>,
     /// How long connecting took, which is several round trips.
     pub(super) latency: Duration,
-    /// The watchdog's round from which it is no longer lent.
+    /// The watchdog round (see `Pool::round`) from which the connection is closed instead of reused.
     pub(super) retires_in: AtomicU32,
-    /// The round in which it was last put back.
+    /// The watchdog round in which the connection last returned to the pool.
     pub(super) idle_since: u32,
 }
 
-/// Evaluates `$run` with `$sql` prepared as `$statement`, and again if it failed only for a migration.
+/// Evaluates `$run` with `$sql` prepared as `$statement`, and retries if a migration has made the statement stale.
 macro_rules! with_statement {
     ($connection:expr, $sql:expr, |$statement:ident| $run:expr) => {{
         let mut attempt = 0;
@@ -88,6 +95,13 @@ pub(super) use with_statement;
 macro_rules! cached {
     ($($(#[$doc:meta])* $name:ident -> $output:ty;)*) => {$(
         $(#[$doc])*
+        /// # Errors
+        /// The driver's error, if the parameters do not fit the statement, the server rejects it, the connection is
+        /// lost, or the number of rows is not one that the method allows.
+        ///
+        /// # Cancel safety
+        /// If the future is dropped, the statement may still run. When the closure that borrowed the connection ends,
+        /// the statement is cancelled on the server and the connection is closed, which rolls back an open transaction.
         pub async fn $name(&self, sql: &str, parameters: Parameters<'_>) -> Result<$output, Error> {
             let operation = self.observe(sql);
             self.unfinished.fetch_add(1, Relaxed);
@@ -121,8 +135,14 @@ impl Connection {
         execute -> u64;
     }
 
-    /// The prepared form of `sql`, for the client's other methods. If a migration has changed its types, it fails
-    /// there without running, and is prepared again at the next call.
+    /// Prepares `sql`, or takes it from the cache, for use with the client's other methods. If a migration has changed
+    /// the statement's types, such a method fails without running it, and the next call here prepares it again.
+    ///
+    /// # Errors
+    /// The driver's error, if the server rejects `sql` or the connection is lost.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: the statement is not executed, and is cached only once it has been prepared.
     pub async fn prepare_cached(&self, sql: &str) -> Result<Statement, Error> {
         match self.cached(sql) {
             Some(statement) => Ok(statement),
@@ -137,7 +157,7 @@ impl Connection {
         let statement =
             self.client.prepare(sql).await.inspect_err(|_| self.client.clear_type_cache())?;
         let columns = statement.columns().iter().map(Column::type_);
-        // A composite type keeps its id when its fields change, so the driver would go on with their old order.
+        // A composite type keeps its OID when its fields change, so the driver's cached field order could be stale.
         if statement.params().iter().chain(columns).any(has_composite) {
             self.client.clear_type_cache();
         } else if !self.link.is_pooled() && !is_call(sql) {
@@ -148,7 +168,7 @@ impl Connection {
 
     fn cached(&self, sql: &str) -> Option<Statement> {
         let mut statements = lock(&self.statements);
-        // A migration seldom changes only one.
+        // One stale statement clears the whole cache, since a migration seldom affects only one.
         if self.link.has_stale_cache.load(Relaxed) && self.link.has_stale_cache.swap(false, SeqCst)
         {
             statements.clear();
@@ -182,7 +202,7 @@ impl Connection {
         }
     }
 
-    /// Acts on what a statement's error says about the connection.
+    /// Retires or closes the connection if a statement's error shows that it should not be used again.
     pub(super) fn note_failure(&self, error: &Error) {
         match error.code() {
             // The server may have been demoted, and a new connection may find the primary.
@@ -194,7 +214,7 @@ impl Connection {
         }
     }
 
-    /// Whether to prepare and run the statement again. `stale` is the link's count from before the attempt.
+    /// Whether to prepare and run the failed statement again. `stale` is `Link::stale_statements` before the attempt.
     pub(super) async fn recover(&self, sql: &str, error: &Error, stale: u32, attempt: u8) -> bool {
         self.note_failure(error);
         // The driver refused the values and sent nothing. They may be meant for the types after a migration.
@@ -203,12 +223,13 @@ impl Connection {
             self.client.clear_type_cache();
             return attempt == 1;
         }
-        // The count may have risen for another statement that runs beside this one. Then this one has failed as
-        // a whole, so it does no harm to run it again. But a procedure may have committed a part.
+        // A concurrent statement may be what raised `stale_statements`. A retry is still harmless, since this statement
+        // failed as a whole. The exception is a `CALL`, whose procedure may have committed part of its work.
         if !error.code().is_some_and(|code| may_be_stale(code.code().as_bytes())) || is_call(sql) {
             return false;
         }
-        // The status is known once all that was sent is answered.
+        // `check_connection` waits for the answers to all that was sent, which brings the transaction status up to
+        // date.
         if self.link.stale_statements.load(SeqCst) == stale
             || attempt == MOST_ATTEMPTS
             || self.client.check_connection().await.is_err()
@@ -242,14 +263,15 @@ impl Connection {
             self.link.refuse(Refusal::UncountedStatement);
         }
         let turn = self.turn.lock().await;
-        // Anew, or `now()` would be the time at which the last statement ended.
+        // Restart the transaction, or `now()` would be the time at which the previous statement ended.
         if self.identify(begin_identified!("ROLLBACK;")).await.is_err() {
             self.link.cut();
         }
         turn
     }
 
-    /// The second script keeps the session if the commit fails, since both are sent before any answer.
+    /// Commits, and leaves a new transaction open so that the pooler does not reassign the session. The second script
+    /// opens that transaction if the commit fails. Both are sent before any answer arrives.
     async fn commit_and_begin(&self) -> Result<(), Error> {
         self.is_ending.store(true, SeqCst);
         let commit = self.commit_by("/*lily*/COMMIT;BEGIN");
@@ -284,7 +306,8 @@ impl Connection {
         self.unfinished.load(Relaxed) > 0
     }
 
-    /// Waits for what was sent through the client, in case its future was dropped.
+    /// If the borrower used the driver's client directly, waits until the server has answered all those statements,
+    /// since their futures may have been dropped.
     pub(super) async fn catch_up(&self) -> Result<(), Error> {
         match self.was_bypassed.swap(false, Relaxed) {
             true => self.client.check_connection().await.map(|()| self.client.clear_type_cache()),
@@ -307,7 +330,7 @@ fn has_composite(kind: &Type) -> bool {
     }
 }
 
-/// For a span's `error.type`.
+/// The SQLSTATE code of `error`, or `OTHER`, for a span's `error.type`.
 pub(super) fn error_type(error: &Error) -> String {
     error.code().map_or(OTHER, SqlState::code).to_owned()
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use lily::{Error, Result, Secret, database};
 use percent_encoding::percent_decode_str;
 
-/// The keys, each with its last value. An empty value counts as none.
+/// The keys of a connection string, each with its last value. An empty value counts as absent.
 pub(super) struct ConnInfo(BTreeMap<String, String>);
 
 impl ConnInfo {
@@ -30,7 +30,7 @@ impl ConnInfo {
         self.take(key).map(items).unwrap_or_default()
     }
 
-    /// A number, where zero stands for the default.
+    /// Takes `key` as a number. Zero or a negative number gives `None`, which stands for the default.
     pub(super) fn number(&mut self, key: &str) -> Result<Option<u32>> {
         let number = self.take(key).map(|text| text.parse::<i32>()).transpose();
         let number = number.map_err(|_| wrong(format!("`{key}` must be a whole number")))?;
@@ -50,7 +50,7 @@ impl ConnInfo {
         })
     }
 
-    /// Refuses the keys that nothing took, since one may ask for a protection that Lily does not give.
+    /// Fails if any key was not taken, since an unsupported key may ask for a protection that Lily does not give.
     pub(super) fn finish(self) -> Result<()> {
         match self.0.keys().next() {
             Some(key) => Err(wrong(format!("Lily does not support its key `{key}`"))),
@@ -117,7 +117,7 @@ fn keywords(mut text: &str) -> Result<Vec<(String, String)>> {
                 _ => break,
             }
         }
-        // In `user= password=…` it would be the user's name, which a server quotes in its errors.
+        // Otherwise `user= password=…` would make the password part of the user name, which servers quote in errors.
         if has_gap && !is_quoted && value.split_once('=').is_some_and(|(next, _)| is_key(next)) {
             return Err(wrong(format!("`{}` has no value", key.trim_end())));
         }

@@ -15,7 +15,7 @@ use super::PostgresConfig;
 use super::conninfo::{ConnInfo, wrong};
 use super::tls::Tls;
 
-/// How long a machine that has vanished can keep a socket open.
+/// The default TCP keepalive time and user timeout, which detect a peer that vanished without closing the socket.
 const TCP_TIMEOUT: Duration = Duration::from_secs(30);
 /// Where libpq's builds look for a socket when no host is named.
 const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
@@ -104,7 +104,7 @@ impl Dialer {
         if let Some(interval) = info.number("keepalives_interval")? {
             keepalive = keepalive.with_interval(seconds(interval));
         }
-        // The second is the driver's name for it.
+        // `keepalives_retries` is the driver's name for libpq's `keepalives_count`.
         if let Some(count) = info.number("keepalives_count")?.or(info.number("keepalives_retries")?)
         {
             keepalive = keepalive.with_retries(count);

@@ -1,4 +1,4 @@
-//! PostgreSQL's errors, for the client and for the log.
+//! Maps PostgreSQL's errors to responses, and removes the data that they quote before they are logged.
 
 use lily::Error;
 use lily::database::{before, leading_words};
@@ -12,7 +12,7 @@ register!(
         .trim_text(trim)
 );
 
-/// The refusal for an error that only a client's text can cause.
+/// 400 for a NUL character in text, an error that only a client's input can cause.
 fn response(error: &DbError) -> Option<Error> {
     is_about_nul(error)
         .then(|| Error::bad_request("Some text holds a NUL character, which cannot be stored."))
@@ -35,20 +35,20 @@ fn is_about_nul(error: &DbError) -> bool {
     }
 }
 
-/// A message can quote the row or the value at fault.
+/// The error's text for the log, without the row or value that the server's message can quote.
 fn without_data(error: &DbError) -> String {
     let (code, message) = (error.code().code(), error.message());
     let is_in_statement =
         matches!(error.position(), Some(ErrorPosition::Original(_))) && error.where_().is_none();
     let (start, end) = match (code, code.get(..2).unwrap_or_default()) {
-        // A name that the statement's text does not hold was a value, as in `$1::regclass`.
+        // If the error has no position in the statement, the name that it quotes was a value, as in `$1::regclass`.
         ("0A000" | "3F000" | "42601" | "42703" | "42704" | "42883" | "42P01", _)
             if !is_in_statement =>
         {
             let is_missing = message.ends_with("\" does not exist");
             (before(message, &["\"", ": "]), if is_missing { "? does not exist" } else { "" })
         }
-        // These classes name only parts of the schema, and the last is the application's own `RAISE`.
+        // Messages of these classes name only parts of the schema. `P0` is the application's own `RAISE`.
         (
             _,
             "08" | "0A" | "21" | "23" | "25" | "26" | "28" | "2B" | "2D" | "3D" | "3F" | "40"

@@ -1,4 +1,4 @@
-//! A connection that is out of the pool. It goes back only after it was seen to be reset.
+//! A connection that is checked out of the pool. It returns to the pool only once its reset has been confirmed.
 //!
 //! A pooler in transaction mode gives a session to someone else as soon as it is outside a transaction. So there
 //! a lease keeps one open from its first statement to its reset, and a commit is followed at once by `BEGIN`.
@@ -18,15 +18,17 @@ use tokio_postgres::Error;
 use super::Connection;
 use super::pool::Pool;
 
-/// A reset that takes longer than this, and than connecting did, is queued behind a dropped query.
+/// The minimum timeout of a reset. One that takes longer than this, and longer than connecting did, is assumed to be
+/// queued behind a query whose future was dropped.
 const RESET_PATIENCE: Duration = Duration::from_millis(250);
-/// Time for a connection that runs nothing to close, which spares the cancel.
+/// The delay before the first cancel request. A connection that runs nothing can close in this time, and needs none.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Dropping it while it is not clean cancels what its connection is running, and closes that.
+/// A checked-out connection. Dropping the lease returns it to the pool if `is_clean` is set. Otherwise the drop cancels
+/// the running statement and closes the connection.
 pub(super) struct Lease {
-    /// With its place in the pool.
+    /// The connection and its permit from `Pool::places`. `None` only during the drop.
     held: Option<(Box<Connection>, OwnedSemaphorePermit)>,
     pub(super) pool: Arc<Pool>,
     pub(super) is_clean: bool,
@@ -67,7 +69,7 @@ impl Lease {
         self.client.batch_execute(&self.scripts.rollback).await
     }
 
-    /// Puts the connection back if it is fit for another borrower.
+    /// Ends the lease. The connection returns to the pool if it is fit for another borrower, and is closed otherwise.
     pub(super) fn settle(mut self, is_reset: bool) {
         self.is_ending.store(false, SeqCst);
         self.is_clean = is_reset
@@ -76,6 +78,9 @@ impl Lease {
     }
 
     /// Rolls back and resets, in a task of its own, so that the borrower need not wait.
+    ///
+    /// If a statement is unfinished, the lease is dropped instead, which cancels the statement and closes the
+    /// connection.
     pub(super) fn give_back(self) {
         if self.has_unfinished() {
             return;
@@ -85,7 +90,7 @@ impl Lease {
             let reset = async {
                 self.catch_up().await?;
                 self.link.is_held.store(false, SeqCst);
-                // Behind a pooler, a reset that was cancelled half-way would be passed on.
+                // Do not cancel a reset behind a pooler, which would give the half-reset session to another client.
                 self.is_ending.store(self.link.is_pooled(), SeqCst);
                 match self.link.is_in_transaction() {
                     true => self.roll_back().await,
@@ -117,7 +122,7 @@ impl Drop for Lease {
         let pool = Arc::clone(&self.pool);
         self.pool.spawn(async move {
             end(&pool, *connection).await;
-            // Only now, or the server could have more connections than the pool allows.
+            // Release the permit only after the close, or the server could have more connections than `pool_size`.
             drop(place);
         });
     }
@@ -128,7 +133,8 @@ async fn end(pool: &Pool, connection: Connection) {
     let server = &pool.server;
     let (link, is_ending) = (Arc::clone(&connection.link), connection.is_ending.load(SeqCst));
     if link.is_in_transaction() {
-        // With an answer due, the watchdog notices if the goodbye would not reach the server.
+        // Send a request, so that an answer is due. The watchdog then notices if the connection is dead, in which case
+        // the close would not reach the server and end the transaction.
         connection.client.check_connection().now_or_never();
     }
     // Without its client, the driver ends once the server has answered all that was asked.
@@ -136,7 +142,7 @@ async fn end(pool: &Pool, connection: Connection) {
     let mut is_unheard = false;
     let stop = async {
         let mut pause = FIRST_PAUSE;
-        // A cancel that overtakes its query is ignored, so one is not enough.
+        // The server ignores a cancel request that arrives before its query, so repeat it until the driver ends.
         while timeout(pause, &mut driver).await.is_err() {
             if !is_ending {
                 is_unheard = pause == FIRST_PAUSE;
@@ -151,8 +157,8 @@ async fn end(pool: &Pool, connection: Connection) {
         tracing::warn!("{} was not seen to stop a cancelled query", server.name);
     }
     if is_unheard {
-        // Not even the first cancel was answered. Under short deadlines no call waits long enough for the
-        // watchdog, and each idle connection would cost one.
+        // Not even the first cancel request was answered, so treat the host as unreachable. Under short deadlines no
+        // call waits long enough for the watchdog to find that out, and each idle connection would fail one call.
         server.note_silent(&link.endpoint);
         pool.retire_idle();
     }

@@ -1,4 +1,4 @@
-//! What a connection's socket reports to the rest of the pool.
+//! The state that a connection's socket shares with the connection's borrower, the pool and the watchdog.
 
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
@@ -10,45 +10,49 @@ use tokio_postgres::SimpleQueryMessage;
 use super::endpoint::Endpoint;
 
 /// Shared by a connection's [`Wire`](super::wire::Wire), its borrower and the watchdog.
+///
+/// Each mutex guards one value and is held only to read or replace it, never across an `await`.
 pub(super) struct Link {
     pub(super) endpoint: Endpoint,
     /// The process id and the secret that a cancel request must carry.
     pub(super) cancel_key: OnceLock<Vec<u8>>,
-    /// It was seen that there is no pooler between.
+    /// The connection is known to reach the server without a pooler in between.
     pub(super) is_direct: AtomicBool,
-    /// Whether each transaction may get another session of the server.
+    /// The connection goes through a pooler in transaction mode, so each transaction may get another server session.
     pub(super) is_pooled: AtomicBool,
     /// The session that runs this connection's statements, if that is known.
     pub(super) backend: Mutex<Option<Backend>>,
-    /// A statement that runs behind a pooler outside any transaction, so that only its text finds its session.
+    /// The SQL of a statement that runs behind a pooler outside any transaction. Its session is unknown, so the
+    /// watchdog searches for this text.
     pub(super) bare_statement: Mutex<Option<String>>,
     pub(super) driver: OnceLock<AbortHandle>,
     pub(super) is_cut: AtomicBool,
 
     /// The transaction status of the last `ReadyForQuery`.
     pub(super) status: AtomicU8,
-    /// Its borrower works inside a transaction that only Lily may end.
+    /// The borrower works inside a transaction that only Lily may end.
     pub(super) is_held: AtomicBool,
-    /// Why Lily cut it, if its borrower's work could not be allowed to go on.
+    /// Why Lily closed the connection, if it did so to stop the borrower's work.
     pub(super) refusal: OnceLock<Refusal>,
-    /// The next request is to begin a transaction.
+    /// A `BEGIN` must be sent with the next request.
     pub(super) must_begin: AtomicBool,
     /// Counts the commits that the server has confirmed.
     pub(super) commits: AtomicU32,
     /// Counts the statements that did not run because the schema changed after they were prepared.
     pub(super) stale_statements: AtomicU32,
-    /// There was one since the connection last emptied its cache of statements.
+    /// A statement was found stale since the connection last cleared its statement cache.
     pub(super) has_stale_cache: AtomicBool,
-    /// What mends the transaction that the last of those has aborted, if nothing has been sent since.
+    /// The SQL that restores the transaction which the last stale statement aborted. Cleared when another statement is
+    /// sent.
     pub(super) undo: Mutex<Option<&'static str>>,
-    /// SQL's own `PREPARE` has run, which no reset undoes.
+    /// The SQL command `PREPARE` has run. The usual reset does not deallocate such statements.
     pub(super) has_sql_statements: AtomicBool,
 
     /// An answer is due, and all that has arrived was read.
     pub(super) is_waiting: AtomicBool,
     /// Set whenever bytes move, and cleared by the watchdog.
     pub(super) has_moved: AtomicBool,
-    /// The watchdog's round in which it last had a sign that all is well.
+    /// The last watchdog round in which the connection moved bytes, awaited no answer, or had a query seen running.
     pub(super) heard_in: AtomicU32,
 }
 
@@ -103,7 +107,7 @@ impl Link {
     }
 }
 
-/// Work that Lily stops by closing the connection, which rolls its transaction back.
+/// Why Lily stopped a borrower's work by closing the connection, which rolls its transaction back.
 #[derive(Clone, Copy)]
 pub(super) enum Refusal {
     UncountedStatement,
@@ -147,9 +151,10 @@ pub(super) use select_backend;
 #[derive(Clone, Copy)]
 pub(super) struct Backend {
     pub(super) pid: i32,
-    /// When it was seen to be ours. A process id is used again, and a pooler passes sessions on.
+    /// A time at which the session was known to serve this connection. The process id alone does not identify it, since
+    /// ids are reused and a pooler reassigns sessions.
     pub(super) ours_at: f64,
-    /// Tells apart the servers behind one address.
+    /// When the server started, which tells apart the servers behind one address.
     pub(super) server_start: f64,
 }
 

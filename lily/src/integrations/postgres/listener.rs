@@ -1,3 +1,5 @@
+//! Receives `NOTIFY` messages on a dedicated connection, and pings the server to detect a dead one.
+
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::atomic::Ordering::SeqCst;
@@ -30,7 +32,7 @@ const NO_SESSION: &str = "`listen` needs a session of its own, which a pooler in
 pub struct Listener {
     session: Session,
     cancellation: ExecutionCancellation,
-    /// What arrived together with the answer to `LISTEN`.
+    /// Notifications that arrived before `open` had the answer to `LISTEN`.
     early: VecDeque<Notification>,
     /// How often the server is pinged, and how long it has to answer.
     interval: Duration,
@@ -61,8 +63,14 @@ impl Listener {
         Ok(Self { session, cancellation, early, interval, next_ping: Instant::now() + interval })
     }
 
-    /// The next notification. It fails at the signal, and when the connection is lost or silent: listen
-    /// again then, and look at the data, since what was sent meanwhile is gone. Cancel safe.
+    /// Waits for the next notification.
+    ///
+    /// # Errors
+    /// If the cancellation signal fires (504 for the deadline, otherwise 503), or the connection is lost or does not
+    /// answer a ping (500). After a loss, listen again and re-read the data: notifications sent meanwhile are gone.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: dropping the future loses no notification.
     pub async fn recv(&mut self) -> Result<Notification> {
         if let Some(notification) = self.early.pop_front() {
             return Ok(notification);
@@ -76,7 +84,7 @@ impl Listener {
                 self.session.link.cut();
                 return Err(Error::internal("the listener's connection has gone silent"));
             }
-            // Its first poll sends it, and the link tells whether it was answered.
+            // One poll sends the ping. At the next timeout, `is_waiting` tells whether it is still unanswered.
             self.session.client.check_connection().now_or_never();
             self.next_ping = Instant::now() + self.interval;
         }

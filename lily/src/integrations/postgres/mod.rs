@@ -44,7 +44,7 @@ use self::rows::Reading;
 pub use self::rows::Rows;
 use crate::support::sync::lock;
 
-/// How long readiness waits for a connection before it looks at those that are lent.
+/// How long the readiness check waits for a free connection before it judges by the connections in use.
 const CHECK_PATIENCE: Duration = Duration::from_millis(500);
 
 /// The values of a statement's `$1`, `$2` and so on.
@@ -59,8 +59,15 @@ macro_rules! one_statement {
     ($($(#[$doc:meta])* $name:ident -> $output:ty;)*) => {$(
         $(#[$doc])*
         ///
-        /// A write that is cancelled here may still have been committed. Use
-        /// [`transaction`](Self::transaction) to know.
+        /// # Errors
+        /// 503 if no connection can be opened or the pool is overloaded. 504 or 503 if the cancellation signal fires.
+        /// 500 if the statement fails or gives a number of rows that the method does not allow, but 400 for a NUL in
+        /// text.
+        ///
+        /// # Cancel safety
+        /// Dropping the future cancels the statement on the server and closes the connection. A write that is
+        /// cancelled, by a drop or by the signal, may still have been committed. Use [`transaction`](Self::transaction)
+        /// to know.
         pub async fn $name(
             &self,
             cancellation: &ExecutionCancellation,
@@ -88,7 +95,7 @@ macro_rules! one_statement {
             let statement = async {
                 let (operation, mut is_reset) = (lease.observe(sql), None);
                 let result = with_statement!(lease, sql, |statement| {
-                    // Its first poll sends it, and the reset follows in the same packet.
+                    // `join` polls both before any answer, so the statement and the reset go in the same packet.
                     let output = lease.client.$name(&statement, parameters);
                     let reset = lease.client.batch_execute(&lease.scripts.reset);
                     let (output, reset) = join(output, reset).await;
@@ -112,9 +119,8 @@ macro_rules! one_statement {
 
 /// A pool of connections to the server that `[postgres]` names. It starts when something injects it.
 ///
-/// Every method stops waiting at the signal. What was running is then cancelled on the server, as it is
-/// when a future is dropped, and that connection is closed. Any other connection is reset before its
-/// next borrower gets it.
+/// Every method stops waiting when its cancellation signal fires or its future is dropped. The running statement is
+/// then cancelled on the server, and its connection is closed. Any other connection is reset before it is reused.
 ///
 /// ```
 /// use lily::postgres::Postgres;
@@ -146,7 +152,14 @@ pub struct Postgres {
 
 #[lily::service(library)]
 impl Postgres {
-    /// Connects. Lily calls this; call it yourself only for a second server, and then `dispose` too.
+    /// Creates the pool and opens its first connection. Lily calls this. Call it yourself only for a second server, and
+    /// then call `dispose` too.
+    ///
+    /// # Errors
+    /// If the URL or a TLS file is invalid, no host accepts the connection, or a pooler refuses transactions.
+    ///
+    /// # Cancel safety
+    /// Cancel safe. A connection attempt that has begun runs to its end in a background task.
     pub async fn new(config: Arc<PostgresConfig>, settings: Arc<Settings>) -> Result<Self> {
         let pool = Pool::new(&config, &settings)?;
         let mut lease = pool.lend(&ExecutionCancellation::never()).await?;
@@ -172,10 +185,16 @@ impl Postgres {
         execute -> u64;
     }
 
-    /// Lends `work` a connection, on which each statement commits by itself. At the signal, `work` is
-    /// dropped.
+    /// Lends `work` a connection, on which each statement commits by itself.
     ///
-    /// Behind a pooler in transaction mode, it fails if `work` uses more than [`Connection`]'s own four methods.
+    /// # Errors
+    /// The error of `work`. 503 if no connection can be opened or the pool is overloaded. 504 or 503 if the
+    /// cancellation signal fires. 500 if `work` leaves a transaction open or, behind a pooler in transaction mode, uses
+    /// more than [`Connection`]'s own `query`, `query_one`, `query_opt` and `execute`.
+    ///
+    /// # Cancel safety
+    /// Dropping the future, like the cancellation signal, drops `work`, cancels its running statement and closes the
+    /// connection. Completed statements stay committed, and the running one may have been committed too.
     pub async fn run<T>(
         &self,
         cancellation: &ExecutionCancellation,
@@ -200,9 +219,17 @@ impl Postgres {
 
     /// Runs `work` in a transaction, which is committed before this returns `Ok`.
     ///
-    /// It is rolled back if `work` fails or panics, if one of its statements failed, at the signal, and if
-    /// one of [`Connection`]'s own four methods was dropped half-way. A dropped call on the driver's client
-    /// is waited for, until the signal. A commit that has begun is never cancelled: see [`CommitUnknown`].
+    /// The transaction is rolled back if `work` fails or panics, if one of its statements failed, if the cancellation
+    /// signal fires, or if a future of [`Connection`]'s own `query`, `query_one`, `query_opt` or `execute` was dropped
+    /// before it completed. A dropped call on the driver's client is waited for, until the signal fires.
+    ///
+    /// # Errors
+    /// The error of `work`. 503 if no connection can be opened or the pool is overloaded. 504 or 503 if the signal
+    /// fires before the commit. 500 for the other rollbacks, a failed commit, or one whose outcome is unknown.
+    ///
+    /// # Cancel safety
+    /// Dropping the future before the commit rolls the transaction back. A commit that has begun is never cancelled: it
+    /// goes on in a task, which logs the outcome. See [`CommitUnknown`].
     pub async fn transaction<T>(
         &self,
         cancellation: &ExecutionCancellation,
@@ -216,6 +243,14 @@ impl Postgres {
 
     /// Runs one statement whose rows are read as they are needed, by a
     /// [`Streaming`](lily::Streaming) response for instance. Streams together get three quarters of the pool.
+    ///
+    /// # Errors
+    /// 503 if no connection can be opened or the pool is overloaded. 504 or 503 if the cancellation signal fires. 500
+    /// if the statement cannot start, but 400 for a NUL in text. Later errors are items of the stream.
+    ///
+    /// # Cancel safety
+    /// Dropping the future cancels the statement on the server and closes the connection. A write may still have been
+    /// committed.
     pub async fn stream(
         &self,
         cancellation: &ExecutionCancellation,
@@ -247,7 +282,14 @@ impl Postgres {
         }
     }
 
-    /// Listens on `channel`, on a connection outside the pool. It fails behind a pooler in transaction mode.
+    /// Listens on `channel`, on a connection outside the pool.
+    ///
+    /// # Errors
+    /// 503 if no connection can be opened. 504 or 503 if the cancellation signal fires. 500 if `LISTEN` fails or times
+    /// out, and behind a pooler in transaction mode.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: dropping the future closes the new connection.
     pub async fn listen(
         &self,
         cancellation: &ExecutionCancellation,
@@ -282,7 +324,8 @@ async fn conclude<T>(
     }
 }
 
-/// `VACUUM` and `CREATE INDEX CONCURRENTLY` do, for instance. They leave nothing in a session.
+/// Whether the statement cannot run in a transaction, like `VACUUM` or `CREATE INDEX CONCURRENTLY`. Such statements
+/// leave no state in the session, so they are safe to run outside one behind a pooler.
 fn refuses_transactions(error: &tokio_postgres::Error) -> bool {
     error.code() == Some(&SqlState::ACTIVE_SQL_TRANSACTION)
 }
@@ -295,11 +338,11 @@ impl ServiceTrait for Postgres {
         let mut lend = std::pin::pin!(self.pool.lend(&cancellation));
         let lease = match timeout(CHECK_PATIENCE, &mut lend).await {
             Ok(lease) => lease?,
-            // A busy pool must not pass for a dead server.
+            // The pool is busy but its connections get answers, so the server is up.
             Err(_) if self.pool.is_served() => return Ok(()),
             Err(_) => lend.await?,
         };
-        // A pooler answers an empty query by itself.
+        // Not an empty query, which a pooler would answer without asking the server.
         cancellation.run(lease.client.batch_execute("SELECT 1")).await??;
         lease.settle(true);
         Ok(())

@@ -1,5 +1,9 @@
-//! The pool is Lily's own, because a general one connects inside its caller's future. Under overload every
-//! caller is cancelled before that ends, and the pool never fills again.
+//! The connection pool. General-purpose pools connect inside the caller's future, so under overload every caller is
+//! cancelled before it has connected, and the pool never refills. This one connects in a task.
+//!
+//! A connection that is being opened, is leased, or is being closed after a cancelled statement holds a permit of
+//! `places`. An idle one holds none. A stream takes its permit of `streams` before that of `places`. The `idle` and
+//! `links` mutexes are never held together, or across an `await`.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -22,10 +26,10 @@ use super::watchdog::{OVERDUE, ROUND};
 use super::{Connection, PostgresConfig};
 use crate::support::sync::lock;
 
-/// A query that has this much time is always worth starting.
+/// A caller that has this much time left after queueing is never refused as overloaded.
 const AMPLE_TIME: Duration = Duration::from_secs(1);
 const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
-/// While the server has no connection to spare, how often the pool is looked at for one that came back.
+/// While the server refuses new connections as too many, how often to check whether one has returned to the pool.
 const FULL_INTERVAL: Duration = Duration::from_millis(10);
 
 const NESTED: &str = "the PostgreSQL pool was used inside `transaction` or `run`, while it had no free \
@@ -38,22 +42,25 @@ tokio::task_local! {
 
 pub(super) struct Pool {
     pub(super) server: Server,
-    /// How long a commit is awaited after the signal: most of the window, with the rest to say so.
+    /// How long a commit is awaited after the cancellation signal: four fifths of `request.cooperation`, which leaves
+    /// time to report an unknown outcome.
     pub(super) commit_grace: Duration,
     places: Arc<Semaphore>,
-    /// A stream is as slow as its reader, so streams may not have every place.
+    /// Limits streams to three quarters of the pool, since a stream keeps its connection for as long as its reader
+    /// takes.
     streams: Arc<Semaphore>,
-    /// For holders that wait for a second connection. Were all holders to wait, none would get one.
+    /// Limits how many callers that hold a connection may wait for a second one. If all did, they would deadlock.
     nested: Semaphore,
     /// `None` once the pool is closed.
     #[expect(clippy::vec_box, reason = "a lease is part of every query's future")]
     idle: Mutex<Option<Vec<Box<Connection>>>>,
     links: Mutex<Vec<Weak<Link>>>,
-    /// The watchdog's rounds so far. They spare each query a look at the clock.
+    /// The number of watchdog rounds so far, about one a second. Ages are counted in rounds, so that a query need not
+    /// read the clock.
     round: AtomicU32,
     max_age: u32,
     max_idle: u32,
-    /// The drivers, and whatever is opening a connection or putting one back or away.
+    /// The connections' drivers, and the tasks that open, reset or close a connection.
     tasks: TaskTracker,
     runtime: Handle,
 }
@@ -78,7 +85,7 @@ impl Pool {
         }))
     }
 
-    /// Waits its turn for a connection, until the signal.
+    /// Checks out a connection, waiting in the queue until one is free or the cancellation signal fires.
     pub(super) async fn lend(
         self: &Arc<Self>,
         cancellation: &ExecutionCancellation,
@@ -121,7 +128,8 @@ impl Pool {
         };
         let had = cancellation.remaining();
         let place = cancellation.run(Arc::clone(places).acquire_owned()).await?.map_err(closed)?;
-        // It would be cancelled, which costs a connection, and makes the queue slower still.
+        // Refuse a caller whose deadline is almost spent. Its query would likely be cancelled, which closes a
+        // connection and makes the queue slower still.
         if let Some((had, has)) = had.zip(cancellation.remaining())
             && has < AMPLE_TIME.min(had / 10)
         {
@@ -145,7 +153,7 @@ impl Pool {
             .find(|connection| !connection.client.is_closed())
     }
 
-    /// If no one takes the lease, its connection goes into the pool.
+    /// Connects in a task. If the caller has stopped waiting, the new connection goes into the pool.
     fn open(self: &Arc<Self>, place: OwnedSemaphorePermit) -> JoinHandle<Result<Lease>> {
         let pool = Arc::clone(self);
         self.spawn(async move {
@@ -163,7 +171,7 @@ impl Pool {
         })
     }
 
-    /// Waits for a connection to come back, while there are any.
+    /// Waits for a connection to return to the pool. `None` if no connection is open any more.
     async fn returned(&self) -> Option<Box<Connection>> {
         while !self.links().is_empty() {
             match self.take_idle() {
@@ -217,7 +225,7 @@ impl Pool {
         }
     }
 
-    /// What has silenced one connection has most likely silenced these too.
+    /// Closes all idle connections. Called when one connection has stopped answering, since the others likely have too.
     pub(super) fn retire_idle(&self) {
         self.retire_idle_if(|_| true);
     }
@@ -244,7 +252,7 @@ impl Pool {
         links.iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// Whether some connection is served, or at least has not waited long.
+    /// Whether some open connection has shown a sign of life within the last `OVERDUE` rounds.
     pub(super) fn is_served(&self) -> bool {
         self.links().iter().any(|link| link.heard_in.load(SeqCst) + OVERDUE >= self.round())
     }

@@ -1,4 +1,4 @@
-//! Finds out how a pooler shares its sessions.
+//! Detects whether a pooler, such as PgBouncer, is in session mode or in transaction mode.
 
 use std::time::Duration;
 
@@ -12,8 +12,8 @@ use super::session::Session;
 /// How long a notification can take, once the `NOTIFY` has been answered.
 const DELIVERY_TIME: Duration = Duration::from_secs(1);
 
-/// Whether a client keeps its session between transactions. Only then can a notification reach it while it
-/// is idle.
+/// Whether the pooler is in session mode, in which a client keeps its server session between transactions. The probe
+/// sends a notification to the idle `listener`, which only receives it in that mode.
 pub(super) async fn keeps_sessions(server: &Server, listener: &mut Session) -> Result<bool> {
     let channel = format!("lily_probe_{}", fastrand::u64(..));
     let pid = "SELECT pg_catalog.pg_backend_pid()";

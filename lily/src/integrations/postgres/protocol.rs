@@ -1,10 +1,11 @@
-//! Follows the messages between the driver and the server, and adds to them in three cases.
+//! Tracks the wire messages between the driver and the server, and edits them in the cases below. A "pooler" here is
+//! one in transaction mode, and the "borrower" is the code that has checked the connection out.
 //!
-//! After a migration the server plans a prepared statement again, but keeps the types of its parameters. So a
-//! value can be stored as what its column no longer is. Between such a statement's `Bind` and its `Execute` goes a
-//! check, which has the server infer the types afresh and fail if they differ. It travels before the same `Sync`,
-//! so the statement runs only if the check passed. A check ahead of the `Bind` could miss a migration that the
-//! `Bind` then sees, since nothing locks a function against being replaced.
+//! After a migration the server plans a prepared statement again, but keeps the types of its parameters. So a value
+//! could be stored after conversion through its column's former type. Lily therefore inserts a check between the
+//! statement's `Bind` and `Execute`, which has the server infer the types afresh and fail if they differ. The check
+//! precedes the same `Sync`, so the statement runs only if the check passed. A check ahead of the `Bind` could miss a
+//! migration that the `Bind` then sees, since nothing locks a function against being replaced.
 //!
 //! From version 18, a procedure cannot commit once a check has run in its transaction. So for a `CALL` the server
 //! only describes the statement again, and the `Execute` is held back until Lily has compared the description.
@@ -13,8 +14,8 @@
 //! sent as the unnamed statement, which is parsed and described again whenever it is bound. If the description has
 //! changed, the connection is closed before its transaction can commit.
 //!
-//! A transaction's `BEGIN` travels with its first statement, which spares a round trip. Nothing more is sent until
-//! the server has confirmed it, or a statement behind a `BEGIN` that was cancelled would commit alone.
+//! A transaction's `BEGIN` is sent with its first statement, which saves a round trip. Nothing more is sent until the
+//! server has confirmed the `BEGIN`: if that were cancelled, a later statement would commit by itself.
 //!
 //! The messages are those of <https://www.postgresql.org/docs/current/protocol-message-formats.html>.
 
@@ -36,13 +37,14 @@ const COMPARISON: &str = "SELECT FROM pg_catalog.pg_prepared_statements WHERE CA
     WHEN name <> 'lily_check' OR parameter_types::pg_catalog.oid[] = $1::pg_catalog.oid[] THEN false \
     ELSE ('a migration has changed the parameters of ' || name)::boolean END";
 
-/// Lily's own scripts begin with this, and only they may end a borrower's transaction behind a pooler.
+/// The prefix of Lily's own scripts. Only they may end a borrower's transaction behind a pooler.
 const OWN: &[u8] = b"/*lily";
-/// For one of those, the driver need not parse what each command answers.
+/// The prefix of those scripts of Lily's whose `CommandComplete` and `RowDescription` answers are withheld from the
+/// driver, which then need not parse them.
 pub(super) const QUIET: &str = "/*lily*/";
 
-/// Parameters that need no check. A value of these means the same in any column that takes it, and their Rust
-/// types fit no other SQL type, so a statement that was prepared again would either be the same or be refused.
+/// Parameter types that need no check. Such a value means the same in any column that accepts it, and its Rust type
+/// fits no other SQL type. So preparing the statement again would either change nothing or reject the value.
 const UNAMBIGUOUS: [Type; 6] =
     [Type::BOOL, Type::INT2, Type::INT4, Type::INT8, Type::OID, Type::UUID];
 
@@ -52,7 +54,7 @@ pub(super) struct Protocol {
     statements: BTreeMap<Box<[u8]>, Statement>,
     /// The request that is being written.
     next: Request,
-    /// Those that were written, and have not had their `ReadyForQuery`.
+    /// The requests that were written and have not had their `ReadyForQuery`, oldest first.
     sent: VecDeque<Request>,
     /// A `BEGIN` was written and is not yet confirmed.
     is_beginning: bool,
@@ -60,7 +62,7 @@ pub(super) struct Protocol {
     is_comparing: bool,
     /// Whether `lily_compare` is prepared. After a failed check it may not be, as after `DEALLOCATE ALL`.
     has_comparison: bool,
-    /// Whether the link has an `undo`, which the next statement outdates.
+    /// Whether `Link::undo` may be set. The next statement that is sent must clear it.
     has_undo: bool,
 }
 
@@ -78,7 +80,7 @@ struct Statement {
 enum Check {
     #[default]
     None,
-    /// The server compares their types with these ids, which are written as an array.
+    /// The server compares the parameters' types with these OIDs, which are written as an array literal.
     OnServer(String),
     /// The server describes the statement, and Lily compares that.
     ByDescription,
@@ -94,29 +96,29 @@ struct Description {
 /// The messages up to a `Sync`, or one simple query.
 #[derive(Default)]
 struct Request {
-    /// It runs SQL, and so may begin or end a transaction.
+    /// The request runs SQL, and so may begin or end a transaction.
     executes: bool,
-    /// The statement that it prepares.
+    /// The name of the statement that the request prepares.
     prepares: Option<Box<[u8]>>,
-    /// How many of its next answers are to Lily's own messages.
+    /// How many of the next answers are to messages that Lily inserted, and so are withheld from the driver.
     hidden: u8,
-    /// The same for the answers that follow that of its `Bind`.
+    /// The value that `hidden` takes once `BindComplete` has arrived.
     hidden_after_bind: u8,
-    /// The driver takes a stream for begun at `BindComplete`, so it gets that only once the check has passed.
+    /// `BindComplete` is withheld until the check has passed, since the driver takes it as the start of a row stream.
     defers_bind: bool,
-    /// It was put among the sent ones before its `Sync`.
+    /// The request was pushed to `Protocol::sent` before its `Sync`, and must not be pushed again.
     is_listed: bool,
-    /// What puts its transaction back as it was, if it fails before its statement runs.
+    /// The SQL that restores the transaction, if the request fails before its statement runs.
     undo: Option<&'static str>,
     is_quiet: bool,
-    /// It has a `COMMIT` or a `ROLLBACK` of the borrower's own.
+    /// The request has a `COMMIT` or a `ROLLBACK` that the borrower wrote.
     ends_transaction: bool,
     has_committed: bool,
-    /// It is Lily's own from end to end.
+    /// Lily inserted the whole request, so its `ReadyForQuery` is withheld from the driver too.
     is_hidden: bool,
-    /// It binds a named statement, and the server has not yet confirmed that.
+    /// The request binds a named statement, and `BindComplete` has not arrived yet.
     is_binding: bool,
-    /// How the server must describe its statement.
+    /// The description from when the statement was prepared, which the server's new description must match.
     expected: Option<Box<Description>>,
 }
 
@@ -135,12 +137,13 @@ impl Protocol {
         }
     }
 
-    /// Whether the messages that `send` gave back must still wait.
+    /// Whether the messages that `send` returned must still be held back.
     pub(super) fn is_holding(&self) -> bool {
         self.is_beginning || self.is_comparing || self.is_ending()
     }
 
-    /// A statement that followed the borrower's own `COMMIT` or `ROLLBACK` at once would commit by itself.
+    /// Whether the last request has the borrower's own `COMMIT` or `ROLLBACK`. Later messages wait for its answer, or
+    /// their statement would run outside a transaction and commit by itself.
     fn is_ending(&self) -> bool {
         self.sent.back().is_some_and(|request| request.ends_transaction)
     }
@@ -149,13 +152,14 @@ impl Protocol {
         !self.sent.is_empty()
     }
 
-    /// Appends the driver's `messages` to `out`, as the server is to get them. It gives those that must wait.
+    /// Appends the driver's `messages` to `out`, with Lily's edits. Returns the messages that must be held back for
+    /// now.
     pub(super) fn send<'a>(&mut self, mut messages: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
         let is_pooled = self.link.is_pooled();
         let mut is_between_requests = !self.next.is_listed;
         // The startup message has no tag. It begins with its length, whose first byte is zero.
         while let Some((tag @ 1.., length)) = header(messages) {
-            // The request with the `BEGIN` executes, so a request that does not is the next one.
+            // The request that carries the `BEGIN` has `executes` set. Without that flag, this is a later request.
             if self.is_comparing || self.is_ending() || self.is_beginning && !self.next.executes {
                 return messages;
             }
@@ -187,7 +191,7 @@ impl Protocol {
         &[]
     }
 
-    /// A simple query cannot share a `Sync`, so before one the `BEGIN` goes `alone`.
+    /// Writes a `BEGIN`. With `alone` it gets a `Sync` of its own, as it must before a simple query.
     fn begin(&mut self, alone: bool, out: &mut Vec<u8>) {
         self.link.status.store(b'T', SeqCst);
         self.link.must_begin.store(false, SeqCst);
@@ -294,7 +298,7 @@ impl Protocol {
         }
     }
 
-    /// Notes a message from the server, and tells whether the driver is to get it. This may change its `tag`.
+    /// Records a message from the server, and returns whether to pass it to the driver. This may change `sent_tag`.
     #[inline]
     pub(super) fn receive(&mut self, sent_tag: &mut u8, body: &[u8]) -> bool {
         let tag = *sent_tag;
@@ -313,7 +317,8 @@ impl Protocol {
                 }
                 let is_checked = request.hidden == 0 && !request.is_binding;
                 self.is_comparing &= !(is_checked && request.is_listed);
-                // The check's last answer is a `CloseComplete`, which differs from `BindComplete` only in its tag.
+                // Pass the check's last answer, a `CloseComplete`, as the withheld `BindComplete`. Only the tags
+                // differ.
                 *sent_tag = b'2';
                 return is_checked && request.defers_bind;
             }
@@ -371,7 +376,7 @@ impl Protocol {
         }
     }
 
-    /// After an error the server skips to the request's `Sync`.
+    /// Handles an `ErrorResponse`. The server then skips to the request's `Sync`, so no more hidden answers come.
     #[cold]
     fn fail(&mut self, fields: &[u8]) {
         let is_last = !self.sent.iter().skip(1).any(|request| request.executes);
@@ -388,7 +393,8 @@ impl Protocol {
         let code = code.unwrap_or_default();
         let is_stale = may_be_stale(code) && (in_check || request.is_binding && code != MISMATCH);
         self.has_comparison &= !(in_check || is_stale);
-        // A value that its old type refuses, such as a new label of an enum, may suit the new one at the next call.
+        // After `MISMATCH` at `Bind`, clear the cache but do not retry. A value that the parameter's old type rejects,
+        // such as a new enum label, may suit the new type at the next call.
         self.link
             .has_stale_cache
             .fetch_or(is_stale || request.is_binding && code == MISMATCH, SeqCst);
@@ -438,17 +444,17 @@ fn ends_transaction(tag: u8, body: &[u8]) -> bool {
     controls_transaction(&String::from_utf8_lossy(sql), false)
 }
 
-/// What `lily_compare` fails with.
+/// The SQLSTATE `invalid_text_representation`, with which `COMPARISON` fails when the types differ.
 const MISMATCH: &[u8] = b"22P02";
 
-/// Whether a migration can cause this code: by other parameters or columns, a statement or a type that is gone, or
-/// SQL that no longer fits its types.
+/// Whether a migration can cause this SQLSTATE: through changed parameters or columns, a statement or a type that is
+/// gone, or SQL that no longer fits its types.
 pub(super) fn may_be_stale(code: &[u8]) -> bool {
     matches!(code, MISMATCH | b"0A000" | b"26000" | b"XX000" | [b'4', b'2', ..])
 }
 
-/// A procedure may fail after it has committed a part, so most errors do not allow running it again. It is
-/// prepared each time, which leaves little for a migration to outdate.
+/// Whether `sql` is a `CALL`. A procedure may fail after it has committed part of its work, so most errors do not allow
+/// a retry. A `CALL` is therefore never cached, which leaves a migration little time to make it stale.
 pub(super) fn is_call(sql: &str) -> bool {
     first_word(sql).eq_ignore_ascii_case("call")
 }
@@ -457,7 +463,7 @@ pub(super) fn is_call(sql: &str) -> bool {
 const BEGIN: &[u8] = b"P\0\0\0\x0d\0BEGIN\0\0\0B\0\0\0\x0c\0\0\0\0\0\0\0\0E\0\0\0\x09\0\0\0\0\0";
 const ANSWERS_TO_BEGIN: u8 = 3;
 
-// Each of these writes messages of Lily's own, and tells how many answers they get.
+// Each function below writes messages of Lily's own, and returns the number of answers that they get.
 
 fn put_command(out: &mut Vec<u8>, sql: &str) -> u8 {
     put(out, b'P', &[b"\0", sql.as_bytes(), b"\0\0\0"]);
@@ -471,7 +477,7 @@ fn put_comparison(out: &mut Vec<u8>, definition: &[u8], ids: &str) -> u8 {
     2 + put_execution(out, &[b"lily\0lily_compare\0\0\0\0\x01", &length, ids.as_bytes(), b"\0\0"])
 }
 
-/// It uses the portal `lily`, since the driver's statement may be bound to the unnamed one.
+/// Executes in the portal `lily`, since the driver's statement may be bound to the unnamed portal.
 fn put_execution(out: &mut Vec<u8>, bind: &[&[u8]]) -> u8 {
     put(out, b'B', bind);
     put(out, b'E', &[b"lily\0\0\0\0\0"]);

@@ -1,3 +1,5 @@
+//! The stream of rows that `Postgres::stream` returns.
+
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -16,8 +18,8 @@ use crate::support::sync::BoxStream;
 
 /// The rows of [`Postgres::stream`](super::Postgres::stream), as the server sends them.
 ///
-/// It holds its connection until its last row. At the signal it gives one error and ends. Then, or when
-/// it is dropped early, the query is cancelled on the server.
+/// The stream holds its connection until the last row. When the cancellation signal fires, it yields one error and
+/// ends. In that case, or when the stream is dropped early, the query is cancelled on the server.
 ///
 /// ```
 /// use futures_util::TryStreamExt;

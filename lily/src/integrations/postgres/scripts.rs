@@ -15,11 +15,12 @@ const STARTUP_PARAMETERS: &str = "SELECT pg_catalog.string_agg(pg_catalog.format
     FROM pg_catalog.pg_settings WHERE source = 'session' AND name IN \
     ('application_name', 'client_encoding', 'DateStyle', 'standard_conforming_strings', 'TimeZone')";
 
-/// Each ends with a reset, which is `DISCARD ALL` but for the prepared statements and their plans.
+/// The scripts for one connection. Each ends with a reset, which acts like `DISCARD ALL` but keeps the prepared
+/// statements and their plans.
 pub(super) struct Scripts {
     pub(super) reset: String,
     pub(super) rollback: String,
-    /// `COMMIT` turns into a silent rollback in a transaction that has failed, where `CLOSE` is an error.
+    /// Begins with `CLOSE ALL`, which is an error in a failed transaction. `COMMIT` alone would silently roll back.
     pub(super) commit: String,
 }
 

@@ -1,4 +1,4 @@
-//! Opens connections to whichever of the hosts will do, and cancels their statements.
+//! Opens connections to the first suitable host in the URL, and sends cancel requests.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
@@ -56,11 +56,12 @@ pub(super) struct Server {
     dialer: Dialer,
     hosts: Vec<Endpoint>,
     is_shuffled: bool,
-    /// What the server must be. Each is tried with every host before the next.
+    /// The acceptable roles, in order of preference. Each is tried with every host before the next.
     roles: &'static [Role],
     /// The hosts and addresses that gave no answer, and when.
     silent: Mutex<Vec<(Endpoint, Instant)>>,
-    /// The poolers, each with whether it keeps a session for each client, and when to probe that again.
+    /// For each pooler: whether it is in session mode, and when to probe that again. The lock is held during a probe,
+    /// so only one runs at a time.
     poolers: tokio::sync::Mutex<Vec<(Endpoint, bool, Instant)>>,
 }
 
@@ -88,7 +89,7 @@ impl Server {
         info.finish().map(|()| server)
     }
 
-    /// Gives each address of each host `connect_timeout`, in turn.
+    /// Tries each address of each host in turn, each for up to `connect_timeout`.
     pub(super) async fn connect(&self) -> Result<Session> {
         let mut failure = closed();
         for role in self.roles {
@@ -101,7 +102,7 @@ impl Server {
                 for (index, address) in self.in_order(addresses).iter().enumerate() {
                     match self.connect_to(address, *role).await {
                         Ok(session) => return Ok(session),
-                        // A name's second address is often one on which nothing listens.
+                        // Keep the earlier error: a name's second address is often one on which nothing listens.
                         Err(error) if index > 0 && is_refused(&error) => {}
                         Err(error) => failure = error,
                     }
@@ -134,7 +135,7 @@ impl Server {
             return Err(Error::internal("it is not what `target_session_attrs` asks for"));
         }
         let backend = Backend::read(&answer);
-        // A pooler hands out cancel keys of its own.
+        // A server's cancel key begins with the session's process id. A pooler makes up keys of its own.
         let is_direct = (backend.zip(session.link.cancel_key.get()))
             .is_some_and(|(backend, key)| key.starts_with(&backend.pid.to_be_bytes()));
         session.link.is_direct.store(is_direct, SeqCst);
@@ -156,7 +157,7 @@ impl Server {
         }
         let found = timeout(self.timeout, pooler::keeps_sessions(self, session)).await;
         let found = found.ok().and_then(Result::ok);
-        // What works behind a pooler in transaction mode works anywhere.
+        // If the mode is unknown, assume transaction mode: what works there works anywhere.
         let by_session = found.or(earlier).unwrap_or(false);
         poolers.retain(|(known, _, due)| *known != endpoint && due.elapsed() < 6 * PROBE_LIFE);
         let life = if found.is_some() { PROBE_LIFE } else { PENALTY };
@@ -180,7 +181,7 @@ impl Server {
         let (mut socket, _) = self.dialer.dial(&link.endpoint).await?;
         socket.write_all(&[&length, &CANCEL_REQUEST, key].concat()).await?;
         socket.flush().await?;
-        // A pooler forgets the request if its sender leaves first.
+        // Wait for the peer to close: a pooler discards the cancel request if its sender disconnects first.
         socket.read(&mut [0]).await.map(drop)
     }
 
@@ -214,7 +215,7 @@ impl Server {
 
 fn login(info: &mut ConnInfo) -> Result<tokio_postgres::Config> {
     let mut login = tokio_postgres::Config::new();
-    // These make the driver go straight to `Negotiated`.
+    // `Dialer` handles TLS. These settings make the driver skip its own negotiation and call `Negotiated`.
     login.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
     info.take("user").map(|user| login.user(user));
     info.take("password").map(|password| login.password(password));
@@ -233,7 +234,7 @@ fn login(info: &mut ConnInfo) -> Result<tokio_postgres::Config> {
     Ok(login)
 }
 
-/// Whether the server is there, and has no connection to spare.
+/// Whether the server was reached, and refused the connection because it has too many.
 pub(super) fn is_full(error: &Error) -> bool {
     let code = error.downcast_ref::<DbError>().map(DbError::code);
     code == Some(&SqlState::TOO_MANY_CONNECTIONS) || error.downcast_ref::<Full>().is_some()

@@ -27,12 +27,12 @@ impl Session {
         }
     }
 
-    /// Cancel safe.
+    /// Waits for the next notification. Cancel safe.
     pub(super) async fn notification(&mut self) -> Result<Notification> {
         next_notification(&mut self.driver).await
     }
 
-    /// Says goodbye, or the server would log a lost connection.
+    /// Lets the driver send `Terminate`. Without that, the server would log a lost connection.
     pub(super) async fn close(self) {
         drop(self.client);
         let _ = self.driver.await;

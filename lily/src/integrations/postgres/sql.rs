@@ -1,4 +1,4 @@
-//! The little that Lily reads of a statement's text.
+//! A minimal SQL tokenizer. It finds a statement's first keyword, detects transaction control, and redacts literals.
 
 #[derive(PartialEq)]
 enum Token {
@@ -54,7 +54,7 @@ fn tokens(mut sql: &str) -> impl Iterator<Item = (Token, &str)> {
     })
 }
 
-/// A token without a length goes on to the end.
+/// The kind and length of the first token. A length of `None` means that the token runs to the end of `sql`.
 fn next_token(sql: &str) -> Option<(Token, Option<usize>)> {
     let is_in_word = |c: char| c.is_alphanumeric() || c == '_' || !c.is_ascii();
     let past = |from: usize, end: &str| Some(from + sql[from..].find(end)? + end.len());
@@ -83,7 +83,7 @@ fn next_token(sql: &str) -> Option<(Token, Option<usize>)> {
     })
 }
 
-/// Comments nest.
+/// The length of the block comment that `sql` begins with. PostgreSQL's block comments nest.
 fn comment_length(sql: &[u8]) -> Option<usize> {
     let (mut at, mut depth) = (2, 1);
     while depth > 0 {
@@ -96,7 +96,7 @@ fn comment_length(sql: &[u8]) -> Option<usize> {
     Some(at)
 }
 
-/// In `E'…'`, a backslash escapes a quote too.
+/// The length of the `E'…'` literal that `sql` begins with. A quote in it is escaped by doubling or by a backslash.
 fn escaped_length(sql: &[u8]) -> Option<usize> {
     let mut at = 2;
     loop {

@@ -131,7 +131,7 @@ fn configure(config: &mut ClientConfig, info: &mut ConnInfo, is_direct: bool) ->
     if is_direct {
         config.alpn_protocols = vec![b"postgresql".to_vec()];
     }
-    // These allow what Lily does anyway. No server compresses TLS any more.
+    // Accept the values of these keys that match what Lily does anyway. No server compresses TLS any more.
     info.take("sslcompression");
     info.choice("sslcertmode", &[("allow", ())])?;
     info.choice("gssencmode", &[("disable", ()), ("prefer", ())])?;

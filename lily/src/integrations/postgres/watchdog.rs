@@ -1,7 +1,10 @@
-//! Ends the waits on connections that a proxy or a network has dropped without a word.
+//! Detects and closes connections that a proxy or the network has silently dropped, so that their callers stop waiting.
 //!
 //! From the socket alone, such a connection looks like one whose query is slow. So after a short silence the
 //! server is asked, over a new connection, whether it is working on the answer.
+//!
+//! Two loops run concurrently in one task. One counts rounds and records each link's activity. The other investigates
+//! silent links, and may take several rounds to do so without stopping the count.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
@@ -17,16 +20,16 @@ use super::server::is_full;
 use super::session::Session;
 use crate::support::sync::lock;
 
-/// The limits below are counted in these.
+/// The watchdog's period. The limits below are numbers of rounds.
 pub(super) const ROUND: Duration = Duration::from_secs(1);
-/// The silence after which the server is asked.
+/// After this many silent rounds, the server is asked about the connection.
 const SUSPECT: u32 = 2;
-/// A connection that is silent for longer is no sign of a working server.
+/// A connection that has been silent for more rounds than this does not count for the readiness check.
 pub(super) const OVERDUE: u32 = 4;
 
-/// A default role may not see the sessions of the user who signed in.
+/// Switches to the login user, whose sessions a default role may not be allowed to see in `pg_stat_activity`.
 const AS_LOGIN: &str = "SET LOCAL ROLE NONE;";
-/// The server may print a time with fewer digits than it has.
+/// The tolerance in seconds for comparing times, since the server may print a time with fewer digits than it has.
 const ROUNDING: f64 = 1e-5;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,16 +38,17 @@ enum Finding {
     Working,
     /// The server waits for the client, or has no such session.
     Lost,
-    /// A new connection gets no answer either. Or it gets a pooler's session, while this one still waits for one.
+    /// A new connection gets no answer either. Or it gets a session from the pooler, while the silent one has none
+    /// known.
     LikelyLost,
     /// The address refuses new connections or leads to another server, or a pooler has no session to spare.
     Unknown,
-    /// The server has no connection to spare for the question, which is when queries are slow too.
+    /// The server refuses the watchdog's connection as one too many. Under such load, slow queries are expected.
     Full,
 }
 
 impl Finding {
-    /// The silence after which the connection is given up.
+    /// The number of silent rounds after which the connection is closed.
     fn limit(self) -> u32 {
         match self {
             Self::Working => u32::MAX,
@@ -92,7 +96,7 @@ async fn next_round(pool: &Weak<Pool>) -> Option<Arc<Pool>> {
     pool.upgrade()
 }
 
-/// The suspects have one endpoint.
+/// Asks the server about `suspects`, which all have the same endpoint, and closes those that are lost.
 async fn investigate(pool: &Pool, suspects: Vec<Suspect>) {
     let (server, count) = (&pool.server, suspects.len());
     let (mut session, failure) =
@@ -112,7 +116,7 @@ async fn investigate(pool: &Pool, suspects: Vec<Suspect>) {
         let _ = timeout(server.timeout, ask).await;
     }
     if findings.contains(&Finding::Lost) {
-        // The answer may be on its way.
+        // The server may have just answered, so give the answer one round to arrive.
         sleep(ROUND).await;
     }
     let mut silent = Vec::new();
@@ -124,8 +128,8 @@ async fn investigate(pool: &Pool, suspects: Vec<Suspect>) {
             silent.push((link, finding));
         }
     }
-    // The server may never hear of the loss, and would keep those sessions' locks. This comes first, or the
-    // calls that were waiting could fill a pooler with transactions that wait for those locks.
+    // Terminate the lost sessions, since the server may never notice the loss and would keep their locks. Do so before
+    // cutting the links, or the calls that were waiting could fill a pooler with transactions blocked on those locks.
     let lost = silent.iter().filter(|(_, finding)| *finding == Finding::Lost);
     let script: String = lost.filter_map(|(link, _)| termination(link)).collect();
     if let Some(mut session) = session {
@@ -178,13 +182,14 @@ async fn examine(session: &mut Session, link: &Link) -> Result<Finding> {
     })
 }
 
-/// A condition on the row of the backend's process id.
+/// A SQL condition on the `pg_stat_activity` row of `backend`'s process id: the session still serves `link`.
 fn is_still_ours(link: &Link, backend: Backend) -> String {
     let start = if link.is_pooled() { "xact_start" } else { "backend_start" };
     format!("pg_catalog.date_part('epoch', {start}) <= {}", backend.ours_at + ROUNDING)
 }
 
-/// Behind a pooler in session mode, nothing shows whether the session has gone to another client.
+/// The SQL that terminates the link's session. `None` if the session is unknown, or is behind a pooler in session mode,
+/// where nothing shows whether it has gone to another client.
 fn termination(link: &Link) -> Option<String> {
     let backend =
         (*lock(&link.backend)).filter(|_| link.is_direct.load(SeqCst) || link.is_pooled())?;

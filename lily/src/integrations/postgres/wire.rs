@@ -17,7 +17,7 @@ use super::protocol::{Protocol, header};
 use crate::support::sync::lock;
 
 const READ_SIZE: usize = 8 * 1024;
-/// A buffer that a large value made larger than this is given back.
+/// The outgoing buffer shrinks back to this capacity after a large message.
 const KEPT_CAPACITY: usize = 64 * 1024;
 
 pub(super) struct Wire {
@@ -28,7 +28,7 @@ pub(super) struct Wire {
     outgoing: Vec<u8>,
     /// How much of `outgoing` was written.
     written: usize,
-    /// The driver's messages that wait for a `BEGIN` to be confirmed, or for a `CALL` to be checked.
+    /// The driver's messages that wait for a `BEGIN`, `COMMIT` or `ROLLBACK` to be answered, or a `CALL` to be checked.
     held: Vec<u8>,
     incoming: BytesMut,
     /// How many bytes, from the front of `incoming`, go to the driver. They may not all have arrived.
@@ -97,7 +97,8 @@ impl Wire {
         self.report();
     }
 
-    /// The driver flushes whenever it has read something, so this sees a `BEGIN` confirmed.
+    /// Writes the outgoing bytes, and releases held messages that may now go. The driver flushes after every read, so
+    /// this runs as soon as the answer that they wait for has arrived.
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.link.is_cut.load(SeqCst) {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
@@ -179,13 +180,13 @@ impl AsyncWrite for Wire {
 }
 
 impl TlsStream for Wire {
-    /// The driver asks once, as it signs in.
+    /// The driver calls this only once, during authentication, so the value can be moved out.
     fn channel_binding(&self) -> ChannelBinding {
         lock(&self.binding).take().unwrap_or_else(ChannelBinding::none)
     }
 }
 
-/// Stands where the driver would start TLS, which is below the [`Wire`] and already settled.
+/// A `TlsConnect` that does nothing. TLS has already been negotiated on the socket under the [`Wire`].
 pub(super) struct Negotiated;
 
 impl TlsConnect<Wire> for Negotiated {
