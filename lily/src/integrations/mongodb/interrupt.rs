@@ -1,8 +1,11 @@
 //! Stops an operation: its commands are killed on the server, and it sends no more.
 //!
-//! `maxTimeMS` would need the application to pass it on each call, and the driver's inserts, updates and
-//! deletes do not take it. So the session of each command in flight is noted, and killed. The operation is
-//! dropped once the server has answered those, since the driver's futures must not be dropped in mid-command.
+//! `maxTimeMS` would need the application to pass it on each call, and the driver's inserts, updates and deletes do not
+//! take it. So Lily records the session of each command in flight, and sends `killSessions` for it. The operation's
+//! future is dropped only once those commands are answered or a timeout passes, since the driver's futures must not be
+//! dropped in mid-command.
+//!
+//! An operation's `Watch` and the map of transactions are never locked together, or across an `await`.
 
 use std::collections::HashMap;
 use std::future::poll_fn;
@@ -22,7 +25,7 @@ use tokio::time::timeout;
 
 use crate::support::sync::{BoxFuture, lock};
 
-/// A kill can overtake its command.
+/// How often the kill is repeated. One that reaches the server before its command has no effect.
 const KILL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A command that was sent and is not yet answered.
@@ -33,22 +36,25 @@ struct Command {
     observed: Operation,
 }
 
+/// The state of one operation, which the driver's event handlers update.
 struct Watch {
     unwanted: CancellationToken,
     in_flight: Vec<Command>,
-    /// The driver reports no end for a wait that is dropped, so they are kept here.
+    /// The operation's waits for a connection. Kept here so that they end with the operation, since the driver reports
+    /// no end for a wait that is dropped.
     waits: Vec<Wait>,
-    /// It was about to send a command when it was already unwanted.
+    /// The operation was about to send a command after it had been cancelled.
     must_stop: bool,
 }
 
 tokio::task_local! {
-    /// The driver reports each command from the task that sends it.
+    /// The current operation's state. The driver's event handlers can reach it, since they run in the sending task.
     static WATCH: Arc<Mutex<Watch>>;
 }
 
-/// The transactions whose commit or abort has not been sent, by their session's id, each with its operation. The
-/// driver counts a transaction as ended as soon as its commit is asked for, and no longer aborts it at a drop.
+/// The transactions whose commit or abort has not been sent, by session id, each with its operation, server and
+/// session. Lily must kill these itself: the driver counts a transaction as ended as soon as its commit is asked for,
+/// and then no longer aborts it on drop.
 type Transactions = Mutex<HashMap<Vec<u8>, (Weak<Mutex<Watch>>, ServerAddress, Bson)>>;
 
 pub(super) struct Interrupter {
@@ -56,12 +62,12 @@ pub(super) struct Interrupter {
     options: ClientOptions,
     /// How long the server has to stop a command.
     patience: Duration,
-    /// A client of its own, because the operations to kill may hold every connection of theirs.
+    /// A separate client for the kills, because the operations to kill may hold every connection of the main client.
     client: OnceLock<::mongodb::error::Result<Client>>,
 }
 
 impl Interrupter {
-    /// Makes the client that gets `options` report its commands.
+    /// Installs a command event handler in `options`, so that the client built from them can be interrupted.
     pub(super) fn watching(
         options: &mut ClientOptions,
         monitor: Arc<Monitor>,
@@ -80,7 +86,7 @@ impl Interrupter {
         Self { transactions, options: own, patience, client: OnceLock::new() }
     }
 
-    /// Runs `operation` until it ends, or until it is `unwanted` and has been stopped.
+    /// Runs `operation` until it completes, or until `unwanted` is cancelled and the operation has been stopped.
     pub(super) async fn run<T>(
         self: Arc<Self>,
         operation: BoxFuture<'static, T>,
@@ -105,7 +111,7 @@ impl Interrupter {
         };
         let stop = async {
             loop {
-                // The operation is not polled meanwhile, so it cannot pass its session on to another.
+                // The operation is not polled during the kill, so it cannot release its session for another to reuse.
                 Box::pin(self.kill_all(&watch)).await;
                 if has_stopped() {
                     return None;
@@ -158,7 +164,8 @@ impl Interrupter {
     }
 }
 
-/// It sees every command, also the abort that the driver sends from a task of its own before a session is reused.
+/// Tracks the open transactions. This is called for every command, including the abort that the driver sends from a
+/// task of its own before a session is reused.
 fn note_transaction(transactions: &Transactions, started: &CommandStartedEvent) {
     let Ok(false) = started.command.get_bool("autocommit") else { return };
     let Some(session @ Bson::Document(fields)) = started.command.get("lsid") else { return };
@@ -228,8 +235,8 @@ impl Command {
     }
 }
 
-/// Spends the task's budget. Tokio then makes its next use of a socket or a channel yield, so that the operation
-/// cannot go from one command's answer to sending the next within a single poll.
+/// Uses up the task's cooperative scheduling budget. Tokio then makes the task's next use of a socket or a channel
+/// yield, so that the operation cannot go from one command's answer to sending the next within a single poll.
 fn yield_at_next_wait() {
     let mut cx = Context::from_waker(Waker::noop());
     // A task has 128 units, unless it is unconstrained.

@@ -31,7 +31,7 @@ use crate::support::sync::lock;
 /// How long an operation waits for a replica set to have a primary, unless it is cancelled first.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(60);
 const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
-/// How often the driver asks each server for its state. With its own 10 s, it finds a silent one late.
+/// How often the driver asks each server for its state. Its default of 10 s is slow to notice a silent server.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
 /// The `[mongodb]` table.
@@ -42,19 +42,19 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 pub struct MongoConfig {
     /// `mongodb://user:password@host/database`, with any of the driver's options, such as `tls=true`.
     pub url: Secret,
-    /// For connecting, unless the URL says otherwise, and for the server to stop a cancelled operation.
-    /// The default is 5 s.
+    /// The timeout for connecting, unless the URL sets one, and for the server to stop a cancelled operation. The
+    /// default is 5 s.
     #[serde(default = "client::connect_timeout", deserialize_with = "client::timeout")]
     pub connect_timeout: Duration,
-    /// The authorities to trust, as PEM. It turns TLS on.
+    /// A PEM file with the certificate authorities to trust. Setting it turns TLS on.
     pub ca_file: Option<PathBuf>,
-    /// Whether the app is ready only while its operations would work. The default is false.
+    /// Whether the app's readiness check includes this database. The default is false.
     #[serde(default)]
     pub readiness: bool,
 }
 
 impl MongoConfig {
-    /// The defaults, for this server.
+    /// The default settings for the server at `url`.
     pub fn new(url: impl Into<Secret>) -> Self {
         Self {
             url: url.into(),
@@ -72,7 +72,7 @@ impl MongoConfig {
         options.connect_timeout.get_or_insert(self.connect_timeout);
         options.heartbeat_freq.get_or_insert(HEARTBEAT);
         if let Some(ca_file) = &self.ca_file {
-            // The driver opens the file itself, and would silently find nothing in it.
+            // The driver opens the file itself, and would silently find no certificate after a byte-order mark.
             if std::fs::read_to_string(ca_file).is_ok_and(|text| text.starts_with('\u{feff}')) {
                 return Err(Error::internal("save `mongodb.ca_file` without a byte-order mark"));
             }
@@ -121,6 +121,13 @@ pub struct Mongo {
 #[lily::service(library)]
 impl Mongo {
     /// Connects. Lily calls this; call it yourself only for a second server, and then `dispose` too.
+    ///
+    /// # Errors
+    /// If the URL is invalid or names no database, `ca_file` is unusable, or the server cannot be reached or refuses
+    /// the client.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops the temporary client that probes the server. The probe writes nothing.
     pub async fn new(config: Arc<MongoConfig>) -> Result<Self> {
         let mut options = config.options().await?;
         let hosts: Vec<_> = options.hosts.iter().map(ToString::to_string).collect();
@@ -154,9 +161,17 @@ impl Mongo {
 
     /// Runs `operation` in a task of its own, since the driver's futures must not be dropped half-way.
     ///
-    /// When `token` is cancelled, or this future is dropped, the caller stops waiting, and the operation's
-    /// command is killed on the server. A write may have been applied by then. The operation sends no further
-    /// command: it is dropped at its next `await`, which aborts a transaction that it has open.
+    /// # Errors
+    /// The operation's own error, or [`Cancelled`] if `token` is cancelled. For a token from `bridge`, that becomes 504
+    /// at the request's deadline and otherwise 503.
+    ///
+    /// # Panics
+    /// If the operation panics, the panic resumes in the caller.
+    ///
+    /// # Cancel safety
+    /// When `token` is cancelled, or this future is dropped, the caller stops waiting, and the operation's command is
+    /// killed on the server. A write may have been applied by then. The operation sends no further command: it is
+    /// dropped at its next `await`, which aborts a transaction that it has open.
     pub async fn run<T, F>(
         &self,
         token: &CancellationToken,
@@ -175,7 +190,7 @@ impl Mongo {
         let operation = Arc::clone(&self.interrupter).run(operation, unwanted.clone());
         let task = self.operations.spawn(operation.in_current_span());
         match token.run_until_cancelled(task).await.ok_or(Cancelled::BY_TOKEN)? {
-            // An error is that of the kill.
+            // An error after cancellation is taken to come from the kill, so report the cancellation instead.
             Ok(None | Some(Err(_))) if token.is_cancelled() => Err(Cancelled::BY_TOKEN.into()),
             Ok(result) => result.ok_or(Cancelled::BY_TOKEN)?,
             Err(failure) => resume_unwind(failure.try_into_panic()?),
@@ -183,7 +198,8 @@ impl Mongo {
     }
 }
 
-/// Tries the server with a client that gives up soon, and tells whether it is more than one machine.
+/// Probes the server with a temporary client that has a short timeout. Returns whether the server belongs to a replica
+/// set or a sharded cluster.
 async fn introduce(
     mut options: ClientOptions,
     database: &str,
@@ -204,8 +220,8 @@ async fn introduce(
     Ok(hello.contains_key("setName") || hello.get_str("msg").is_ok_and(|it| it == "isdbgrid"))
 }
 
-/// A command that fails unless this client may work. With credentials, connecting has shown that. Without, it
-/// takes a command that a server refuses to strangers, which `ping` is not.
+/// A command that fails unless this client is authorized. With credentials `ping` is enough, since connecting
+/// authenticates. Without them the command must be one that requires authentication, which `ping` does not.
 fn probe(options: &ClientOptions) -> bson::Document {
     match options.credential {
         Some(_) => bson::doc! { "ping": 1 },
@@ -244,9 +260,9 @@ fn monitor(options: &ClientOptions, database: &str) -> Arc<Monitor> {
     Monitor::new("mongodb", &host, port, database, Some(size).filter(|size| *size > 0))
 }
 
-/// Follows the driver's pools.
+/// A handler of the driver's pool events, which keeps the monitor's counts of connections and waits.
 fn counter(monitor: Arc<Monitor>) -> EventHandler<CmapEvent> {
-    // A connection whose borrower was dropped is checked in without having been checked out.
+    // The checked-out connections. If a borrower is dropped, the driver can report a check-in with no check-out.
     let lent = Mutex::new(HashSet::new());
     EventHandler::callback(move |event| match event {
         CmapEvent::ConnectionCreated(_) => monitor.open.increment(),
@@ -285,7 +301,7 @@ impl ServiceTrait for Mongo {
         let close = async {
             self.operations.wait().await;
             let shutdown = self.database.client().clone().shutdown().into_future();
-            // It only tells the server to forget the sessions, which expire by themselves too.
+            // Shutdown only ends the server's sessions, which also expire by themselves, so a timeout is harmless.
             let goodbye = async { tokio::join!(self.interrupter.close(), shutdown) };
             let _ = tokio::time::timeout(GOODBYE_PATIENCE, goodbye).await;
         };

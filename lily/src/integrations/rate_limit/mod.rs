@@ -1,5 +1,6 @@
-//! A limit on how often one caller may ask, by the generic cell rate algorithm: each request adds a fixed
-//! cost to its caller's debt, which time pays off.
+//! A rate limit for each caller, by the generic cell rate algorithm (GCRA). Each request adds a fixed duration, its
+//! cost, to the caller's debt, which shrinks as time passes. A request that would raise the debt above the period is
+//! refused.
 
 #[cfg(feature = "redis")]
 mod shared;
@@ -29,8 +30,8 @@ const FORWARDING_HEADERS: [&str; 3] = ["x-forwarded-for", "forwarded", "x-real-i
 /// A guard that gives 429, with `Retry-After`, to a caller who asks too often. Needs the `rate-limit`
 /// feature.
 ///
-/// The whole allowance may be used at once, and comes back evenly over the period. Each place where a limit
-/// is written counts by itself. It remembers 100,000 callers, and forgets those not seen for longest.
+/// The whole allowance may be used at once, and refills evenly over the period. Each `RateLimit` value has its own
+/// counters. It remembers 100,000 callers, and evicts the least recently seen.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -52,7 +53,8 @@ pub struct RateLimit {
     is_by_user: bool,
     proxy_warning: Once,
     hasher: RandomState,
-    /// When each caller's debt is paid. A caller is kept as a hash, so that a long id takes no more room.
+    /// When each caller's debt reaches zero. The key is a hash of the caller, so that a long id takes no more memory. A
+    /// request locks only the one shard that the hash selects.
     paid_at: Box<[Mutex<LruCache<u64, Instant>>; SHARDS]>,
 }
 
@@ -66,7 +68,7 @@ impl RateLimit {
     /// Allows each address `requests` in `period`. An IPv6 address counts by its /64 network.
     ///
     /// # Panics
-    /// If either is zero.
+    /// If `requests` or `period` is zero.
     pub fn new(requests: u32, period: Duration) -> Self {
         assert!(
             requests > 0 && !period.is_zero(),
@@ -83,12 +85,18 @@ impl RateLimit {
         }
     }
 
-    /// [`new`](Self::new), for a second.
+    /// [`new`](Self::new) with a period of one second.
+    ///
+    /// # Panics
+    /// If `requests` is zero.
     pub fn per_second(requests: u32) -> Self {
         Self::new(requests, Duration::from_secs(1))
     }
 
-    /// [`new`](Self::new), for a minute.
+    /// [`new`](Self::new) with a period of one minute.
+    ///
+    /// # Panics
+    /// If `requests` is zero.
     pub fn per_minute(requests: u32) -> Self {
         Self::new(requests, Duration::from_secs(60))
     }
@@ -110,7 +118,7 @@ impl RateLimit {
         })
     }
 
-    /// Counts a request and gives zero, or tells how long its caller must wait.
+    /// Counts the request and returns zero if it is allowed. Otherwise returns how long the caller must wait.
     fn count(&self, caller: &Caller<'_>) -> Duration {
         let (key, now) = (self.hasher.hash_one(caller), Instant::now());
         let mut paid_at = lock(&self.paid_at[key as usize % SHARDS]);
@@ -132,7 +140,8 @@ impl RateLimit {
         Err(refusal.with_header(RETRY_AFTER, seconds.into()))
     }
 
-    /// Logs once that a request which names its client was counted by the address of its connection.
+    /// Warns once if a request with a forwarding header was counted by its peer address, which suggests a proxy that is
+    /// missing from `server.trusted_proxies`.
     fn warn_of_proxy(&self, request: &Request) {
         let address = request.client_ip();
         if matches!(self.caller(request), Caller::Address(_))

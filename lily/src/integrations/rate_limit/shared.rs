@@ -1,3 +1,5 @@
+//! A rate limit whose counters are in Redis, with a fallback to local counters while Redis fails.
+
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,7 +13,7 @@ use super::{Caller, RateLimit};
 
 const REDIS_PATIENCE: Duration = Duration::from_millis(500);
 
-/// `RateLimit::count`, in microseconds on the server's clock. A key expires with its debt.
+/// `RateLimit::count` as a Lua script, in microseconds on Redis's clock. A key expires when its debt reaches zero.
 static COUNT: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local time = redis.call('TIME')
@@ -29,7 +31,7 @@ static COUNT: LazyLock<Script> = LazyLock::new(|| {
 pub struct SharedRateLimit {
     name: String,
     limit: RateLimit,
-    /// So that an outage is logged once.
+    /// Whether the last call to Redis failed, so that an outage is logged only once.
     is_failing: AtomicBool,
 }
 

@@ -19,7 +19,8 @@ const PRIMARIES_LIFE: Duration = Duration::from_secs(10);
 pub(super) struct Cluster {
     pub(super) shared: ClusterConnection<Node<true>>,
     nodes: Arc<Nodes>,
-    /// Where a connection of one's own starts, since the configured nodes may be gone. With when they were read.
+    /// The primaries' addresses, and when they were read. A private connection starts from these, since the configured
+    /// nodes may be gone.
     primaries: Mutex<(Vec<(String, u16)>, Instant)>,
 }
 
@@ -32,7 +33,7 @@ impl Cluster {
         cluster.read_primaries().await.map(|()| cluster)
     }
 
-    /// Fails unless every primary answers. A [`Node`] answers a bare `PING` by itself.
+    /// Fails unless every primary answers. The `PING` has a message, since a [`Node`] answers a bare one locally.
     pub(super) async fn ping(&self) -> RedisResult<()> {
         self.shared.clone().ping_message("lily").await?;
         let is_due = lock(&self.primaries).1.elapsed() > PRIMARIES_LIFE;
@@ -59,13 +60,14 @@ impl Cluster {
     }
 
     pub(super) async fn open_own(&self) -> RedisResult<OwnCluster> {
-        // Nothing is sent again, since another node would lack a `WATCH`.
+        // No retries: a retry could go to another node, which would not have the caller's `WATCH`.
         let client = self.nodes.client(lock(&self.primaries).0.clone()).retries(0).build()?;
         Ok(OwnCluster { nodes: client.get_async_generic_connection().await?, watched: None })
     }
 }
 
-/// Refuses what the driver would send to a node where it means something else.
+/// Rejects commands that the driver would route to a node where they give a wrong result. `asks_about_shared` means
+/// that the request has a `WAIT` for writes that may have gone over the shared connection.
 pub(super) fn check(request: impl Request, asks_about_shared: bool) -> RedisResult<()> {
     let has = |name| request.commands().any(|command| is_named(command, name));
     let mistake = if asks_about_shared {
@@ -80,10 +82,10 @@ pub(super) fn check(request: impl Request, asks_about_shared: bool) -> RedisResu
     Err((ErrorKind::Client, mistake).into())
 }
 
-/// Sockets for one caller, to the nodes that it uses.
+/// A cluster connection that is private to one caller, with sockets to the nodes that the caller uses.
 pub(super) struct OwnCluster {
     nodes: ClusterConnection<Node<false>>,
-    /// The slot of the keys under `WATCH`. They guard only a transaction on their own node.
+    /// The slot of the keys under `WATCH`. The transaction must go to that slot's node, or the `WATCH` has no effect.
     watched: Option<Route>,
 }
 

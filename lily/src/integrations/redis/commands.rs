@@ -1,11 +1,11 @@
-//! Which commands may share a socket with other requests'.
+//! Decides which commands are safe on the socket that all requests share.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use ::redis::{Arg, Cmd};
 
-/// Each of these gives exactly one reply, does not wait for another client, and leaves nothing on its socket.
+/// Each of these gives exactly one reply, does not block, and leaves no state on its connection.
 static SHAREABLE: LazyLock<HashSet<&str>> = LazyLock::new(|| {
     "APPEND BITCOUNT BITFIELD BITFIELD_RO BITOP BITPOS COPY DBSIZE DECR DECRBY DEL DELEX DIGEST DUMP ECHO EVAL \
      EVALSHA EVALSHA_RO EVAL_RO EXISTS EXPIRE EXPIREAT EXPIRETIME FCALL FCALL_RO GEOADD GEODIST GEOHASH GEOPOS \
@@ -26,7 +26,7 @@ static SHAREABLE: LazyLock<HashSet<&str>> = LazyLock::new(|| {
         .collect()
 });
 
-/// The same holds for every command of these modules, such as `JSON.GET`.
+/// The modules whose commands, such as `JSON.GET`, are all safe to share.
 const SHAREABLE_MODULES: [&str; 6] = ["BF", "CF", "CMS", "JSON", "TDIGEST", "TOPK"];
 const LONGEST_NAME: usize = 24;
 
@@ -37,7 +37,8 @@ pub(super) fn words(command: &Cmd) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// Calls `with` on the name in upper case. What cannot be a name may be data, and is left out.
+/// Calls `with` on the command's name in upper case. A first word that does not look like a name may be user data, so
+/// `with` gets an empty string instead.
 pub(super) fn with_name<T>(command: &Cmd, with: impl FnOnce(&str) -> T) -> T {
     let is_plain = |byte: &u8| byte.is_ascii_alphabetic() || b"._".contains(byte);
     let name =
@@ -69,7 +70,7 @@ pub(super) fn is_named(command: &Cmd, name: &str) -> bool {
     words(command).next().is_some_and(|word| word.eq_ignore_ascii_case(name.as_bytes()))
 }
 
-/// Whether it asks how far its socket's earlier writes have got.
+/// Whether the command waits for its connection's earlier writes to be replicated or persisted.
 pub(super) fn is_wait(command: &Cmd) -> bool {
     is_named(command, "WAIT") || is_named(command, "WAITAOF")
 }

@@ -1,3 +1,5 @@
+//! The connection that callers use. It sends each command over the shared socket or over a private one.
+
 use std::sync::Arc;
 use std::{fmt, io, mem};
 
@@ -14,15 +16,15 @@ use super::socket::{Request, Socket, error_codes, not_connected};
 
 /// A connection for one piece of work, on which all of the driver's commands, pipelines and scripts run.
 ///
-/// It begins on the connection that the whole app shares. From its first command that is not known to be safe
-/// there, such as `BLPOP` or `WATCH`, it has a socket of its own, which is closed if a command is cancelled or
-/// dropped. So it holds up no one else.
+/// It starts on the socket that the whole app shares. From its first command that is not known to be safe there, such
+/// as `BLPOP` or `WATCH`, it uses a private socket, so that it blocks no other caller. The private socket is closed if
+/// a command is cancelled or its future is dropped, and later commands on this connection then fail.
 ///
 /// A command that was cancelled, or whose socket was lost, may still have run. It is never sent twice.
 pub struct Connection {
     server: Arc<Server>,
     state: State,
-    /// The shared socket that took its first command, and so any writes that a later `WAIT` asks about.
+    /// The shared socket that took the first command, and so any writes that a later `WAIT` refers to.
     written_on: Option<Socket>,
     has_shared: bool,
     token: CancellationToken,
@@ -31,13 +33,13 @@ pub struct Connection {
 enum State {
     Shared,
     Own(Box<Own>),
-    /// Another socket would not do, since it would lack a `WATCH`.
+    /// The private socket is gone. It is not replaced, since a new one would have lost any `WATCH`.
     Closed,
 }
 
 struct Own {
     socket: OwnSocket,
-    /// The last `SELECT` that it was sent.
+    /// The last `SELECT` that was sent on this socket.
     selection: Option<Cmd>,
     monitor: Arc<Monitor>,
 }
@@ -73,7 +75,7 @@ impl Connection {
         if let (Some("READONLY"), Topology::Single(single)) = (code, &self.server.topology) {
             single.was_refused.store(true, std::sync::atomic::Ordering::Relaxed);
         }
-        // A script's error begins with any word that it likes, which may be data.
+        // A script can begin its error with any word, which may be user data. Record only what looks like a code.
         let is_code =
             |code: &&str| code.len() <= 16 && code.bytes().all(|byte| byte.is_ascii_uppercase());
         operation.end(|| code.map(|code| Some(code).filter(is_code).unwrap_or(OTHER).to_owned()));
@@ -103,13 +105,14 @@ impl Connection {
     }
 
     async fn send_alone<R: Request>(&mut self, request: R) -> RedisResult<R::Reply> {
-        // Only a new connection's pipeline is sure to hold all the writes that its `WAIT` asks about.
+        // `WAIT` covers only its own socket's writes. Those are sure to be all of the caller's only if nothing went
+        // over the shared socket, and the `WAIT` follows other commands in its pipeline.
         let asks_about_shared = self.has_shared && request.commands().any(is_wait)
             || request.commands().next().is_some_and(is_wait);
         if matches!(self.server.topology, Topology::Cluster(_)) {
             cluster::check(request, asks_about_shared)?;
         }
-        // Taken out, so that dropping this future closes it.
+        // Leave `Closed` in place while the command runs, so that dropping this future closes the socket.
         let mut own = match mem::replace(&mut self.state, State::Closed) {
             State::Own(own) => own,
             State::Shared => Own::open(&self.server).await?,
@@ -121,7 +124,7 @@ impl Connection {
         match &mut own.socket {
             OwnSocket::Cluster(cluster) => {
                 reply = cluster.send(request).await;
-                // After a redirection or a loss, the driver goes on with other sockets.
+                // After a redirection or a lost socket the driver switches sockets, so any error ends this connection.
                 is_sound = reply.is_ok();
             }
             OwnSocket::Single(socket) => {
@@ -144,8 +147,9 @@ impl Connection {
         reply
     }
 
-    /// `WAIT` counts only its own socket's writes. So a key is set behind the shared socket's, and deleted on
-    /// `own`. That is a later write than all of those, and shows that both sockets have one server.
+    /// Makes a `WAIT` on `own` cover the writes on the shared socket, although `WAIT` counts only its own socket's.
+    /// This sets a key on the shared socket and deletes it on `own`. The deletion comes after all the shared socket's
+    /// writes, and its success shows that both sockets reach the same server.
     async fn catch_up(&mut self, own: &mut Socket, selection: Option<&Cmd>) -> RedisResult<()> {
         let Topology::Single(single) = &self.server.topology else { return Ok(()) };
         let mut shared = self.written_on.take().unwrap_or_else(|| single.shared());
@@ -179,7 +183,7 @@ impl Own {
                 OwnSocket::Cluster(open.await.map_err(io::Error::from)??)
             }
             Topology::Single(single) => {
-                // It cannot be pinged while it blocks, so it shares the fate of the socket that can.
+                // A socket cannot be pinged during a blocking command, so it counts as lost when the shared one is.
                 let lost = single.shared().lost.child_token();
                 let mut socket = dialer.open(&single.client()).await?;
                 socket.lost = lost;

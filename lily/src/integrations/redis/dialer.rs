@@ -21,7 +21,7 @@ use tokio_rustls::TlsConnector;
 use super::RedisConfig;
 use super::socket::Socket;
 
-/// A command that blocks would otherwise never learn of a machine that has vanished.
+/// The TCP keepalive time. Without keepalive, a blocking command would never notice that the server has vanished.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub(super) struct Dialer {
     pub(super) nodes: Vec<ConnectionInfo>,
     pub(super) patience: Duration,
     certificates: Option<TlsCertificates>,
-    /// With a `ca_file` Lily makes the handshake, since the driver refuses most self-signed certificates.
+    /// Set with a `ca_file`. Lily then does the TLS handshake, since the driver refuses most self-signed certificates.
     tls: Option<TlsConnector>,
 }
 
@@ -43,8 +43,8 @@ impl Dialer {
         let tcp = first.tcp_settings().clone().set_nodelay(true).set_keepalive(keepalive);
         let first = first.set_tcp_settings(tcp);
         if matches!(first.addr(), ConnectionAddr::TcpTls { .. }) {
-            // The driver takes the process's provider. If none is chosen and two are compiled in, rustls panics.
-            // One that is already installed stays.
+            // The driver uses the process's default crypto provider, and rustls panics if there is none and two are
+            // compiled in. A provider that is already installed stays.
             let _ = aws_lc_rs::default_provider().install_default();
         }
         let patience = config.connect_timeout;
@@ -108,7 +108,8 @@ impl Dialer {
     }
 
     async fn connect(&self, client: &Client) -> RedisResult<Socket> {
-        // The token bounds the wait for an answer.
+        // Turn the driver's timeouts off. `open` limits connecting, and the caller's cancellation token limits a
+        // command.
         let config =
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let node = client.get_connection_info();

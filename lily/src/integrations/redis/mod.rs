@@ -29,7 +29,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::connection::Connection;
 use self::server::{Server, Topology};
 
-// These are the two ways in which the driver's and the server's errors quote data.
+// Keep data out of the log: these two phrases are where the driver's and the server's errors begin to quote it.
 register!(
     ErrorAdapter::new()
         .trim_text(|text| before(text, &[" (value was ", ", with args beginning with"]))
@@ -50,18 +50,18 @@ pub struct RedisConfig {
     pub sentinel: Option<String>,
     /// The sentinels' own password.
     pub sentinel_password: Option<Secret>,
-    /// For opening a connection, and for the answer to a ping. The default is 5 s.
+    /// The timeout for opening a connection, and for the answer to a ping. The default is 5 s.
     #[serde(default = "client::connect_timeout", deserialize_with = "client::timeout")]
     pub connect_timeout: Duration,
-    /// The authorities to trust in place of the system's, as PEM.
+    /// A PEM file with the certificate authorities to trust in place of the system's.
     pub ca_file: Option<PathBuf>,
-    /// Whether the app is ready only while its commands would work. The default is false.
+    /// Whether the app's readiness check includes this server. The default is false.
     #[serde(default)]
     pub readiness: bool,
 }
 
 impl RedisConfig {
-    /// The defaults, for this server.
+    /// The default settings for the server at `url`.
     pub fn new(url: impl Into<Secret>) -> Self {
         Self {
             url: url.into(),
@@ -94,7 +94,7 @@ impl RedisConfig {
 /// ```
 pub struct Redis {
     server: Arc<Server>,
-    /// For the URL's server.
+    /// The driver's client for the URL's own node, which `client` returns for a cluster.
     first: Client,
     heartbeat: AbortOnDropHandle<()>,
     is_checked: bool,
@@ -103,6 +103,13 @@ pub struct Redis {
 #[lily::service(library)]
 impl Redis {
     /// Connects. Lily calls this; call it yourself only for a second server.
+    ///
+    /// # Errors
+    /// If the URL, `nodes` or `ca_file` is invalid, or the server, the sentinels or the cluster cannot be reached or
+    /// refuse the login.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: dropping the future abandons the attempt to connect.
     pub async fn new(config: Arc<RedisConfig>) -> Result<Self> {
         let (server, sentinels) = Server::connect(&config).await?;
         let first = server.dialer.client(server.dialer.nodes[0].clone())?;

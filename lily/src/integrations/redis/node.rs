@@ -1,8 +1,11 @@
 //! One node of a cluster, as the driver sees it.
 //!
-//! The driver holds back every command while it checks and connects to the nodes, so one silent node would stall
-//! them all. So a node answers that check itself, and connects in the background. The driver also sends a command
-//! again if its socket breaks, and so could count one `INCR` twice. Here it can do so only with one that has not run.
+//! `Node` works around two habits of the driver. It holds back every command while it pings and connects to the nodes,
+//! so one silent node would stall them all: `Node` answers that ping locally, and connects in the background. The
+//! driver also resends a command whose socket broke, and so could apply one `INCR` twice: `Node` returns a retryable
+//! error only for a command that has not run.
+//!
+//! The three mutexes (`CLUSTERS`, `Nodes::shared` and `Inner::state`) are never held across an `await`.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -29,11 +32,11 @@ use crate::support::sync::lock;
 /// The replies on which the driver sends a whole pipeline again.
 const RETRIED: [&str; 7] =
     ["ASK", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MOVED", "READONLY", "TRYAGAIN"];
-/// How often a node that is down has the driver look for its successor.
+/// The minimum interval at which a node that is down makes the driver reload the slot map, to find its replacement.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The driver makes a node from nothing but an address and a login. So the user name that it is given is a key
-/// to this table, and the real login is the dialer's.
+/// The live clusters. The driver constructs a `Node` from only an address and a login, so Lily gives it a key of this
+/// map as the user name. The real login is in the `Dialer`.
 static CLUSTERS: Mutex<BTreeMap<String, Weak<Nodes>>> = Mutex::new(BTreeMap::new());
 
 /// What the nodes of one cluster have in common.
@@ -78,14 +81,16 @@ impl Nodes {
     }
 }
 
-/// One that is not shared never connects again, since it would lack a `WATCH`.
+/// A connection to one node. If it is private (`IS_SHARED` is false) it never reconnects, since a new socket would have
+/// lost any `WATCH`.
 #[derive(Clone)]
 pub(super) struct Node<const IS_SHARED: bool>(Arc<Inner>);
 
 struct Inner {
     nodes: Arc<Nodes>,
     address: (String, u16),
-    /// A socket that blocks cannot be pinged, so it counts as lost when this node's is.
+    /// For a private node, the shared node at the same address. A socket cannot be pinged during a blocking command, so
+    /// the private socket counts as lost when the shared one is.
     shared: Option<Node<true>>,
     state: Mutex<State>,
 }
@@ -94,7 +99,7 @@ struct Inner {
 struct State {
     /// The latest attempt to connect.
     attempt: Option<Shared<RedisFuture<'static, Socket>>>,
-    /// An earlier socket or attempt has failed, so commands do not wait for this one.
+    /// An earlier socket or attempt has failed, so commands fail at once instead of waiting for `attempt`.
     has_failed: bool,
     last_refresh: Option<Instant>,
 }
@@ -145,13 +150,14 @@ impl<const IS_SHARED: bool> Node<IS_SHARED> {
                 socket.lost = lost;
                 Ok(socket)
             };
-            // A silent node must leave time for the next.
+            // Half of the timeout, so that a silent node leaves the driver time to try the next.
             timeout(dialer.patience / 2, open).await.map_err(io::Error::from)?
         }));
         async move { task.await.map_err(io::Error::from)? }.boxed().shared()
     }
 
-    /// Its kind makes the driver try again later, and now and then read the slots first.
+    /// The error for a node that is down. Its kind steers the driver: `TryAgain` makes it retry later, and `ReadOnly`
+    /// makes it reload the slot map first.
     fn down(&self, cause: &RedisError) -> RedisError {
         let last = &mut lock(&self.0.state).last_refresh;
         let kind = if last.is_none_or(|last| last.elapsed() > REFRESH_INTERVAL) {

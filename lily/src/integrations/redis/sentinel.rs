@@ -12,13 +12,14 @@ use super::RedisConfig;
 use super::dialer::Dialer;
 use super::socket::Socket;
 
-/// How long the others are awaited once one sentinel has answered.
+/// How long to wait for the other sentinels once one has answered.
 const STRAGGLER_PATIENCE: Duration = Duration::from_millis(250);
 
 pub(super) struct Sentinels {
     primary: String,
     sentinels: Vec<(Client, Option<Socket>)>,
-    /// Each failover has a higher one. A sentinel that was cut off still tells of an older primary.
+    /// The highest accepted configuration epoch, which each failover raises. A partitioned sentinel still reports an
+    /// older primary, with a lower epoch.
     epoch: u64,
 }
 
@@ -51,7 +52,7 @@ impl Sentinels {
             }
         };
         let _ = timeout(STRAGGLER_PATIENCE, others).await;
-        // Sentinels that were set up afresh count from zero, so all together may name an older epoch.
+        // Accept a lower epoch if every sentinel answered, since sentinels that were set up afresh count from zero.
         let least = if answers.len() == count { 0 } else { self.epoch };
         let Some((epoch, host, port)) = answers.into_iter().max().filter(|it| it.0 >= least) else {
             return Err(failure.unwrap_or((ErrorKind::Client, "the sentinels are behind").into()));
@@ -61,7 +62,7 @@ impl Sentinels {
     }
 }
 
-/// The epoch, and the primary's host and port.
+/// Asks one sentinel for the configuration epoch, and the primary's host and port.
 async fn ask(
     dialer: &Dialer,
     (client, kept): &mut (Client, Option<Socket>),

@@ -1,4 +1,7 @@
-//! The connection that the whole app shares, which follows the primary.
+//! The connection that the whole app shares, and the background task that pings it and reconnects after a failover.
+//!
+//! Only `follow_primary` replaces the shared socket. Others clone the socket out of `Single::current`, whose lock is
+//! never held across an `await`.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -32,16 +35,17 @@ pub(super) enum Topology {
 /// A server by itself, or the primary that sentinels name.
 pub(super) struct Single {
     current: Mutex<(Client, Socket)>,
-    /// Whether it answers `HELLO`, which tells its role. A proxy may even hang up at that.
+    /// Whether the server answers `HELLO`, which reports its role. A proxy may even disconnect at that command.
     has_hello: bool,
-    /// It has been a primary. An app that was started on a replica may only want to read.
+    /// Sentinels named the server, or it has been a primary. Otherwise a replica is no failure, since an app that was
+    /// started on one may only want to read.
     wants_primary: AtomicBool,
     is_demoted: AtomicBool,
-    /// A write got `READONLY` since the last look for a primary.
+    /// A write got `READONLY` since `follow_primary` last checked.
     pub(super) was_refused: AtomicBool,
 }
 
-/// What a server says of itself.
+/// The server's answer to `HELLO`.
 struct Hello {
     is_cluster: bool,
     is_sentinel: bool,
@@ -56,7 +60,7 @@ impl Server {
         let (host, port) = dialer.addresses().into_iter().next().unwrap_or((names[0].clone(), 0));
         let database = dialer.nodes[0].redis_settings().db().to_string();
         let monitor = Monitor::new("redis", &host, port, &database, None);
-        // The shared socket.
+        // Count the shared socket as one connection that is always open and in use.
         monitor.open.increment();
         monitor.used.increment();
 
@@ -152,7 +156,7 @@ impl Topology {
     }
 
     async fn cluster(dialer: &Dialer) -> RedisResult<Self> {
-        // The driver tries the nodes in turn.
+        // Allow three timeouts, since the driver tries the nodes in turn.
         let connect = timeout(dialer.patience * 3, Cluster::connect(dialer));
         Ok(Self::Cluster(Box::new(connect.await.map_err(std::io::Error::from)??)))
     }
@@ -172,7 +176,7 @@ impl Single {
             (self.shared(), dialer.open(&client).await?.with_heartbeat(dialer.patience));
         let found_replica = self.has_hello && Hello::of(&mut fresh).await?.is_replica;
         let is_demoted = self.wants_primary.fetch_or(!found_replica, Relaxed) && found_replica;
-        // A replica still serves reads, so it is better than nothing.
+        // Switch to a replica only if the old socket is lost. A replica at least serves reads.
         if !found_replica || old.lost.is_cancelled() {
             *lock(&self.current) = (client, fresh);
             old.lost.cancel();

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(500);
 
-/// It closes when its last clone is dropped.
+/// A multiplexed connection, which closes when its last clone is dropped.
 #[derive(Clone)]
 pub(super) struct Socket {
     pub(super) connection: MultiplexedConnection,
@@ -71,12 +71,12 @@ pub(super) trait Request: Copy + Send + Sync {
 
     fn values(reply: &Self::Reply) -> &[Value];
 
-    /// Itself, if it is an atomic pipeline.
+    /// The pipeline with its reply offset and count, if this request is an atomic pipeline.
     fn transaction(&self) -> Option<(&Pipeline, usize, usize)> {
         None
     }
 
-    /// Makes a reply of a pipeline's.
+    /// Converts the values that a pipeline returned into this request's reply type.
     fn reply(values: Vec<Value>) -> Self::Reply;
 
     fn send_on(
