@@ -1,3 +1,5 @@
+//! The blocking HTTP client that fetches JWT keys and exports OTLP.
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +26,7 @@ pub(crate) fn agent(
             Arc::new(rustls::crypto::aws_lc_rs::default_provider()),
         );
     let agent = ureq::Agent::config_builder().tls_config(tls.build()).timeout_global(Some(timeout));
-    // What is meant for this machine must not leave it.
+    // A request for a loopback address must not leave the machine through a proxy or a redirect.
     Ok(if is_loopback(url) { agent.proxy(None).max_redirects(0) } else { agent })
 }
 

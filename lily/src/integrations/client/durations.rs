@@ -1,4 +1,4 @@
-//! Time limits in a client's table.
+//! Defaults and deserializers for the durations in a client's settings.
 
 use std::time::Duration;
 
@@ -12,11 +12,17 @@ pub const fn connect_timeout() -> Duration {
 }
 
 /// Reads a duration such as `"5s"`.
+///
+/// # Errors
+/// If the value is not a duration.
 pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     Duration::deserialize(deserializer).map(|duration| duration.min(FOREVER))
 }
 
 /// Reads a duration that may not be zero.
+///
+/// # Errors
+/// If the value is not a duration, or is zero.
 pub fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     match duration(deserializer)? {
         Duration::ZERO => Err(Error::custom("expected a duration above zero")),

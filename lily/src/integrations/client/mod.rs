@@ -1,4 +1,4 @@
-//! What the clients of other servers have in common: time limits in their tables, and whom they trust over TLS.
+//! Helpers for clients of other servers: timeouts in their settings, and the certificates that they trust over TLS.
 //!
 //! ```
 //! use std::path::PathBuf;

@@ -1,3 +1,5 @@
+//! Reads PEM files and the certificates in them.
+
 use std::path::Path;
 
 use lily::{Error, Result};

@@ -22,7 +22,7 @@ use super::pem;
 /// Whether a certificate must be for the host that was asked for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Names {
-    /// It must.
+    /// The certificate must name the host.
     Checked,
     /// Any name will do. This is safe only with an authority of your own.
     Ignored,
@@ -69,8 +69,9 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         let (parsed, all) = (ParsedCertificate::try_from(certificate)?, self.algorithms.all);
         match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, all) {
-            // `openssl req -x509` marks a certificate as an authority, which rustls refuses for a server once
-            // it has checked the dates. Whoever has the key of a trusted authority could sign any name.
+            // Accept a certificate that is itself in `ca_file`. `openssl req -x509` marks a certificate as a CA, which
+            // rustls rejects for a server, though only after it has checked the dates. The name is not checked, since
+            // whoever has the key of a trusted CA could sign any name.
             Err(Error::InvalidCertificate(CertificateError::Other(_)))
                 if self.named.contains(certificate) => {}
             Err(error) => return Err(error),

@@ -1,3 +1,5 @@
+//! The settings for checking and issuing JSON Web Tokens.
+
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -21,7 +23,7 @@ pub struct JwtConfig {
     pub audience: String,
     /// The claim that holds the audience. The default is `aud`.
     pub audience_claim: String,
-    /// The types of token that sign in besides access tokens, such as `id`.
+    /// The token types that are accepted for sign-in besides access tokens, such as `id`.
     pub extra_types: Vec<String>,
     /// At least 32 bytes, shared with whoever signs.
     pub secret: Option<Secret>,
@@ -29,7 +31,7 @@ pub struct JwtConfig {
     pub public_key: Option<PathBuf>,
     /// Where the issuer publishes its keys: HTTPS, or HTTP on loopback.
     pub jwks_url: Option<String>,
-    /// The only algorithm to accept. By default it is each that suits the key.
+    /// The only algorithm to accept. By default every algorithm that suits the key is accepted.
     pub algorithm: Option<Algorithm>,
     /// How far the issuer's clock may be from this one. The default is 5 s.
     pub leeway: Duration,
@@ -40,7 +42,7 @@ pub struct JwtConfig {
     pub jwks_refresh: Duration,
     /// The age up to which the keys are trusted while they cannot be fetched again. The default is 24 h.
     pub jwks_max_age: Duration,
-    /// The authorities to trust for `jwks_url` in place of the system's, as PEM.
+    /// A PEM file with the certificate authorities to trust for `jwks_url` in place of the system's.
     pub ca_file: Option<PathBuf>,
 }
 
@@ -131,7 +133,7 @@ fn issuers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<(String, Vec<St
             f.write_str("an issuer, or a list of them")
         }
 
-        /// A variable gives a list as JSON. Commas do not split it, since an issuer may hold one.
+        /// An environment variable gives a list as JSON. Commas do not split the text, since an issuer may hold one.
         fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
             Ok(serde_json::from_str(text).unwrap_or_else(|_| vec![text.to_owned()]))
         }

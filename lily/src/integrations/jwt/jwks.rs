@@ -1,4 +1,7 @@
-//! The issuer's published keys, which it rotates.
+//! Fetches and caches the issuer's JSON Web Key Set (JWKS), and follows its key rotations.
+//!
+//! A refresh holds `last_fetch` from start to end, so at most one runs, and locking it waits for that refresh. `keys`
+//! and `failed` may be locked under `last_fetch`, but only briefly and never together.
 
 use std::sync::{Arc, PoisonError, RwLock};
 use std::thread;
@@ -23,7 +26,7 @@ pub(super) struct Jwks {
     url: Uri,
     agent: ureq::Agent,
     keys: RwLock<(Instant, Vec<Arc<Key>>)>,
-    /// When the last fetch ended. It is held during one, so there is never a second.
+    /// When the last fetch ended.
     last_fetch: Arc<Mutex<Instant>>,
     /// When the issuer last failed to answer, unless it has answered since.
     failed: std::sync::Mutex<Option<Instant>>,
@@ -33,7 +36,7 @@ impl Jwks {
     pub(super) async fn fetch(url: &str, config: Arc<JwtConfig>) -> Result<Arc<Self>> {
         let url: Uri =
             url.trim().parse().map_err(|_| Error::internal("`jwt.jwks_url` is not a URL"))?;
-        // `Uri` takes a port that is out of range for none, which would reach the default one.
+        // `Uri` treats a port that is out of range as absent, so the request would go to the default port.
         let address = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
         if address.and_then(|address| split_authority(address.as_bytes())).is_none() {
             return Err(Error::internal(
@@ -62,13 +65,14 @@ impl Jwks {
 
     /// The key with this id, or the only key for a token with none. An unknown id may mean a rotation.
     ///
-    /// It fails with 503 where only the issuer could tell whether the token is good, and cannot be reached.
+    /// Fails with 503 if the key is unknown or older than `jwks_max_age`, and the issuer cannot be reached.
     pub(super) async fn key(self: &Arc<Self>, id: Option<&str>) -> Result<Option<Arc<Key>>> {
         let JwtConfig { jwks_refresh: fresh_for, jwks_max_age, jwks_cooldown, .. } = *self.config;
         let (fetched, key) = self.known(id);
         let age = fetched.elapsed();
         let is_failing = || lock(&self.failed).is_some_and(|failed| failed.elapsed() < fresh_for);
-        // Keys that are far past their time are not believed until the issuer has been asked.
+        // Use the cached key, and refresh in the background if due. After twice `jwks_refresh`, wait for a fetch
+        // instead, unless one has failed recently.
         if key.is_some() && age < jwks_max_age && (age < 2 * fresh_for || is_failing()) {
             if age > fresh_for
                 && let Ok(last_fetch) = Arc::clone(&self.last_fetch).try_lock_owned()
@@ -78,6 +82,7 @@ impl Jwks {
             return Ok(key);
         }
         self.refresh(Arc::clone(&self.last_fetch).lock_owned().await);
+        // Wait for the refresh, which releases the lock when it ends.
         drop(self.last_fetch.lock().await);
         let (fetched, key) = self.known(id);
         let may_be_new = key.is_none() && id.is_some();
@@ -95,8 +100,8 @@ impl Jwks {
         (*fetched, keys.iter().find(is_it).cloned())
     }
 
-    /// Fetches, unless it is too soon. That has a thread of its own, which neither a cancelled request nor
-    /// shutdown need wait for.
+    /// Starts a fetch, unless the last one ended within `jwks_cooldown`. The fetch runs on its own thread, so neither a
+    /// cancelled request nor shutdown has to wait for it.
     fn refresh(self: &Arc<Self>, mut last_fetch: OwnedMutexGuard<Instant>) {
         if last_fetch.elapsed() < self.config.jwks_cooldown {
             return;
@@ -112,7 +117,7 @@ impl Jwks {
         });
     }
 
-    /// If the issuer cannot be asked, the known keys stay. If it has withdrawn them all, they go.
+    /// Replaces the cached keys. A failed download keeps the old ones, but a set with no usable key removes them all.
     fn update(&self) -> Result<()> {
         let host = self.url.host().unwrap_or_default();
         let keys = self.download().map_err(|cause| {

@@ -1,3 +1,5 @@
+//! A key for verifying signatures, from a secret, a PEM file or a published key set.
+
 use std::path::Path;
 
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
@@ -6,7 +8,7 @@ use lily::{Error, Result, client};
 
 use super::JwtConfig;
 
-/// A key, with the checks for its tokens. The key decides which algorithms there can be, never the token.
+/// A key, with the checks for its tokens. The key decides which algorithms are allowed, never the token's header.
 pub(super) struct Key {
     pub(super) id: Option<String>,
     pub(super) key: DecodingKey,

@@ -20,8 +20,8 @@ use serde::de::DeserializeOwned;
 pub use self::config::JwtConfig;
 pub use self::tokens::Tokens;
 
-/// A guard that lets a request pass only with a valid `Authorization: Bearer` token, as `[jwt]` defines
-/// that. The token's claims become its `Local<C>` and its [`Principal`].
+/// A guard that lets a request pass only with an `Authorization: Bearer` token that is valid under the `[jwt]`
+/// settings. The token's claims become the request's `Local<C>` and its [`Principal`].
 ///
 /// ```
 /// use lily::jwt::Jwt;
@@ -57,7 +57,8 @@ pub struct Jwt<C> {
 
 #[lily::guard(sets = C)]
 impl<C: Principal + DeserializeOwned> Jwt<C> {
-    /// A guard that checks tokens with `tokens`. Lily calls this; call it yourself only for a second issuer, or in a test.
+    /// A guard that checks tokens with `tokens`. Lily calls this; call it yourself only for a second issuer, or in a
+    /// test.
     pub fn new(tokens: Arc<Tokens>) -> Self {
         Self { tokens, claims: PhantomData }
     }

@@ -35,7 +35,7 @@ pub(super) fn is_bound_to_a_key(claims: &Claims) -> bool {
 pub(super) fn may_sign_in(token: &TokenData<Claims>, config: &JwtConfig) -> bool {
     let TokenData { header, claims } = token;
     let text = |claim: &str| claims.get(claim).and_then(Value::as_str);
-    // Applications use `type` for much else, so only this one value of it counts.
+    // Applications use the `type` claim for many other things, so only the value `refresh` counts as a token type.
     let refresh = text("type").filter(|kind| kind.eq_ignore_ascii_case("refresh"));
     let logout = claims.get("events").and_then(|events| events.get(LOGOUT_EVENT));
     let mut stated = (TYPE_CLAIMS.into_iter().filter_map(text))

@@ -1,3 +1,5 @@
+//! Verifies and issues JSON Web Tokens.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +20,7 @@ use super::purpose::{self, Claims};
 
 const SHORTEST_SECRET: usize = 32;
 
-/// Checks tokens as `[jwt]` says, and with a `secret` issues them. It starts when something injects it.
+/// Verifies tokens under the `[jwt]` settings, and issues them if `secret` is set. It starts when something injects it.
 ///
 /// ```
 /// use std::time::Duration;
@@ -46,8 +48,16 @@ enum Keys {
 #[lily::service(library)]
 impl Tokens {
     /// Reads or fetches the keys. Lily calls this; call it yourself only for a second issuer.
+    ///
+    /// # Errors
+    /// If there is not exactly one of `secret`, `public_key` and `jwks_url`, or it gives no usable key. The key must
+    /// suit `algorithm`, and a secret must have at least 32 bytes. A `jwks_url` must be reachable, and HTTPS or on
+    /// loopback.
+    ///
+    /// # Cancel safety
+    /// Cancel safe. A fetch that has begun ends on its own thread, and its result is discarded.
     pub async fn new(config: Arc<JwtConfig>) -> Result<Self> {
-        // The library would panic if another crate turned its second provider on.
+        // `jsonwebtoken` would panic without a default provider if another crate enabled its second crypto backend.
         let _ = jsonwebtoken::crypto::aws_lc::DEFAULT_PROVIDER.install_default();
         let keys = match (&config.secret, &config.public_key, &config.jwks_url) {
             (Some(secret), None, None) if secret.expose().len() >= SHORTEST_SECRET => {
@@ -72,8 +82,15 @@ impl Tokens {
         Ok(Self { config, keys })
     }
 
-    /// The claims of a token that may sign a user in: its signature, algorithm, issuer, audience, times and
-    /// type are right. Otherwise 401, or 503 if the key for it cannot be fetched.
+    /// Returns the claims of a token that may sign a user in.
+    ///
+    /// # Errors
+    /// 401 if the token's signature, algorithm, issuer, audience, times or type are wrong, it is bound to a key
+    /// (`cnf`), or its claims do not fit `C`. With `jwks_url`: 503 if its key cannot be fetched, and 504 or 503 if the
+    /// cancellation signal fires.
+    ///
+    /// # Cancel safety
+    /// Cancel safe. A fetch of the keys that has begun goes on, and updates the cache.
     pub async fn verify<C: DeserializeOwned>(
         &self,
         token: &str,
@@ -88,6 +105,12 @@ impl Tokens {
 
     /// The claims of a token with another purpose than signing in, such as a password reset. It is checked
     /// as by [`verify`](Self::verify), but must name `audience`, and may be of any type.
+    ///
+    /// # Errors
+    /// As for `verify`, except that the token's type is not checked.
+    ///
+    /// # Cancel safety
+    /// Cancel safe. A fetch of the keys that has begun goes on, and updates the cache.
     pub async fn verify_for<C: DeserializeOwned>(
         &self,
         audience: &str,
@@ -126,8 +149,12 @@ impl Tokens {
     /// Signs `claims` with the `secret`. It adds the issuer and the audience unless `claims` has its own, and
     /// always sets `exp` to `lifetime` from now.
     ///
-    /// A token with an `aud` of its own does not sign in. [`verify_for`](Self::verify_for) checks it. Claims
-    /// with which it would, since their `audience_claim` names the app's audience, are an error.
+    /// A token whose `aud` names another audience cannot sign a user in. Check it with
+    /// [`verify_for`](Self::verify_for).
+    ///
+    /// # Errors
+    /// 500 if there is no `secret`, or `claims` does not serialize to a JSON object. Also if `aud` names another
+    /// audience while `audience_claim` names the app's, since that token would sign a user in after all.
     pub fn issue(&self, claims: &impl Serialize, lifetime: Duration) -> Result<String> {
         let JwtConfig { issuer, audience, audience_claim, secret, algorithm, .. } = &*self.config;
         let secret =
@@ -135,7 +162,7 @@ impl Tokens {
         let Value::Object(mut claims) = serde_json::to_value(claims)? else {
             return Err(Error::internal("a token's claims must be a struct or a map"));
         };
-        // The caller's `aud` also decides where another claim is the one that is checked.
+        // If `audience_claim` is not `aud`, the caller's `aud` is also the default for that claim.
         let own_audience = claims.get("aud").filter(|own| !own.is_null()).cloned();
         let has_other_purpose =
             own_audience.as_ref().is_some_and(|own| !purpose::names(own, audience));

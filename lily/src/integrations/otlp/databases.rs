@@ -1,5 +1,7 @@
-//! The stores' metrics. A store can be made outside any app, so they belong to the process, and go where its
-//! spans do: to the oldest app that is still open.
+//! The metrics of database clients. A client can be made outside any app, so these metrics belong to the process. Like
+//! spans, they are exported by the oldest app that is still open.
+//!
+//! The `MONITORS` and `OPEN` locks are never held together.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
@@ -23,7 +25,7 @@ struct Histograms {
     waits: Histogram<f64>,
 }
 
-/// An app's offer to export them, which ends when this is dropped.
+/// Registers an app as a candidate to export the database metrics, until this is closed or dropped.
 pub(super) struct Export(Arc<Histograms>);
 
 impl Export {

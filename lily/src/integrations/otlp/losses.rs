@@ -1,4 +1,4 @@
-//! Counts the spans that are not exported, which the SDK would drop without a word.
+//! Counts and logs the spans that are not exported, which the SDK would drop silently.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -15,7 +15,7 @@ use crate::support::sync::lock;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(60);
 
-/// They are counted where they happen and logged later, since the subscriber may hold a lock just then.
+/// Counts of lost spans and traces. They are logged later, since the subscriber may hold a lock when a loss happens.
 #[derive(Debug, Default)]
 pub(super) struct Losses {
     /// Traces that a caller sampled, and this app did not.
@@ -45,7 +45,7 @@ impl Losses {
     }
 }
 
-/// The SDK's batch processor, behind a count of the room in its queue.
+/// Wraps the SDK's batch processor and tracks the free slots in its queue, in order to count the dropped spans.
 #[derive(Debug)]
 pub(super) struct Queue {
     batches: BatchSpanProcessor,
@@ -53,7 +53,7 @@ pub(super) struct Queue {
     losses: Arc<Losses>,
 }
 
-/// The far end of the [`Queue`], which gives room back.
+/// Wraps the exporter, and frees a slot of the [`Queue`] for each span that leaves it.
 #[derive(Debug)]
 struct Drain<E> {
     exporter: E,

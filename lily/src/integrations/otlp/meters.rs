@@ -105,7 +105,7 @@ impl Meters {
         if is_error {
             span.set_status(Status::error(""));
         }
-        // Its cleanup comes later, in spans below it.
+        // End the span with the response. The request's cleanup comes later, in child spans.
         span.end();
     }
 
@@ -115,7 +115,7 @@ impl Meters {
         self.cancellations.add(1, &attributes);
     }
 
-    /// Has the app's figures read at each export.
+    /// Registers the instruments that read the app's `statistics` at each export.
     pub(super) fn observe(&self, statistics: &Statistics) {
         let level = |name, description, unit, read: fn(&Statistics) -> usize| {
             let statistics = statistics.clone();
@@ -180,7 +180,7 @@ fn reason_attribute(reason: &'static str) -> KeyValue {
     KeyValue::new("lily.cancel.reason", reason)
 }
 
-/// A client can make methods up, and each would be a time series.
+/// The method's name if it is a standard one. A client can invent methods, and each would add a time series.
 fn known(method: &Method) -> Option<&'static str> {
     METHODS.into_iter().find(|known| *known == method.as_str())
 }

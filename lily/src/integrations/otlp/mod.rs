@@ -40,7 +40,8 @@ use self::sender::Sender;
 use self::tracer::ProcessTracer;
 use self::variables::Variables;
 
-/// Shutdown can end thousands of requests at once. Spans past this are dropped, and counted.
+/// The default size of the span queue, which is large since shutdown can end thousands of requests at once. Spans that
+/// do not fit are dropped and counted.
 const MOST_QUEUED: usize = 16_384;
 /// The most that a collector which does not answer can delay the exit.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
@@ -54,7 +55,7 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 /// ```
 pub fn trace_headers() -> HeaderMap {
     let mut headers = HeaderMap::new();
-    // The current span may be one that only the console takes.
+    // Search the ancestors too: the current span may be enabled only for the console log, and not for export.
     let traced = Span::current().with_subscriber(|(current, subscriber)| {
         let spans = subscriber.downcast_ref::<Registry>()?.span(current)?.scope();
         spans.map(|span| span.id()).find_map(|span| get_otel_context(&span, subscriber))
@@ -68,7 +69,7 @@ pub fn trace_headers() -> HeaderMap {
 struct Exporter {
     traces: Option<Traces>,
     metrics: SdkMeterProvider,
-    /// Without one, `metrics` records nothing.
+    /// If this is `None`, `metrics` has no reader and records nothing.
     metrics_sender: Option<Sender>,
     #[cfg(feature = "database")]
     databases: databases::Export,
@@ -104,7 +105,7 @@ impl Traces {
     }
 }
 
-/// For an app whose build failed, and which is therefore never closed.
+/// Unregisters the tracer of an app whose build failed, and which is therefore never closed.
 impl Drop for Traces {
     fn drop(&mut self) {
         tracer::close(&self.tracer);
@@ -150,7 +151,8 @@ impl Exporter {
         }))
     }
 
-    /// Offers to export the process's spans. It comes after the subscriber's installation.
+    /// Registers this app's tracer as a candidate to export the process's spans. Call it after the subscriber is
+    /// installed.
     fn claim_spans(&self) {
         self.traces.iter().for_each(|traces| tracer::open(&traces.tracer));
     }
@@ -165,12 +167,13 @@ impl Exporter {
             .with_target(false)
             .with_tracked_inactivity(false)
             .with_context_activation(false)
-            // The span says what its line in the access log does.
+            // Do not export the access log's line, which repeats what the request's span says.
             .with_filter(filter.with_target("lily::access", LevelFilter::OFF));
         Some(layer.boxed())
     }
 
-    /// Sends what is waiting. The SDK's own time limits are seconds long, so its threads are left behind.
+    /// Flushes and shuts down both providers. The SDK's own timeouts are seconds long, so each shutdown runs on a
+    /// thread that is abandoned after `limit` or `CLOSE_PATIENCE`, whichever is shorter.
     fn close(&self, limit: Duration) {
         let end = Instant::now() + limit.min(CLOSE_PATIENCE);
         let traces = self.traces.as_ref().map(|Traces { provider, tracer, sender, losses }| {

@@ -1,4 +1,4 @@
-//! Joins the export to every app, which its settings and OpenTelemetry's variables turn on.
+//! Registers the OTLP export as an observer of every app. `[otlp]` or the `OTEL_*` environment variables turn it on.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ register!(Plugin(|builder| {
 
 struct Otlp {
     settings: lily::OtlpSettings,
-    /// About the variables. The log does not exist yet when they are read.
+    /// Warnings about the environment variables, kept until the log has started.
     warnings: Vec<String>,
     /// `None` if nothing is to be exported.
     export: Option<(Exporter, Meters)>,

@@ -1,4 +1,4 @@
-//! Sampling that a caller can steer, but not raise without limit.
+//! Trace sampling that can follow a calling service's decision, with a limit on how many traces callers can force.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
@@ -16,9 +16,9 @@ use crate::support::sync::lock;
 /// For how many seconds unused credit is saved up.
 const BURST_SECONDS: f64 = 5.0;
 
-/// Any client can set the sampled flag, or choose a trace id that a ratio keeps. So a caller's trace is kept
-/// only against credit. Each request with a caller earns `sample_ratio`, which pays for a caller that samples
-/// the same share, and each second earns `extra_traces`.
+/// A sampler with a token bucket for requests that have a remote parent. Any client can set the sampled flag, or choose
+/// a trace id that a ratio sampler keeps, so keeping such a trace costs one credit. Each such request earns
+/// `sample_ratio` credits, which covers a caller that samples the same share, and each second earns `extra_traces`.
 #[derive(Clone, Debug)]
 pub(super) struct Limited {
     sampler: Sampler,
@@ -36,7 +36,7 @@ impl Limited {
         losses: Arc<Losses>,
     ) -> Self {
         let (ratio, per_second) = (settings.sample_ratio, settings.extra_traces as f64);
-        // Another ratio than the variable's is a setting of Lily's, which replaces that sampler.
+        // If the ratio differs from that of `OTEL_TRACES_SAMPLER`, `[otlp]` has set it, and overrides that sampler.
         let ignores_caller = standard.is_some_and(|it| it.ratio == ratio && !it.follows_caller);
         let root = Sampler::TraceIdRatioBased(ratio);
         let sampler = if ignores_caller { root } else { Sampler::ParentBased(Box::new(root)) };
@@ -44,7 +44,8 @@ impl Limited {
         Self { sampler, ratio, per_second, credit, losses }
     }
 
-    /// Credits one request, and tells whether `cost` could be paid.
+    /// Adds the credit for one request and for the elapsed time, then deducts `cost` if possible. Returns whether it
+    /// did.
     fn pay(&self, cost: f64) -> bool {
         let (credit, updated) = &mut *lock(&self.credit);
         let now = Instant::now();
@@ -80,7 +81,7 @@ impl ShouldSample for Limited {
                 result.decision = SamplingDecision::Drop;
             }
         } else if parent.is_valid() && !parent.is_sampled() {
-            // A sampler that goes by the id alone would keep the spans below a declined request.
+            // Drop the children of an unsampled span, which a sampler that looks only at the trace id would keep.
             result.decision = SamplingDecision::Drop;
         }
         result

@@ -1,3 +1,5 @@
+//! The HTTP client that posts OTLP batches to the collector, and logs when the export fails or recovers.
+
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,20 +15,20 @@ use crate::integrations::client::blocking;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A client that blocks, so that it works from the SDK's threads though every worker is stuck. Traces and
-/// metrics each have their own, since a collector may take only one of them.
+/// A blocking client, so that it works from the SDK's threads even if every tokio worker is stuck. Traces and metrics
+/// each have their own, since a collector may accept only one of them.
 #[derive(Clone)]
 pub(super) struct Sender {
     /// `"traces"` or `"metrics"`.
     pub(super) signal: &'static str,
     pub(super) url: String,
     agent: ureq::Agent,
-    /// So that an outage is logged once.
+    /// Whether the last export failed, so that an outage is logged only once.
     is_failing: Arc<AtomicBool>,
 }
 
 impl Sender {
-    /// `None` if the signal is turned off, or has nowhere to go.
+    /// `None` if the export of `signal` (traces or metrics) is turned off, or has no HTTP endpoint.
     pub(super) fn new(
         signal: &'static str,
         settings: &OtlpSettings,

@@ -1,5 +1,5 @@
-//! A process has one subscriber, which outlives the app that installed it. So its layer holds no app's
-//! tracer, and gives each span to the oldest app that is still open.
+//! Routes the process's spans to an app's tracer. A process has one `tracing` subscriber, which outlives the app that
+//! installed it. So the subscriber's layer holds no app's tracer, and gives each span to the oldest app still open.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
@@ -37,7 +37,7 @@ pub(super) fn layer_was_installed() {
     IS_INSTALLED.store(true, Ordering::Relaxed);
 }
 
-/// Adds an app's tracer, and logs it if the app's spans will not get there.
+/// Registers an app's tracer, and logs a message if the app's spans will not reach that tracer.
 pub(super) fn open(tracer: &Arc<SdkTracer>) {
     let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
     let is_first = open.is_empty();

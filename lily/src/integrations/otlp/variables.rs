@@ -1,4 +1,4 @@
-//! OpenTelemetry's standard variables, where the SDK leaves them to Lily or Lily would override them.
+//! Reads the standard `OTEL_*` environment variables that the SDK ignores, or that Lily's settings would override.
 //!
 //! As the specification asks, an empty one counts as unset, and a wrong one is ignored with a warning.
 
@@ -16,7 +16,7 @@ pub(super) struct Variables {
     pub(super) traces: Signal,
     pub(super) metrics: Signal,
     interval: Option<Duration>,
-    /// For the log, which does not exist yet when they are read.
+    /// Warnings about ignored variables, kept until the log has started.
     pub(super) warnings: Vec<String>,
 }
 
