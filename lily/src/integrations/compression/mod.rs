@@ -22,18 +22,19 @@ use lily::{
 use self::streams::{OnDemand, Output, Pieces};
 use crate::support::syntax::{content_length, items, media_type};
 
-/// A smaller body fits into a packet as it is.
+/// The smallest body that is compressed. A smaller one fits into a packet as it is.
 const SMALLEST: u64 = 1024;
-/// About what an encoder and its input take, with the settings below.
+/// The approximate memory of an encoder and its input, with the settings in `compress`.
 const BROTLI_MEMORY: usize = 2560 * 1024;
 const GZIP_MEMORY: usize = 640 * 1024;
 const CODINGS: [&str; 2] = ["gzip", "br"];
 
 /// A middleware that compresses responses with Brotli or gzip, and decompresses gzip requests.
 ///
-/// It compresses text, JSON, XML and the like from 1 KiB up. It leaves alone event streams, ranges, and what is
-/// marked `Cache-Control: no-transform`, and everything while half of `server.buffered_bodies` is in use. Nor does it compress what another site's page asks for with the user's
-/// credentials, since the size could give a secret away. A request's limits apply after decompression.
+/// It compresses text, JSON, XML and the like from 1 KiB up. It skips event streams, ranges, responses marked
+/// `Cache-Control: no-transform`, and all responses while half of `server.buffered_bodies` is in use. It also skips the
+/// response to a cross-site request with credentials, since the compressed size could reveal a secret (the BREACH
+/// attack). A request's size limits apply after decompression.
 ///
 /// A compressed response's strong `ETag` gets a suffix, which is taken off `If-Match` and `If-None-Match` again.
 ///
@@ -47,7 +48,7 @@ const CODINGS: [&str; 2] = ["gzip", "br"];
 pub struct Compression;
 
 impl Compression {
-    /// The middleware.
+    /// Creates the middleware.
     pub fn new() -> Self {
         Self
     }
@@ -67,7 +68,7 @@ impl Middleware for Compression {
         let mut response = next.run(exchange).await;
         let is_compressible = is_compressible(&response);
         if response.status() == StatusCode::NOT_MODIFIED {
-            // An action's own 304 may not say what its 200 would be, and too much `Vary` does no harm.
+            // An action's own 304 may have no `Content-Type`. Add `Vary` then too, since a needless one does no harm.
             let headers = response.headers_mut();
             if is_compressible || !headers.contains_key(CONTENT_TYPE) {
                 vary(headers);
@@ -129,7 +130,7 @@ fn decompress(request: &mut Request) -> Result<()> {
     Ok(())
 }
 
-/// The coding that the client likes best, and of two that it likes alike, Brotli.
+/// The coding with the highest weight in `Accept-Encoding`. Brotli wins a tie.
 fn negotiate(request: &HeaderMap) -> Option<&'static str> {
     let weight_of = |wanted: &str| {
         items(request, ACCEPT_ENCODING).find_map(|item| {
@@ -148,7 +149,7 @@ fn negotiate(request: &HeaderMap) -> Option<&'static str> {
         .map(|(coding, _)| coding)
 }
 
-/// Whether it is compressed when it is sent whole. For a range or a 304, that is about their 200.
+/// Whether the response qualifies for compression. For a 206 or a 304, whether the corresponding 200 would.
 fn is_compressible(response: &Response) -> bool {
     let headers = response.headers();
     let measured = || response.body().as_bytes().map(|bytes| bytes.len() as u64);
@@ -182,7 +183,7 @@ async fn compress(response: Response, coding: &'static str, request: &Request) -
         return Ok(Response::from_parts(head, Body::empty()));
     }
     let (is_whole, input) = (body.as_bytes().is_some(), Pieces::of(body));
-    // Settings for work done on each request, in a window of 256 KiB.
+    // Quality 4 is fast enough to run on every request. Brotli's window is 256 KiB.
     let start = move || match coding {
         "br" => Output::of(
             BrotliEncoder::with_params(

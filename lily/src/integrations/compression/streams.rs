@@ -1,4 +1,4 @@
-//! Between a body's chunks and a codec, which reads and is read.
+//! Adapters between a body's stream of chunks and a codec, which takes and implements the async read traits.
 
 use std::cell::LazyCell;
 use std::io;
@@ -15,7 +15,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::support::sync::BoxStream;
 
-/// How much is compressed between two looks at tokio's budget.
+/// The size of the pieces that a codec is fed. Each piece costs one unit of tokio's cooperative scheduling budget.
 const PIECE: usize = 16 * 1024;
 
 /// A codec's input, in pieces that each cost some of tokio's budget, so that a large body lets other tasks run.
@@ -88,7 +88,7 @@ impl Stream for Output {
     }
 }
 
-/// An encoder that is started by the first demand for its output, with the memory that is set aside for it.
+/// An encoder that is created when its output is first polled. It holds the memory reservation for that encoder.
 pub(super) struct OnDemand<F> {
     output: LazyCell<Output, F>,
     _memory: Reservation,

@@ -1,3 +1,5 @@
+//! A response that sends one file which an action has chosen.
+
 use std::path::{Component, Path, PathBuf};
 
 use http::HeaderValue;
@@ -10,13 +12,13 @@ use super::send::{no_such_file, off_the_workers};
 
 const NOT_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
-/// One file as a response, with ranges and conditional requests. One that is absent is a 404.
+/// One file as a response, with ranges and conditional requests. A missing file gives 404.
 ///
-/// A browser shows it in a sandbox, where no script runs, unless it is a PDF, a raster image, audio or video.
-/// A path that goes down and climbs back, as `invoices/../../secret` does, is a 404. The path may be absolute
-/// or start with `..`, so a client's text must not be its start.
+/// A browser shows the file in a sandbox, where no script runs, unless it is a PDF, a raster image, audio or video. A
+/// path with `..` after a name, such as `invoices/../../secret`, gives 404. But the path may be absolute or start with
+/// `..`, so it must not begin with text from a client.
 ///
-/// An action whose return type names it gets `request.file_timeout`.
+/// An action whose return type names `Download` has `request.file_timeout` as its timeout.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -45,7 +47,7 @@ impl Download {
         self
     }
 
-    /// Leaves the sandbox out, for a page that is the application's own.
+    /// Omits the `Content-Security-Policy: sandbox` header. Use this only for the application's own pages.
     pub fn allow_scripts(mut self) -> Self {
         self.allows_scripts = true;
         self
@@ -79,7 +81,7 @@ impl IntoResponse for Download {
         }));
         let headers = response.headers_mut();
         headers.extend(disposition.map(|value| (CONTENT_DISPOSITION, value)));
-        // It came through an action, so it may be one user's.
+        // `private`, because a file that an action chose may belong to one user.
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("private, no-cache"));
         Ok(response)
     }
@@ -101,7 +103,7 @@ fn is_passive(media_type: &HeaderValue) -> bool {
         && (essence == "application/pdf" || is_media && !essence.contains("xml"))
 }
 
-/// The name twice: exactly, and in plain ASCII for clients that know no better.
+/// A `Content-Disposition` with the name twice: percent-encoded, and in plain ASCII for clients without `filename*`.
 fn attachment(name: &str) -> Result<HeaderValue> {
     let plain = name.replace(|c: char| !(c.is_ascii_alphanumeric() || " .-_()".contains(c)), "_");
     Ok(format!(

@@ -1,3 +1,5 @@
+//! Serves a folder of static files under a path prefix.
+
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,7 +34,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// The files under `root`. Browsers keep them, and ask each time whether they have changed.
+    /// The files under `root`. By default browsers may cache them, but must revalidate on each use.
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into(), fallback: None, max_age: None }
     }
@@ -44,8 +46,8 @@ impl Folder {
         self
     }
 
-    /// Lets browsers use the files this long without asking. HTML is still checked each time. Shared caches
-    /// may not keep them, since a guard may stand before the folder.
+    /// Lets browsers use cached files for this long without revalidating. HTML is still revalidated each time. Shared
+    /// caches may not store the files, since a guard may protect the folder.
     pub fn max_age(mut self, max_age: Duration) -> Self {
         self.max_age = Some(max_age);
         self
@@ -65,7 +67,7 @@ impl Folder {
         }
     }
 
-    /// Where `relative` really leads, if that may be served.
+    /// The canonical path of `relative`. 404 if it is missing, outside the root, or has a part that starts with a dot.
     fn locate(&self, relative: &Path) -> Result<PathBuf> {
         let is_public = |path: &Path| {
             path.components().all(|part| matches!(part, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b".")))
@@ -73,7 +75,7 @@ impl Folder {
         if !is_public(relative) {
             return Err(no_such_file());
         }
-        // The root too, each time: a deploy may swap it through a symlink.
+        // Resolve the root on every request too, since a deployment may swap it through a symlink.
         let root = self.root.canonicalize()?;
         let real = root.join(relative).canonicalize().map_err(io_error)?;
         if real.strip_prefix(&root).is_ok_and(is_public) { Ok(real) } else { Err(no_such_file()) }
@@ -112,7 +114,7 @@ impl Folder {
     }
 }
 
-/// Splits first and decodes then, as the router does, so that a policy and the folder see the same path.
+/// Splits the path before percent-decoding it, as the router does, so that a policy and the folder see the same path.
 fn decode(below: &str) -> Result<PathBuf> {
     let segments = below.strip_prefix('/').unwrap_or(below).split_terminator('/');
     segments

@@ -1,6 +1,7 @@
 //! Files as responses: a static folder, and a single download.
 //!
-//! All file work runs as the request's blocking helpers, so shutdown waits for it and can name it.
+//! All file I/O runs in blocking tasks of the request (`Tasks::spawn_blocking`), so shutdown waits for it and can
+//! report it.
 
 mod download;
 mod folder;

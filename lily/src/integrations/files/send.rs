@@ -27,7 +27,7 @@ use super::validators;
 /// The part of a file that is still to be read.
 type Unsent = io::Take<File>;
 
-/// What the blocking helper needs of the request.
+/// The parts of the request that the blocking task needs.
 pub(super) struct FileRequest {
     method: Method,
     pub(super) headers: HeaderMap,
@@ -36,7 +36,7 @@ pub(super) struct FileRequest {
     descriptor: Arc<Reservation>,
 }
 
-/// Runs `answer` where it may block.
+/// Runs `answer` in a blocking task, after waiting for a turn to open a file and reserving a file descriptor.
 pub(super) async fn off_the_workers(
     request: &mut Request,
     answer: impl FnOnce(&FileRequest) -> Result<Response> + Send + 'static,
@@ -71,7 +71,7 @@ pub(super) fn io_error(error: io::Error) -> Error {
 impl FileRequest {
     /// Sends the file at `path`, with the media type that `name` suggests.
     pub(super) fn send(&self, path: &Path, name: &Path) -> Result<Response> {
-        // Before opening, which would block on a named pipe.
+        // Check the file's type before opening it, since opening a named pipe would block.
         if !fs::metadata(path).map_err(io_error)?.is_file() {
             return Err(no_such_file());
         }
@@ -84,7 +84,7 @@ impl FileRequest {
         response.headers_mut().typed_insert(LastModified::from(modified));
         response.headers_mut().insert(CONTENT_TYPE, media_type(name)?);
         if !self.has_changed(&tag, modified)? {
-            // By the type and the length, `Compression` gives a 304 the tag and the `Vary` of its 200.
+            // `Compression` needs the type and the length to give this 304 the `ETag` and `Vary` that a 200 would have.
             response.headers_mut().insert(CONTENT_LENGTH, size.into());
             *response.status_mut() = StatusCode::NOT_MODIFIED;
             return Ok(response);
@@ -194,10 +194,11 @@ impl Chunks {
             return Ok(None);
         }
         let (tasks, budget) = (self.tasks.clone(), self.budget.clone());
-        // Counted from now, so that many downloads which begin at once see each other.
+        // Reserve the memory before waiting, so that downloads which begin at once see each other's use in
+        // `chunk_size`.
         let portion = budget.chunk_size();
         let _memory = budget.reserve_memory(portion);
-        // In a task, since a body that is no longer polled must not keep a place among the readers.
+        // Read in a task, so that the `turn_to_read` permit is released even if the body is no longer polled.
         let reading = self.tasks.clone().spawn(async move {
             let _turn = budget.turn_to_read().await;
             let read = move || Ok(Some((read_chunk(&mut self.file, portion as u64)?, self)));

@@ -16,23 +16,24 @@ use lily::Result;
 
 use crate::support::sync::lock;
 
-/// Reading a larger file would hold up its first byte, so its tag is a hash of its [`Version`].
+/// Hashing a larger file would delay its first byte, so its tag is a hash of its [`Version`] instead.
 const LARGEST_HASHED: u64 = 32 << 20;
 const MOST_REMEMBERED: usize = 10_000;
-/// The coarsest step of a file system's clock. Two writes within it can leave the same times.
+/// The coarsest resolution of file timestamps. Two writes within it can leave the same times, so the hash of a file
+/// that changed this recently is not cached.
 const CLOCK_STEP: Duration = Duration::from_secs(2);
 
 static HASHES: LazyLock<Mutex<LruCache<Version, u128>>> =
     LazyLock::new(|| Mutex::new(LruCache::new(MOST_REMEMBERED)));
 
-/// What differs on this machine once a file has been written to or replaced.
+/// The metadata that changes, on this machine, when a file is written to or replaced. The key of the hash cache.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Version {
     path: PathBuf,
     size: u64,
     modified: SystemTime,
     inode: u64,
-    /// Unlike `modified`, this is not kept by tools that copy or unpack files.
+    /// The inode's change time. Unlike `modified`, it is not preserved by tools that copy or unpack files.
     changed: SystemTime,
 }
 

@@ -1,4 +1,4 @@
-//! Between Lily's requests and responses, and those of the `http` crate.
+//! Converts between Lily's requests and responses and those of the `http` crate.
 
 use std::any::Any;
 use std::pin::Pin;
@@ -72,7 +72,7 @@ impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>>> Stream for Chunks<
     }
 }
 
-/// A body that passes a layer's limit is the client's fault.
+/// Converts a body's error. Exceeding a layer's length limit is the client's fault, and gives 413.
 fn failure(error: BoxError) -> Error {
     if error.is::<http_body_util::LengthLimitError>() {
         Error::new(StatusCode::PAYLOAD_TOO_LARGE, "The request's body is too large.")

@@ -1,5 +1,5 @@
-//! A layer wants to own the service inside it, and `next` is borrowed from one request. So the layer gets a
-//! stand-in, which hands each request back to the invocation that it came from.
+//! Runs a tower layer as a middleware. A layer must own the service inside it, but `next` is borrowed from one request.
+//! So the layer wraps `Inner`, which sends each request over a channel back to the `Layered::handle` call it came from.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
@@ -17,7 +17,7 @@ use crate::support::sync::{BoxFuture, BoxStream, lock};
 /// A request that has passed the layer, and where its response is to go.
 type Passed = (http::Request<Option<BoxStream<Result<Bytes>>>>, oneshot::Sender<Response>);
 
-/// The way back to one invocation, carried among the request's extensions.
+/// The channel back to one `Layered::handle` call, carried in the request's extensions. It can be used only once.
 #[derive(Clone)]
 struct ReturnChannel(Arc<Mutex<Option<oneshot::Sender<Passed>>>>);
 

@@ -1,4 +1,4 @@
-//! tower, both ways: a `Layer` around the app, and a `Service` under a prefix.
+//! Runs a tower `Layer` around the app, or mounts a tower `Service` under a path prefix.
 
 mod convert;
 mod layer;

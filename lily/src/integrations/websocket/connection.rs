@@ -1,4 +1,5 @@
-//! The state of an open socket, which its handler and the request's owner share behind one mutex.
+//! The state of an open socket, shared behind one mutex by the user's handler and the request's owner (the future that
+//! drives the request, here `Session::run`). The mutex is locked only within a poll, never across an `await`.
 //!
 //! The handler reads when it calls `recv`. The owner reads when the handler does not, so that pings are
 //! answered and a client's leaving is seen whatever the handler waits for.
@@ -24,17 +25,18 @@ use super::metered::Metered;
 
 /// Reading stops while this many bytes of messages wait for the handler.
 const MOST_READ_AHEAD: usize = 64 * 1024;
-/// How long the owner reads nothing after a message. Once a closing frame has been read nothing can be sent,
-/// so the handler gets this time in which to answer first.
+/// How long the owner pauses reading after a message. Nothing can be sent once a close frame has been read, so this
+/// gives the handler time to answer first.
 const ANSWER_TIME: Duration = Duration::from_millis(250);
-/// So that a flood of control frames leaves the handler some of tokio's budget.
+/// Limits the owner's reads, so that a flood of control frames leaves the handler some of tokio's scheduling budget.
 const FRAMES_PER_POLL: usize = 32;
-/// Buffers up to this size are part of what any socket costs.
+/// Buffers up to this size count as a socket's fixed cost, and are not charged to the memory budget.
 const SMALL_BUFFERS: usize = 16 * 1024;
 
 type Stream = WebSocketStream<Metered>;
 
-/// The stream keeps one waker for each direction, and the handler's socket may be in a helper's task.
+/// Wakes both the owner and the handler. The stream keeps only one waker for each direction, and the handler may have
+/// moved its `WebSocket` to another task.
 #[derive(Default)]
 struct Wakers {
     owner: AtomicWaker,
@@ -49,14 +51,14 @@ impl Wake for Wakers {
 }
 
 pub(super) struct Connection {
-    /// `None` once the owner has taken it back.
+    /// `None` once `Session::close` has taken the stream, or `hold_buffers` has dropped it.
     pub(super) stream: Option<Stream>,
     pub(super) close: Option<CloseFrame>,
     disconnect: Disconnect,
     wakers: Arc<Wakers>,
     budget: Budget,
     buffers: ClientBuffers,
-    /// `buffers` counts something, or waits.
+    /// `buffers` has bytes charged to the memory budget, or is timing a wait for the client.
     is_holding: bool,
     /// Messages that were read and not yet received, each with the bytes that it holds.
     inbox: VecDeque<(Message, usize)>,
@@ -125,7 +127,7 @@ impl Connection {
         }
     }
 
-    /// Takes the frame out of its slot once the stream has room, and tells whether it was written.
+    /// Takes the frame out of `frame` once the stream has room, and returns whether the send counts as a success.
     pub(super) fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
@@ -133,13 +135,15 @@ impl Connection {
     ) -> Poll<bool> {
         self.wakers.handler.register(cx.waker());
         let is_written = ready!(self.poll_write(frame)).is_ok();
-        // A handler that answers each message must still get to those that came before the close.
+        // Hide a failure while messages from before the close are queued, so that a handler which answers each one
+        // still receives them all.
         Poll::Ready(
             is_written || self.has_received && self.ended.is_some() && !self.inbox.is_empty(),
         )
     }
 
-    /// The owner's part: reads what the handler does not, and times the client's silence.
+    /// The owner's work at each poll: reads the frames that the handler does not, sends pings and runs the idle
+    /// timeout.
     pub(super) fn attend(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) {
         self.wakers.owner.register(cx.waker());
         let now = Instant::now();
@@ -161,7 +165,7 @@ impl Connection {
         }
     }
 
-    /// Counts the buffers, gives large ones back once they are empty, and ends a socket that has stalled.
+    /// Charges the buffers to the memory budget, frees large ones once they are empty, and closes a stalled socket.
     #[inline]
     pub(super) fn mind_buffers(&mut self) {
         let Some(io) = self.stream.as_ref().map(Stream::get_ref) else { return };
@@ -175,7 +179,7 @@ impl Connection {
         let may_renew = is_spare && self.ended.is_none() && !self.owes_flush && !self.owes_ping;
         let is_due = |io: &Metered| may_renew && io.is_at_rest() && io.buffered() > SMALL_BUFFERS;
         if let Some(old) = self.stream.take_if(|stream| is_due(stream.get_ref())) {
-            // The library's buffers never shrink.
+            // tungstenite's buffers never shrink, so replace the stream with a new one on the same socket.
             let (config, mut io) = (*old.get_config(), old.into_inner());
             io.forget_buffers();
             self.stream = Stream::from_raw_socket(io, Role::Server, Some(config)).now_or_never();
@@ -217,7 +221,7 @@ impl Connection {
             self.give_up(CloseCode::Away);
             self.wakers.handler.wake();
         } else {
-            // Behind a full inbox the answer could not be read, but a ping that fails still tells.
+            // With a full inbox the pong could not be read, so expect none. A failed write still reveals a lost client.
             (self.owes_ping, self.is_pinged) = (true, !self.is_full());
         }
     }
@@ -243,7 +247,7 @@ impl Connection {
 
     /// Reads one frame, and acts on it.
     fn poll_frame(&mut self) -> Poll<()> {
-        // Otherwise the library would read on while its pongs pile up unsent.
+        // Write pending control frames first, or tungstenite would read on while its pongs pile up unsent.
         ready!(self.poll_control_frames());
         let waker = Waker::from(Arc::clone(&self.wakers));
         let frame = match &mut self.stream {
@@ -273,7 +277,7 @@ impl Connection {
         self.inbox.push_back((message, size));
     }
 
-    /// Writes the ping that is due, and the library's answer to a ping or a close.
+    /// Writes the ping that is due, and tungstenite's answer to a ping or a close.
     fn poll_control_frames(&mut self) -> Poll<()> {
         if self.owes_ping || self.owes_flush {
             let mut ping = self.owes_ping.then(|| Frame::Ping(Bytes::new()));

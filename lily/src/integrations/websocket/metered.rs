@@ -1,5 +1,5 @@
-//! The bytes under a WebSocket. The library tells neither how much it has buffered nor whether it is
-//! inside a message, so this follows the frames' lengths.
+//! Wraps the byte stream under a WebSocket. tungstenite reports neither how much it has buffered nor whether it is in
+//! the middle of a message, so this works both out from the frames' headers.
 
 use std::io;
 use std::pin::Pin;
@@ -15,15 +15,15 @@ pub(super) struct Metered {
     header: SmallVec<[u8; 10]>,
     /// The bytes that the current frame still lacks.
     due: u64,
-    /// The current frame is a ping or the like, which is no progress.
+    /// The current frame is a control frame, such as a ping, whose bytes do not count as progress.
     is_control: bool,
     has_more_fragments: bool,
     /// The length of the current message, as far as its frames have announced it.
     announced: u64,
-    /// The library's buffers have grown to these.
+    /// The largest message read and the largest write, which estimate how far tungstenite's buffers have grown.
     largest_read: usize,
     largest_write: usize,
-    /// The last read found nothing, so the library has used every whole frame.
+    /// The last read found no bytes, so tungstenite has consumed every whole frame.
     is_starved: bool,
     is_write_blocked: bool,
     has_read: bool,
@@ -52,7 +52,7 @@ impl Metered {
         self.largest_read.saturating_add(self.largest_write)
     }
 
-    /// Whether the library holds nothing, so that a new instance can take its place.
+    /// Whether tungstenite's buffers are empty, so that a new instance can take its place.
     pub(super) fn is_at_rest(&self) -> bool {
         self.is_starved && !self.is_owed()
     }
@@ -61,13 +61,13 @@ impl Metered {
         (self.largest_read, self.largest_write) = (0, 0);
     }
 
-    /// Whether the client has to read, or to send the rest of a message.
+    /// Whether the socket is waiting for the client to read, or to send the rest of a message.
     pub(super) fn is_owed(&self) -> bool {
         let is_inside = self.due > 0 || self.has_more_fragments || !self.header.is_empty();
         self.is_write_blocked || self.is_starved && is_inside
     }
 
-    /// Whether the client has done some of what it owes, since this was last asked.
+    /// Whether the client has unblocked a write, or sent message bytes while no write is blocked, since the last call.
     pub(super) fn take_progress(&mut self) -> bool {
         let has_read = std::mem::take(&mut self.has_read);
         std::mem::take(&mut self.has_written) || has_read && !self.is_write_blocked
@@ -90,7 +90,7 @@ impl Metered {
                 (length, _) => u64::from(length),
             };
             self.header.clear();
-            // The library refuses a frame that has no mask.
+            // Add the 4 bytes of the masking key. tungstenite rejects a client's frame that has none.
             self.due = length.saturating_add(4);
             self.is_control = first & 0x08 != 0;
             if !self.is_control {

@@ -1,4 +1,5 @@
-//! WebSockets, as requests that leave their deadline at the upgrade.
+//! WebSockets. Each socket runs as part of the request that opened it, whose deadline no longer applies after the
+//! upgrade.
 
 mod connection;
 mod metered;
@@ -14,7 +15,7 @@ use lily::{Error, FromRequest, OptionalFromRequest, Request, Response, Result};
 use self::session::{Limits, Session};
 pub use self::socket::{Message, WebSocket};
 
-/// The extractor that makes a GET action a WebSocket's.
+/// The extractor that turns a GET action into a WebSocket endpoint.
 ///
 /// Guards and middleware run first, as for any request. A page of another origin gets 403, unless the route's
 /// CORS policy allows that origin, and its credentials if it sends any. The request's scope then

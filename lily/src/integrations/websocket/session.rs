@@ -1,4 +1,4 @@
-//! A socket's life, from the 101 to the closing handshake.
+//! Drives a WebSocket and its handler, from the 101 response to the closing handshake.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -56,7 +56,7 @@ impl Protocol for Session {
         let Some(handler) = self.handler.take() else { return Ok(()) };
         let (cancellation, disconnect) = (upgraded.cancellation().clone(), upgraded.disconnect());
         let (most, silence) = (Some(self.limits.message), self.limits.silence);
-        // The library's own buffer would cost each idle socket 128 KiB.
+        // tungstenite's default read buffer would cost each idle socket 128 KiB.
         let config = WebSocketConfig::default()
             .read_buffer_size(4096)
             .max_message_size(most)
@@ -72,7 +72,7 @@ impl Protocol for Session {
             handler(WebSocket { connection: Arc::clone(&connection), cancellation, silence });
         let mut timer = pin!(sleep(silence / 2));
         poll_fn(|cx| {
-            // First, since a handler that sends without pause uses up tokio's budget.
+            // Attend to the socket before the handler, which can use up tokio's scheduling budget if it keeps sending.
             lock(&connection).attend(cx, timer.as_mut());
             let handled = handling.as_mut().poll(cx);
             lock(&connection).mind_buffers();
@@ -95,7 +95,8 @@ impl Protocol for Session {
         let Some(mut stream) = stream else { return };
         let _ = stream.close(Some(close.unwrap_or(CloseFrame { code, reason: "".into() }))).await;
         while let Some(Ok(_)) = stream.next().await {}
-        // Unread bytes would turn the close into a reset, which can destroy the closing frame.
+        // Drain the socket: closing with unread bytes sends a TCP reset, which can make the client lose the close
+        // frame.
         let _ = stream.get_mut().shutdown().await;
         let _ = tokio::io::copy(stream.get_mut(), &mut tokio::io::sink()).await;
     }

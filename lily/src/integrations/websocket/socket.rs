@@ -1,3 +1,5 @@
+//! The socket and the message type that a WebSocket handler uses.
+
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
@@ -13,7 +15,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use super::connection::Connection;
 use crate::support::sync::lock;
 
-/// One message. Pings and the closing handshake are Lily's business.
+/// One data message. Lily handles pings and the closing handshake itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
     /// Text.
@@ -42,8 +44,8 @@ impl From<Bytes> for Message {
 
 /// An open WebSocket. See [`WebSocketUpgrade`](super::WebSocketUpgrade).
 ///
-/// A client that is silent for half of `server.idle_timeout` is pinged. One that neither answers nor reads for
-/// all of it counts as gone.
+/// A client that is silent for half of `server.idle_timeout` is pinged. A client that neither answers nor reads for the
+/// whole timeout counts as disconnected.
 pub struct WebSocket {
     /// Shared with the session, which closes the socket whatever became of the handler.
     pub(super) connection: Arc<Mutex<Connection>>,
@@ -52,14 +54,24 @@ pub struct WebSocket {
 }
 
 impl WebSocket {
-    /// The next message, or `None` once the client has gone or broken a rule, or shutdown has begun. The
-    /// request's signal has then fired, unless `#[on_disconnect(finish)]` lets the handler run on. Cancel safe.
+    /// The next message, or `None` once the client has disconnected or violated the protocol or the size limit, or
+    /// shutdown has begun. The request's cancellation signal has then fired, unless `#[on_disconnect(finish)]` lets the
+    /// handler run on.
+    ///
+    /// # Cancel safety
+    /// Cancel safe: dropping the future loses no message.
     pub async fn recv(&mut self) -> Option<Message> {
         self.cancellation.run(poll_fn(|cx| lock(&self.connection).poll_recv(cx))).await.ok()?
     }
 
-    /// Sends a message, waiting while the client does not read. It fails with [`Cancelled`] if the client has
-    /// gone. If it is dropped, the message may still be sent.
+    /// Sends a message, waiting while the client does not read.
+    ///
+    /// # Errors
+    /// [`Cancelled`] if the client has disconnected, or the write does not finish within `server.idle_timeout`. A
+    /// failed write still returns `Ok` while a handler that uses `recv` has messages from before the close to receive.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, the message may still be sent.
     pub async fn send(&mut self, message: impl Into<Message>) -> Result<(), Cancelled> {
         let mut frame = Some(match message.into() {
             Message::Text(text) => Frame::text(text),
@@ -72,7 +84,7 @@ impl WebSocket {
             if written.is_pending() {
                 connection.mind_buffers();
             }
-            // A client that makes room is reading, though a ping may be far back in its queue.
+            // A blocked write that completes shows that the client is reading, even if it has not yet reached our ping.
             if has_waited && written.is_ready() {
                 connection.note_life();
             }
