@@ -1,6 +1,8 @@
+//! `OpenApi`: the document's title and version, and where and to whom it is served.
+
 use crate::error::Location;
 
-/// What the document says of the API as a whole. See [`AppBuilder::openapi`](crate::AppBuilder::openapi).
+/// The settings of the OpenAPI document as a whole. See [`AppBuilder::openapi`](crate::AppBuilder::openapi).
 ///
 /// ```
 /// use lily::openapi::OpenApi;
@@ -22,7 +24,7 @@ pub struct OpenApi {
 }
 
 impl OpenApi {
-    /// An API with this title, in this version of its own.
+    /// Describes an API with this title. `version` is the version of your API, not of OpenAPI.
     #[track_caller]
     pub fn new(title: impl Into<String>, version: impl Into<String>) -> Self {
         Self {
@@ -43,19 +45,19 @@ impl OpenApi {
         self
     }
 
-    /// Serves the document here, in place of `/openapi.json`.
+    /// Serves the document at `path` instead of `/openapi.json`.
     pub fn at(mut self, path: &'static str) -> Self {
         self.path = path;
         self
     }
 
-    /// Serves the document and its page to anyone. Without this they stand behind the app's guards.
+    /// Serves the document and its Swagger UI page to anyone. By default the app's guards apply to both.
     pub fn public(mut self) -> Self {
         self.is_public = true;
         self
     }
 
-    /// Also serves Swagger UI at `path`. It loads nothing from elsewhere. Needs the `openapi-ui` feature.
+    /// Also serves Swagger UI at `path`. The page loads nothing from other hosts. Needs the `openapi-ui` feature.
     #[cfg(feature = "openapi-ui")]
     pub fn page(mut self, path: &'static str) -> Self {
         self.page = Some(path);

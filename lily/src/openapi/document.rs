@@ -1,3 +1,5 @@
+//! Assembles the OpenAPI document from the routes' operations and the schemas that they share.
+
 use std::any::TypeId;
 use std::collections::{HashMap, HashSet};
 
@@ -12,24 +14,25 @@ use super::{OpenApi, Operation, names};
 use crate::error::{Location, Mistakes};
 use crate::support::syntax::parameter_names;
 
-/// Where references to the requests' types point until those have their names.
+/// The temporary prefix of references to request schemas, until `names::settle` gives them their final names.
 pub(super) const INPUTS: &str = "#/inputs/";
 pub(super) const OUTPUTS: &str = "#/components/schemas/";
-/// The keyword by which `#[validated]` says that a field's rules run, where trying them could not tell.
+/// The schema keyword by which `#[validated]` declares that a field's rules run, where a test input cannot show that.
 pub(super) const CHECKED: &str = "x-lily-checked";
-/// OpenAPI 3.1 has no place for any other.
+/// The only methods that OpenAPI 3.1 can describe. A route with another method is left out of the document.
 const METHODS: [&str; 8] = ["get", "put", "post", "delete", "options", "head", "patch", "trace"];
 
-/// What the operations share. A type can be read and written in different shapes, so it has two schemas.
+/// The state that all operations share. A type may deserialize and serialize in different shapes, so requests and
+/// responses have separate schema generators.
 pub(super) struct Components {
     pub(super) inputs: SchemaGenerator,
     pub(super) outputs: SchemaGenerator,
-    /// What checks the content of the extractor that is being described.
+    /// Runs the validation rules on the content of the extractor that is being described.
     pub(super) content_check: ContentCheck,
-    /// The rules in its schema that nothing checks, each as its field and its keyword.
+    /// The rules in that extractor's schema that nothing enforces, each as a field and a schema keyword.
     pub(super) unchecked_rules: Vec<(String, &'static str)>,
     pub(super) mistakes: Vec<(Location, String)>,
-    /// The types whose rules were tried, each with the check that follows its parse.
+    /// The types whose rules were already tested, each with the address of the `ContentCheck` used.
     pub(super) tried: HashSet<(TypeId, usize)>,
 }
 
@@ -38,7 +41,8 @@ pub(crate) struct Document {
     components: Components,
     security: Map<String, Value>,
     paths: Map<String, Value>,
-    /// Paths that differ only in their parameters' names are one path, with the names of the first.
+    /// Maps a path without its parameter names to the first path of that shape. Paths that differ only in parameter
+    /// names are one path in the document, with the first one's names.
     templates: HashMap<String, &'static str>,
     ids: HashSet<String>,
 }
@@ -65,7 +69,7 @@ impl Document {
         }
     }
 
-    /// Adds the route of `action`, which is named as `Orders::find`.
+    /// Adds a route. `action` is the action's name, in the form `Orders::find`.
     pub(crate) fn add(
         &mut self,
         (method, path, action): (&Method, &'static str, &str),
@@ -138,7 +142,7 @@ impl Document {
     }
 }
 
-/// States the limits that schemars leaves to `format`, and removes the marks that only Lily reads.
+/// Adds the `maximum` that schemars only implies by an unsigned integer's `format`, and removes the `CHECKED` keyword.
 fn state_limits(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(state_limits),

@@ -1,4 +1,4 @@
-//! A type's schema as it holds in a query or a form.
+//! Adapts a type's JSON schema to how the type is sent in a query or a form.
 
 use serde_json::{Map, Value, json};
 
@@ -7,14 +7,14 @@ use super::samples::list;
 
 type Definitions = Map<String, Value>;
 
-/// How far references are followed, which a recursive type would make endless.
+/// How deep references are followed. Without a limit, a recursive type would never end.
 const DEEPEST: usize = 8;
 
 fn target<'a>(schema: &Value, definitions: &'a Definitions) -> Option<&'a Value> {
     definitions.get(schema["$ref"].as_str()?.strip_prefix(INPUTS)?)
 }
 
-/// `schema` with the fields of its variants among its own, since a query's parameters are one flat list.
+/// Merges the fields of `schema`'s variants into its own properties, because a query's parameters are one flat list.
 pub(super) fn with_variants(schema: &Value, definitions: &Definitions, depth: usize) -> Value {
     if depth == DEEPEST || !schema.is_object() {
         return schema.clone();
@@ -72,7 +72,7 @@ fn may_be_left_out(field: &Value, definitions: &Definitions, depth: usize) -> bo
     }
 }
 
-/// `schema` where nothing is `null`, and only what cannot be left out is required.
+/// Removes `null` from the fields of `schema`, and makes the fields that a client may omit optional.
 pub(super) fn as_fields(mut schema: Value, definitions: &Definitions) -> Value {
     let mut optional = Vec::new();
     let fields = schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();

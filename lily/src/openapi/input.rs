@@ -1,3 +1,5 @@
+//! The `Input` impls that describe Lily's own extractors.
+
 use std::any::{TypeId, type_name};
 
 use bytes::Bytes;
@@ -80,7 +82,7 @@ impl<T: JsonSchema + DeserializeOwned + 'static> Input for Query<T> {
                     parameter.extend(extra);
                 }
             }),
-            // An object in the query is spread over it, so this name is never sent.
+            // An object parameter is sent as its individual keys, so the name `query` never appears in a URL.
             None => drop(operation.parameter("query", "query", false, schema)),
         }
         operation.problem(400, "The query string is wrong.");
@@ -108,7 +110,7 @@ impl Input for LastEventId {
 #[cfg(feature = "headers")]
 impl<T: headers::Header> Input for crate::web::extract::Header<T> {
     fn describe(operation: &mut Operation<'_>) {
-        // OpenAPI ignores a parameter of this name.
+        // OpenAPI ignores a header parameter named `Authorization`, so describe it as a security scheme.
         if T::name() == http::header::AUTHORIZATION {
             let schemes = [("::Bearer>", "bearer"), ("::Basic>", "basic")];
             match schemes
@@ -137,13 +139,14 @@ impl Input for crate::web::extract::Multipart {
     }
 }
 
-/// Whether it is an `Option`, which an empty value leaves at `None`.
+/// Whether the field is an `Option`, for which an empty value gives `None`.
 fn is_none_when_empty(field: &Value) -> bool {
     let has = |keyword, choice| field[keyword].as_array().is_some_and(|all| all.contains(&choice));
     has("type", json!("null")) || has("anyOf", json!({ "type": "null" }))
 }
 
-/// The schema of `T` itself, with no reference. Its rules are tried.
+/// Returns the schema of `T` inline, not as a reference. Also tests, once for each type and check, that the rules in
+/// the schema are enforced.
 fn inspect<T: JsonSchema + DeserializeOwned + 'static>(operation: &mut Operation<'_>) -> Value {
     let (check, components) = (operation.components.content_check, &mut *operation.components);
     let schema = T::json_schema(&mut components.inputs).to_value();

@@ -1,6 +1,6 @@
-//! OpenAPI 3.1, from the actions' signatures, doc comments and guards.
+//! Generates an OpenAPI 3.1 document from the actions' signatures, doc comments and guards.
 //!
-//! The document needs the `openapi` feature. [`Operation`], [`Input`] and [`Output`] are there without it.
+//! The document needs the `openapi` feature. [`Operation`], [`Input`] and [`Output`] are available without it.
 
 mod operation;
 

@@ -1,7 +1,7 @@
 //! Gives each schema a name that depends on its type alone.
 //!
-//! schemars numbers types of one name in the order in which it meets them, so that adding a route could swap
-//! `Envelope` and `Envelope2` under a generated client.
+//! schemars numbers types of the same name in the order in which it meets them. Adding a route could then swap
+//! `Envelope` and `Envelope2`, and break a generated client.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::document::{INPUTS, OUTPUTS};
 
-/// The final name for each reference that the generators have handed out, and the schemas under those names.
+/// Returns the final name for each reference that the generators have produced, and the schemas under those names.
 pub(super) fn settle(
     inputs: &mut SchemaGenerator,
     outputs: &mut SchemaGenerator,
@@ -31,7 +31,8 @@ pub(super) fn settle(
     let (inputs, mut schemas) =
         (named(input_schemas, &input_ids, INPUTS), named(output_schemas, &output_ids, OUTPUTS));
 
-    // A type that is read in another shape than it is written gets a second name, and so does each that holds it.
+    // A type whose request and response schemas differ gets a second name, ending in `Input`. So does every type that
+    // contains it.
     let mut apart = BTreeMap::new();
     loop {
         let is_apart = |(name, input): &(&String, &Value)| {
@@ -77,8 +78,8 @@ pub(super) fn rename_references(value: &mut Value, names: &BTreeMap<String, Stri
     }
 }
 
-/// The id of the type behind each name, such as `shop::Envelope<shop::User>`. The generator shows these only in
-/// its `Debug` text.
+/// Maps each schema name to its type's id, such as `shop::Envelope<shop::User>`. The generator exposes the ids only in
+/// its `Debug` output.
 fn ids(generator: &SchemaGenerator) -> BTreeMap<String, String> {
     let text = format!("{generator:?}");
     let entries = text.split("SchemaUid(\"").skip(1).filter_map(|entry| {
@@ -88,7 +89,7 @@ fn ids(generator: &SchemaGenerator) -> BTreeMap<String, String> {
     entries.collect()
 }
 
-/// For each id its type's name, then the names of its arguments, and as many modules as tell it from the others.
+/// Names each type id by its type and its type arguments, with as many module names as are needed to make it unique.
 fn stable_names<'a>(
     given: impl Iterator<Item = (&'a String, &'a String)>,
 ) -> BTreeMap<&'a str, String> {
@@ -120,7 +121,7 @@ fn spell(id: &str, given: &str, modules: usize) -> String {
     let is_numbered =
         given.strip_prefix(own).is_some_and(|rest| rest.bytes().all(|byte| byte.is_ascii_digit()));
     match modules {
-        // A name from `#[schemars(rename)]` or from a manual impl stands.
+        // Keep a name that comes from `#[schemars(rename)]` or from a manual impl.
         0 if !is_numbered => given.to_owned(),
         _ if modules > id.len() => {
             format!("{given}_{}", id.bytes().map(|byte| format!("{byte:x}")).collect::<String>())

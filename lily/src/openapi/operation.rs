@@ -1,5 +1,5 @@
-//! What a guard, an extractor or a response says of itself. This much exists without the `openapi` feature, so that
-//! a library can describe its types and leave that choice to the application.
+//! The API by which a guard, an extractor or a response describes itself. It is compiled without the `openapi` feature
+//! too, so that a library can describe its types and let the application decide on the feature.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 pub(super) const PROBLEM: &str = "ProblemDetails";
 
-/// The description of one route, to which its guards, its extractors and its return type add.
+/// The OpenAPI description of one route. The route's guards, extractors and return type each add to it.
 pub struct Operation<'a> {
     /// The document's schemas.
     #[cfg(feature = "openapi")]
@@ -44,7 +44,7 @@ impl Operation<'_> {
         self
     }
 
-    /// Says what the request's body is.
+    /// Sets the media type and the schema of the request's body, and adds a 413 response.
     pub fn body(&mut self, media_type: &str, schema: Value) -> &mut Self {
         let body = json!({ "required": !self.is_optional, "content": { media_type: { "schema": schema } } });
         self.fields.insert("requestBody".to_owned(), body);
@@ -64,7 +64,7 @@ impl Operation<'_> {
         }
     }
 
-    /// Adds a refusal, which is sent as a problem.
+    /// Adds an error response whose body is `application/problem+json`.
     pub fn problem(&mut self, status: u16, description: &str) -> &mut Self {
         self.response(status, description, Some(problem()))
     }
@@ -84,7 +84,7 @@ impl Operation<'_> {
         self
     }
 
-    /// Responses of one status add up.
+    /// Adds a response. If the status already has one, the descriptions are joined and the media types are merged.
     pub(super) fn answer(
         &mut self,
         status: &str,
@@ -108,8 +108,8 @@ pub(super) fn problem() -> (&'static str, Value) {
     ("application/problem+json", json!({ "$ref": format!("#/components/schemas/{PROBLEM}") }))
 }
 
-/// An extractor that can say what it takes from a request. One that takes nothing from the client has an
-/// empty impl.
+/// An extractor that can describe what it reads from a request. If it reads nothing that the client sends, leave the
+/// impl empty.
 ///
 /// ```
 /// use lily::openapi::{Input, Operation};
@@ -124,13 +124,13 @@ pub(super) fn problem() -> (&'static str, Value) {
 /// }
 /// ```
 pub trait Input {
-    /// Adds its parameters, its body and its refusals.
+    /// Adds the extractor's parameters, request body and error responses to `operation`.
     fn describe(operation: &mut Operation<'_>) {
         let _ = operation;
     }
 }
 
-/// A return type that can say which responses it makes.
+/// A return type that can describe the responses that it produces.
 ///
 /// ```
 /// use lily::openapi::{Operation, Output};
@@ -145,7 +145,7 @@ pub trait Input {
 /// }
 /// ```
 pub trait Output {
-    /// Adds its responses.
+    /// Adds the type's responses to `operation`.
     fn describe(operation: &mut Operation<'_>);
 }
 

@@ -1,3 +1,5 @@
+//! The `Output` impls that describe the return types that Lily supports.
+
 use bytes::Bytes;
 use http::StatusCode;
 use schemars::JsonSchema;

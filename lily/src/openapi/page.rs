@@ -1,3 +1,5 @@
+//! Renders the Swagger UI page as one self-contained HTML document.
+
 use std::io::{Cursor, read_to_string};
 
 use utoipa_swagger_ui_vendored::SWAGGER_UI_VENDORED;
@@ -6,8 +8,8 @@ use zip::ZipArchive;
 use super::OpenApi;
 use crate::error::Result;
 
-/// A proxy may have put the app under a prefix, which only the browser knows: it is what stands before the page's
-/// own path. The document is fetched under it, and requests are sent there.
+/// The script that starts Swagger UI. A proxy may serve the app under a path prefix that only the browser knows: the
+/// part of the URL before the page's own path. The script fetches the document, and sends requests, under that prefix.
 const START: &str = "
 const here = location.pathname.replace(/\\/$/, ''), own = page.replace(/\\/$/, '');
 const base = location.origin + (here.endsWith(own) ? here.slice(0, here.length - own.length) : '');
@@ -18,14 +20,14 @@ fetch(base + source)
 ";
 
 impl OpenApi {
-    /// The path and the HTML of the page, which holds its script and its style.
+    /// The page's path and its HTML, with the script and the style sheet inlined. `None` if no page was asked for.
     pub(crate) fn render_page(&self) -> Option<(&'static str, Result<String>)> {
         let render = || {
             let (style, script) = (vendored("swagger-ui.css")?, vendored("swagger-ui-bundle.js")?);
             let title = self.title.replace('&', "&amp;").replace('<', "&lt;");
             let paths =
                 serde_json::to_string(&[self.page, Some(self.path)])?.replace('<', "\\u003c");
-            // Either would end the element early, or keep it from ending.
+            // `</script` would end the script element early, and `<!--` could keep it from ending.
             let script = script.replace("</script", "<\\/script").replace("<!--", "\\x3c!--");
             Ok(format!(
                 "<!doctype html><html lang=\"en\"><meta charset=\"utf-8\"><title>{title}</title>\

@@ -1,4 +1,5 @@
-//! What generated code calls to describe an action, by the traits that its types turn out to have.
+//! What generated code calls to describe an action. An inherent item of `Probe<T>` applies if `T` implements the needed
+//! trait, and the `Undescribed` fallback applies otherwise.
 
 use std::any::type_name;
 
@@ -15,17 +16,17 @@ use crate::support::probe::Probe;
 use crate::web::extract::Wrapper;
 
 impl Operation<'_> {
-    /// The schema of `T` as a request holds it. Needs the `openapi` feature.
+    /// The schema of `T` as it is deserialized from a request. Needs the `openapi` feature.
     pub fn input_schema<T: JsonSchema + ?Sized>(&mut self) -> Value {
         self.components.inputs.subschema_for::<T>().to_value()
     }
 
-    /// The schema of `T` as a response holds it. Needs the `openapi` feature.
+    /// The schema of `T` as it is serialized into a response. Needs the `openapi` feature.
     pub fn output_schema<T: JsonSchema + ?Sized>(&mut self) -> Value {
         self.components.outputs.subschema_for::<T>().to_value()
     }
 
-    /// Takes the lines of the action's doc comment. Its first paragraph is the summary.
+    /// Sets the summary and the description from the action's doc comment. The first paragraph is the summary.
     #[doc(hidden)]
     pub fn document(&mut self, lines: &[&str]) {
         let lines = lines.iter().map(|line| line.strip_prefix(' ').unwrap_or(line).trim_end());
@@ -75,7 +76,7 @@ impl<T: Input> Probe<T> {
 }
 
 impl<W: Wrapper<Content: Validate<Context: Default> + 'static>> Probe<W> {
-    /// Runs the rules of its content.
+    /// Runs the validation rules of the wrapper's content.
     pub const CONTENT_CHECK: ContentCheck =
         |content| content.downcast_ref::<W::Content>().map(violations).unwrap_or_default();
 }
@@ -87,21 +88,21 @@ impl<T: Output> Probe<T> {
     }
 }
 
-/// The answers of a [`Probe`] for a type that does not describe itself. They fail the document and not the
-/// compiler, so that turning the feature on breaks no program.
+/// The fallbacks of [`Probe`] for a type that does not describe itself. They report a mistake when the document is
+/// built, not at compile time, so that enabling the feature never stops a program from compiling.
 pub trait Undescribed<T> {
-    /// Its content has no rules.
+    /// Checks nothing, because the type has no content with rules.
     const CONTENT_CHECK: ContentCheck = |_| Vec::new();
 
-    /// It stays a string.
+    /// Adds nothing, so the path parameter is described as a string.
     fn describe_parameter(_: &mut Operation<'_>, _: &str) {}
 
-    /// Reports it.
+    /// Reports that the extractor cannot be described.
     fn describe_input(operation: &mut Operation<'_>, location: Location, _: ContentCheck) {
         operation.undescribed::<T>(location, "Input");
     }
 
-    /// Reports it.
+    /// Reports that the return type cannot be described.
     fn describe_output(operation: &mut Operation<'_>, location: Location) {
         operation.undescribed::<T>(location, "Output");
     }

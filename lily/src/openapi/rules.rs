@@ -1,7 +1,7 @@
-//! Finds the rules that the document would state and that nothing checks.
+//! Finds the validation rules that the document would state but that nothing enforces.
 //!
-//! schemars reads `#[garde(..)]` whether or not anything runs it, and no type tells whether its fields are
-//! dived into. So each rule is tried, with an input that breaks it.
+//! schemars reads `#[garde(..)]` whether or not anything runs the rules, and no trait reveals whether validation
+//! descends into a type's fields. So each rule is tested with an input that breaks it.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -13,10 +13,10 @@ use super::samples::{Sampler, Style, Trial};
 use crate::parse::validation::{MOST_FAULTS, Violation, collector};
 use crate::runtime::supervision::contain;
 
-/// Checks an extractor's content as the action's own code does.
+/// Validates an extractor's content, as the code generated for an action does.
 pub(super) type ContentCheck = fn(&dyn Any) -> Vec<Violation>;
 
-/// The faults of an input, or `None` if it is refused for its shape.
+/// The rules that an input breaks, or `None` if the input does not deserialize.
 type Faults = Option<Vec<Violation>>;
 
 pub(super) fn faults_of<T: DeserializeOwned + 'static>(
@@ -31,19 +31,21 @@ pub(super) fn faults_of<T: DeserializeOwned + 'static>(
     Some(in_parser.chain(check(&parsed.ok()?)).collect())
 }
 
-/// What was found out about the rules of one type. Each is named as its field and its keyword.
+/// The result of testing one type's rules.
 #[derive(Default)]
 pub(super) struct Verdict {
+    /// The rules that nothing enforces, each as a field and a schema keyword.
     pub(super) unchecked: Vec<(String, &'static str)>,
-    /// The fields whose rules could not be tried, for want of an input that the type takes or that breaks the rule.
+    /// The fields whose rules could not be tested, because no input was found that deserializes, or that breaks the
+    /// rule.
     pub(super) untried: Vec<String>,
 }
 
-/// What trying one rule has shown. Of several tries, the greatest counts.
+/// The result of testing one rule. If a rule is tested several times, the greatest outcome wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Outcome {
     Untried,
-    /// The field's own type refuses the input, as a decimal does whose schema has a pattern.
+    /// The keyword comes from the field's type, which rejects the input itself, such as a decimal's `pattern`.
     NoRule,
     Unchecked,
     Checked,
@@ -105,7 +107,7 @@ fn outcome(
     let quotes_pattern = |(_, message): &Violation| {
         pattern.as_ref().is_some_and(|pattern| message.contains(pattern))
     };
-    // The fault of a required field with the same pattern is in every input.
+    // A required field with the same pattern fails in every input, so its fault proves nothing about this rule.
     let is_own = |fault| {
         has_same_keys(good, sample) || !in_sample.iter().flatten().any(|other| other == fault)
     };

@@ -1,4 +1,5 @@
-//! Makes values from a schema: one that fits, and for each rule that it states some that break it.
+//! Generates test values from a schema: a sample that fits it, and for each of its rules some values that break the
+//! rule.
 
 use std::collections::HashMap;
 
@@ -7,9 +8,9 @@ use serde_json::{Map, Value, json};
 
 use super::document::{CHECKED, INPUTS};
 
-/// How far required fields are followed, which a recursive type would make endless.
+/// How deep required fields are followed. Without a limit, a recursive type would never end.
 const DEEPEST: usize = 12;
-/// A limit above this is not tried.
+/// A length limit of this size or more is not tested.
 const LONGEST: u64 = 100_000;
 const FORMATS: [(&str, &str); 11] = [
     ("email", "a@example.com"),
@@ -24,22 +25,23 @@ const FORMATS: [(&str, &str); 11] = [
     ("partial-time", "00:00:00"),
     ("time", "00:00:00Z"),
 ];
-/// The first of those are what garde's rules become.
+/// How many of the first entries of `FORMATS` can come from a garde rule.
 const FORMATS_OF_RULES: usize = 5;
 
 /// How to fill in what a schema leaves open.
 #[derive(Clone, Copy)]
 pub(super) struct Style {
-    /// Whether the optional fields beside a rule are sent. A flattened `Option` needs all of its own.
+    /// Whether the optional fields beside the tested field are sent. A flattened `Option` needs all of its fields.
     fills: bool,
-    /// A map's key.
+    /// The key to use for a map's entry.
     key: &'static str,
-    /// What stands before the digits of a text.
+    /// The prefix of generated strings, which end in digits.
     prefix: &'static str,
 }
 
 impl Style {
-    /// The plainest comes first. The schemas of socket addresses, and of maps' keys, do not say what they take.
+    /// Every style, simplest first. Several are needed because the schemas of socket addresses and of map keys do not
+    /// say which text they accept.
     pub(super) fn all() -> impl Iterator<Item = Self> {
         let texts = [
             ("1", ""),
@@ -53,18 +55,18 @@ impl Style {
     }
 }
 
-/// One rule, with whole inputs that differ only where it applies.
+/// The test of one rule: complete inputs, `good` and `bad`, that differ only in the value that the rule applies to.
 #[derive(Clone)]
 pub(super) struct Trial {
     pub(super) field: String,
     pub(super) keyword: &'static str,
-    /// The rule's regular expression, which `good` cannot be made to match.
+    /// The regular expression of a `pattern` rule. `good` may fail to match it, because no matching text is generated.
     pub(super) pattern: Option<String>,
     pub(super) good: Value,
     pub(super) bad: Vec<Value>,
     /// Whether at least one of `bad` is known to break the rule.
     pub(super) is_breakable: bool,
-    /// An input with the plain sample of the object that has the rule.
+    /// An input that has the unmodified sample of the object whose field has the rule.
     pub(super) enclosing: Option<Value>,
 }
 
@@ -92,7 +94,8 @@ impl Trial {
 pub(super) struct Sampler<'a> {
     definitions: &'a Map<String, Value>,
     style: Style,
-    /// The trials of each type that was visited. At a second place its rules either all run or all do not.
+    /// The trials of each type already visited. Where the type is used again, its rules either all run or none does, so
+    /// a few trials are enough.
     visited: HashMap<&'a str, Vec<Trial>>,
 }
 
@@ -107,7 +110,7 @@ impl<'a> Sampler<'a> {
         Some((name, target))
     }
 
-    /// A value of the right shape. Those with different `serial` differ, if they can.
+    /// A value of the shape that `schema` describes. Different `serial`s give different values where possible.
     pub(super) fn sample(&self, schema: &Value, serial: u64, depth: usize) -> Value {
         let given = [&schema["const"], &schema["enum"][0], &schema["examples"][0]];
         if let Some(value) =
@@ -140,7 +143,7 @@ impl<'a> Sampler<'a> {
         parts.fold(own, |whole, part| merged(whole, inner(part, serial)))
     }
 
-    /// The rules that `schema` states, at any depth.
+    /// A trial for each rule that `schema` states, at any depth.
     pub(super) fn trials(&mut self, schema: &'a Value) -> Vec<Trial> {
         if schema[CHECKED] == true {
             return Vec::new();
@@ -157,13 +160,14 @@ impl<'a> Sampler<'a> {
             } else {
                 self.visited.insert(name, Vec::new());
                 let found = self.trials(target);
-                // The type's own limits say nothing about its rules, so one of each keyword is kept.
+                // Keep one trial for each keyword, not one in all: a limit that the type enforces itself does not show
+                // that its rules run.
                 let by_keyword: HashMap<_, _> =
                     found.iter().map(|trial| (trial.keyword, trial.clone())).collect();
                 self.visited.insert(name, by_keyword.into_values().collect());
                 found
             };
-            // A variant that holds a struct has its tag beside the reference.
+            // A tagged variant that holds a struct has its tag in `properties`, beside the `$ref`.
             let beside = json!({ "type": "object", "properties": schema["properties"], "required": schema["required"] });
             let beside = if schema["properties"].is_object() {
                 self.sample(&beside, 0, 0)
@@ -183,7 +187,7 @@ impl<'a> Sampler<'a> {
             ["oneOf", "anyOf", "allOf"].into_iter().flat_map(|keyword| list(&schema[keyword]))
         {
             let mut found = self.trials(part);
-            // What breaks one variant of an untagged enum may be a good value of another.
+            // A value that breaks one variant of an untagged enum may be valid for another variant.
             let others = || list(&schema["anyOf"]).filter(|other| !std::ptr::eq(*other, part));
             found.retain_mut(|trial| {
                 trial.bad.retain(|bad| !others().any(|other| self.may_take(other, bad, 0)));
@@ -235,7 +239,7 @@ impl<'a> Sampler<'a> {
         trials
     }
 
-    /// Whether `value` has the shape that `schema` asks for. Limits are not looked at.
+    /// Whether `value` has the shape that `schema` asks for, ignoring limits.
     fn may_take(&self, schema: &Value, value: &Value, depth: usize) -> bool {
         let takes = |schema, value| depth >= DEEPEST || self.may_take(schema, value, depth + 1);
         let is_of = |kind: &Value| match value {
@@ -316,14 +320,14 @@ impl<'a> Sampler<'a> {
             trials.push(Trial::new("format", self.text(schema, 0), odd_texts()));
         }
         if let Some(pattern) = schema["pattern"].as_str().filter(|_| kind(schema) == "string") {
-            // This engine knows only ASCII's classes, so other text proves nothing.
+            // regex-lite has only ASCII character classes, so a mismatch on other text proves nothing.
             let is_breakable = Regex::new(pattern).is_ok_and(|regex| {
                 odd_texts()
                     .iter()
                     .filter_map(Value::as_str)
                     .any(|text| text.is_ascii() && !regex.is_match(text))
             });
-            // `contains` becomes a pattern, which its own text matches.
+            // A `contains` rule becomes an escaped pattern, so the unescaped pattern is a text that matches it.
             let trial = Trial::new("pattern", pattern.replace('\\', "").into(), odd_texts());
             trials.push(Trial { pattern: Some(pattern.to_owned()), is_breakable, ..trial });
         }
@@ -340,7 +344,7 @@ impl<'a> Sampler<'a> {
     }
 }
 
-/// Whether the bound is only that of the integer type which `format` names.
+/// Whether `bound` is just the limit of the integer type that `format` names, and so not a rule.
 fn is_natural(bound: &Value, format: &str) -> bool {
     let natural: &[i64] = match format {
         "uint8" => &[0, u8::MAX as i64],
