@@ -1,4 +1,4 @@
-//! `#[service]`, and `#[middleware]` and `#[guard]` where they define a type.
+//! Expands `#[service]`, and `#[middleware]` and `#[guard]` where they define a type.
 
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{quote, quote_spanned};
@@ -48,7 +48,7 @@ pub(crate) fn wrong_item(owner: Macro) -> syn::Error {
     )
 }
 
-/// Whether this is `#[guard(SignedIn)]` in the wrong place, and not the definition of a guard.
+/// Whether this is a misplaced use of a guard or a middleware, such as `#[guard(SignedIn)]`, and not a definition.
 fn is_used_as_policy(options: &TokenStream, item: &Item) -> bool {
     let mut tokens = options.clone().into_iter();
     let names_a_policy = match (tokens.next(), tokens.next()) {
@@ -112,7 +112,7 @@ fn policy(owner: Macro, constructor: &Constructor, options: &Options) -> TokenSt
         _ => quote!(<#self_ty as __lily::MiddlewareValue>::IS_IMPLEMENTED),
     };
     let hooks = hooks_check(self_ty);
-    // A generic type can be named only inside its own impl.
+    // A generic type's parameters are in scope only inside its impl, so its check must go there.
     let (inner_check, outer_check) = match constructor.is_generic() {
         true => (Some(quote!(const { #hooks };)), None),
         false => (None, Some(refuse_hooks(self_ty))),
@@ -127,14 +127,14 @@ pub(crate) fn refuse_hooks(self_ty: &Type) -> TokenStream {
     quote!(const _: () = { #check };)
 }
 
-/// A `dispose` on anything but a service would silently never run.
+/// Rejects `ServiceTrait` on a type that is not a service, where its hooks, such as `dispose`, would never run.
 fn hooks_check(self_ty: &Type) -> TokenStream {
     let message = "only a service is initialized and disposed, so this `ServiceTrait` would never run; \
                    move what needs cleanup into a `#[service]`, and inject that";
     panic_when(self_ty, &quote!(HOOKS.is_some()), message)
 }
 
-/// The body of a constant that fails to compile if the runtime's probe finds `answer` true of the type.
+/// The body of a constant that fails to compile with `message` if `Probe::<self_ty>::answer` is true.
 fn panic_when(self_ty: &Type, answer: &TokenStream, message: &str) -> TokenStream {
     let refusal = quote_spanned!(self_ty.span()=> ::core::panic!(#message));
     quote! {

@@ -1,4 +1,4 @@
-//! `#[config]`.
+//! Expands `#[config]`, which registers a type to be read from a table of the configuration.
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote;

@@ -1,4 +1,5 @@
-//! The one constructor grammar of `#[service]`, `#[controller]`, `#[middleware]` and `#[guard]`.
+//! Parses and expands the constructor of a `#[service]`, `#[controller]`, `#[middleware]` or `#[guard]`: either the
+//! struct's fields or the arguments of `new`.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
@@ -15,7 +16,7 @@ use crate::tokens::{cfgs, local, location, mentions};
 pub(crate) struct Constructor {
     pub(crate) self_ty: Type,
     generics: Generics,
-    /// `None` after a mistake, which leaves a stub so that the type's users still compile.
+    /// `None` after an error. A stub is then generated, so that code which uses the type reports no further errors.
     form: Option<Form>,
 }
 
@@ -28,12 +29,12 @@ enum Form {
 struct Input {
     cfgs: TokenStream,
     ty: Type,
-    /// From `#[init]`. Without one, the input is injected.
+    /// The expression from `#[init]`. If `None`, the input is injected.
     value: Option<TokenStream>,
 }
 
-/// Reports a generic type, which cannot be registered. A guard or a middleware needs no registration, since each use
-/// of it names its arguments.
+/// Reports a generic type, which cannot be registered, and returns whether it did. A guard or a middleware may be
+/// generic except over lifetimes: each use names its arguments, so it needs no registration.
 pub(crate) fn refuse_generics(owner: Macro, generics: &Generics, errors: &mut Errors) -> bool {
     if matches!(owner, Macro::Guard | Macro::Middleware) && generics.lifetimes().next().is_none() {
         return false;
@@ -48,7 +49,7 @@ pub(crate) fn refuse_generics(owner: Macro, generics: &Generics, errors: &mut Er
     !generics.params.is_empty()
 }
 
-/// Reports an impl that the macros cannot stand on.
+/// Reports a trait impl or an unsupported generic impl, and returns whether it did.
 pub(crate) fn refuse_impl(owner: Macro, item: &ItemImpl, errors: &mut Errors) -> bool {
     if let Some((name, _)) = &item.trait_ {
         let message = format!(
@@ -62,7 +63,7 @@ pub(crate) fn refuse_impl(owner: Macro, item: &ItemImpl, errors: &mut Errors) ->
 }
 
 impl Constructor {
-    /// Injects the fields, and takes their `#[init]` attributes off. `None` for a generic struct.
+    /// A constructor that injects the fields. Removes their `#[init]` attributes. `None` if the generics are refused.
     pub(crate) fn of_struct(
         owner: Macro,
         item: &mut ItemStruct,
@@ -82,13 +83,13 @@ impl Constructor {
         })
     }
 
-    /// Injects the arguments of `new`, if the impl has one.
+    /// A constructor that injects the arguments of `new`. `None` if the impl has no `new`.
     pub(crate) fn of_impl(item: &mut ItemImpl, errors: &mut Errors) -> Option<Self> {
         let new = item.items.iter_mut().find_map(|item| match item {
             ImplItem::Fn(function) if function.sig.ident == "new" => Some(function),
             _ => None,
         })?;
-        // Lily, not the user, decides how `new` is called.
+        // Lily calls `new` with owned, injected arguments, so the user cannot act on these lints.
         new.attrs.push(
             parse_quote!(#[allow(clippy::needless_pass_by_value, clippy::too_many_arguments)]),
         );
@@ -104,7 +105,7 @@ impl Constructor {
         !self.generics.params.is_empty()
     }
 
-    /// Registers the type in `role`. `details` adds to the `component` that is in scope.
+    /// Generates the type's registration in `role`. `details` are statements that can use the local `component`.
     pub(crate) fn expand(
         &self,
         options: &Options,

@@ -1,4 +1,4 @@
-//! `#[lily::main]` and `#[lily::test]`.
+//! Expands `#[lily::main]` and `#[lily::test]`.
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote;

@@ -1,3 +1,5 @@
+//! Collects a macro's compile errors, and suggests corrections for misspelt names.
+
 use std::fmt::Display;
 
 use proc_macro2::TokenStream;
@@ -12,7 +14,7 @@ impl Errors {
         self.0.push(syn::Error::new_spanned(tokens, message));
     }
 
-    /// The value, or `None` with its error kept.
+    /// Returns the value, or records the error and returns `None`.
     pub(crate) fn keep<T>(&mut self, result: syn::Result<T>) -> Option<T> {
         result.map_err(|error| self.0.push(error)).ok()
     }

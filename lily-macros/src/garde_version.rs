@@ -1,5 +1,6 @@
-//! Refuses a program whose garde is not Lily's. Another version has a `Validate` trait of its own, which Lily
-//! cannot see, so no rule would run. No type can be asked about a trait that cannot be named; the lock file can.
+//! Reports a compile error if the application depends on a different garde version than Lily. That version has its own
+//! `Validate` trait, so Lily would run none of the rules. Generated code cannot name that trait to test for it, so this
+//! reads `Cargo.lock`.
 
 use std::path::Path;
 use std::{env, fs};
@@ -17,9 +18,9 @@ pub(crate) fn check() -> Option<TokenStream> {
 
 struct Package<'a> {
     name: &'a str,
-    /// In the workspace or at a path, and so the application's own.
+    /// Whether this is a workspace or path package, and therefore part of the application.
     is_local: bool,
-    /// Each with its version, if the file has several of that name.
+    /// Each dependency's name, and its version if the lock file has several packages of that name.
     dependencies: Vec<(&'a str, Option<&'a str>)>,
 }
 
@@ -42,7 +43,7 @@ impl<'a> Package<'a> {
     }
 }
 
-/// Looks at the package `root`, and at the application's own packages below it.
+/// The error message, if `root` or a local package that it depends on uses a different garde than Lily.
 fn mismatch(lock: &str, root: &str) -> Option<String> {
     if !lock.contains("\"garde ") {
         return None;

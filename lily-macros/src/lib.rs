@@ -1,7 +1,7 @@
 //! The macros of Lily. Use them through the `lily` crate.
 //!
-//! Each parses its item, reports every mistake that it can see, and expands to a description that the
-//! runtime reads. On a mistake the item is emitted again, so one mistake stays one message.
+//! Each macro parses its item, reports every mistake that it can see, and expands to a description that the runtime
+//! reads. The item is emitted even after a mistake, so that one mistake causes no follow-up errors.
 
 mod component;
 mod config;
@@ -24,9 +24,9 @@ use crate::options::Macro;
 
 /// Marks a controller: its constructor, and the impl that holds its actions.
 ///
-/// On a **struct** it injects the fields. On an **impl** it takes the path prefix, turns each method with
-/// a route attribute into an action, and injects the arguments of `new` if there is one. Policies for all
-/// of its actions stand below it.
+/// On a **struct** it injects the fields. On an **impl** it takes the path prefix, turns each method with a route
+/// attribute into an action, and injects the arguments of `new` if there is one. Policy attributes such as `#[timeout]`
+/// that apply to all actions go on the impl, below `#[controller]`.
 ///
 /// Options: `group = "name"`, `crate = path`.
 ///
@@ -54,10 +54,10 @@ pub fn controller(options: TokenStream, item: TokenStream) -> TokenStream {
     controller::expand(options.into(), item.into()).into()
 }
 
-/// Marks a service, which others then ask for as `Arc<T>`.
+/// Marks a service, which other types can then have injected as `Arc<T>`.
 ///
-/// On a **struct** it injects the fields, but for those marked `#[init]` (the default value) or
-/// `#[init(value)]`. On an **impl** it injects the arguments of `new`, which may be async and fallible.
+/// On a **struct** it injects the fields, except those marked `#[init]` (the default value) or `#[init(value)]`. On an
+/// **impl** it injects the arguments of `new`, which may be async and fallible.
 ///
 /// | Option | Meaning |
 /// |---|---|
@@ -92,12 +92,12 @@ pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
 
 /// Defines a middleware, or puts middleware on routes.
 ///
-/// On a struct or an impl with a `new`, it injects as [`macro@service`] does. `sets = T` declares a
-/// `Local<T>` that it inserts; `group` and `crate` are as there. The type may be generic, and is then constructed
-/// once for each list of arguments that a route gives it.
+/// On a struct or an impl with a `new`, it injects as [`macro@service`] does. `sets = T` declares a `Local<T>` that the
+/// middleware inserts. `group` and `crate` mean the same as for a service. The type may be generic, and is then
+/// constructed once for each list of type arguments that routes use.
 ///
-/// Below `#[controller]` or on an action it takes a list, outermost first. A path names a type to
-/// inject, and any other expression gives a value.
+/// Below `#[controller]` or on an action it takes a list of middleware, outermost first. A path names a type to inject,
+/// and any other expression gives a value.
 ///
 /// ```standalone_crate
 /// use lily::prelude::*;
@@ -158,8 +158,8 @@ pub fn guard(options: TokenStream, item: TokenStream) -> TokenStream {
 
 /// Reads a table of the configuration into a type, which is then injected as `Arc<T>`.
 ///
-/// It is read only if something needs it, and before any constructor runs. With the option `library`, as in
-/// `#[config("mail", library)]`, a mistake in the table points at the application's code that needs it.
+/// The table is read only if something needs the type, and before any constructor runs. With the option `library`, as
+/// in `#[config("mail", library)]`, an error in the table points at the application's code that needs the type.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -178,9 +178,10 @@ pub fn config(options: TokenStream, item: TokenStream) -> TokenStream {
 
 /// Gives a type rules that run whenever a request's data is parsed into it, at any depth.
 ///
-/// It stands above `#[derive(Deserialize)]`. The rules are [garde's](https://docs.rs/garde), but `length` counts
-/// text in characters, a field needs no `skip`, and a nested type no `dive`. A request that breaks them gets one
-/// 422, which names each field as the client did. Anywhere else the type deserializes as usual.
+/// Put it above `#[derive(Deserialize)]`. The rules are [garde's](https://docs.rs/garde), except that `length` counts
+/// text in characters, a field without rules needs no `skip`, and a nested type needs no `dive`. A request that breaks
+/// rules gets one 422, which names each field as the client did. The rules also run when Lily reads settings, and
+/// inside `parse_validated`. Anywhere else the type deserializes without running them.
 ///
 /// Option: `crate = path`.
 ///
@@ -204,17 +205,17 @@ pub fn validated(options: TokenStream, item: TokenStream) -> TokenStream {
     validated::expand(options.into(), item.into()).into()
 }
 
-/// What [`macro@validated`] puts in the place of `Deserialize`.
+/// The derive that [`macro@validated`] substitutes for `Deserialize`.
 #[doc(hidden)]
 #[proc_macro_derive(Validated, attributes(garde, lily_validated, serde))]
 pub fn derive_validated(item: TokenStream) -> TokenStream {
     validated::derive(item.into()).into()
 }
 
-/// Gives an application's error its statuses, which survive `?` into `lily::Error`.
+/// Assigns HTTP statuses to an application's error type. `?` keeps the status when it converts to `lily::Error`.
 ///
-/// `#[problem(status = 404)]` goes on a variant, or on the type for all of them. For a 4xx status the
-/// client reads the error's `Display`; for a 5xx, and for a variant with no status, only the log does.
+/// `#[problem(status = 404)]` goes on a variant, or on the type as the default for all variants. For a 4xx status the
+/// client receives the error's `Display` text. For a 5xx, or a variant with no status, the text is only logged.
 ///
 /// ```
 /// use lily::prelude::*;
@@ -237,9 +238,9 @@ pub fn problem(item: TokenStream) -> TokenStream {
 
 /// Runs an async `main` on tokio's multi-thread runtime.
 ///
-/// An error is printed as text and gives status 1, as does a shutdown that was not clean. After a signal
-/// the process ends within `shutdown.timeout`, even if every worker is stuck. Apps that are still open
-/// when `main` returns are shut down.
+/// If `main` returns an error, it is printed as text and the exit status is 1. A shutdown that was not clean also gives
+/// status 1. After a signal the process ends within `shutdown.timeout`, even if every worker is stuck. Apps that are
+/// still open when `main` returns are shut down.
 ///
 /// ```standalone_crate
 /// #[lily::main]
@@ -254,7 +255,8 @@ pub fn main(options: TokenStream, item: TokenStream) -> TokenStream {
 
 /// Runs an async test on a runtime of its own with a paused clock, for `lily::testing`.
 ///
-/// That clock also jumps while a real server is waited for. `#[lily::test(real_time)]` leaves it running.
+/// The paused clock also skips ahead while the test waits for a real server. Use `#[lily::test(real_time)]` to keep the
+/// clock running normally.
 ///
 /// ```
 /// #[lily::test]
@@ -268,7 +270,8 @@ pub fn test(options: TokenStream, item: TokenStream) -> TokenStream {
     entry::expand(Macro::Test, options.into(), item.into()).into()
 }
 
-/// `#[controller]` consumes these, so one that runs by itself stands in the wrong place.
+/// Defines the route and policy attributes. `#[controller]` removes them before they expand, so an attribute that does
+/// expand is misplaced, and reports an error.
 macro_rules! inside_controllers {
     ($($(#[$doc:meta])* $name:ident)*) => {$(
         $(#[$doc])*
@@ -314,8 +317,8 @@ inside_controllers! {
     route
     /// Gives a controller or an action its own CORS policy: `#[cors(Cors::new().allow_any_origin())]`.
     cors
-    /// Takes guards that the app or the controller has off a controller or an action, by their types:
-    /// `#[skip_guard(SignedIn)]`.
+    /// Exempts a controller or an action from guards that it inherits from the app or the controller. Name the guards
+    /// by type: `#[skip_guard(SignedIn)]`.
     skip_guard
     /// Gives a controller's or an action's requests their own deadline: `#[timeout("5min")]`.
     ///
@@ -333,9 +336,9 @@ inside_controllers! {
     /// }
     /// ```
     timeout
-    /// Gives a controller's or an action's bodies their own limit: `#[body_limit("64MiB")]`.
+    /// Sets the size limit for request bodies of a controller or an action: `#[body_limit("64MiB")]`.
     body_limit
-    /// Says whether a client that goes away cancels the request: `#[on_disconnect(cancel)]` or
-    /// `#[on_disconnect(finish)]`. By default it cancels only GET, HEAD and OPTIONS.
+    /// Sets whether a client's disconnect cancels the request: `#[on_disconnect(cancel)]` or
+    /// `#[on_disconnect(finish)]`. By default only GET, HEAD and OPTIONS requests are cancelled.
     on_disconnect
 }

@@ -1,4 +1,4 @@
-//! A route or a policy where it would do nothing.
+//! The compile error for a route or policy attribute in a place where it would have no effect.
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote;

@@ -1,4 +1,4 @@
-//! The options in a macro's parentheses.
+//! Parses the options in an attribute macro's parentheses.
 
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, quote};
@@ -58,7 +58,7 @@ impl Macro {
 
 #[derive(Default)]
 pub(crate) struct Options {
-    /// A controller's prefix, or a configuration's table.
+    /// The leading string literal: a controller's path prefix, or the table name of a `#[config]`.
     pub(crate) text: Option<LitStr>,
     pub(crate) group: Option<LitStr>,
     /// `scoped`, `transient` or `background`.
@@ -148,7 +148,8 @@ fn comma(input: ParseStream<'_>) -> syn::Result<()> {
     if input.is_empty() { Ok(()) } else { input.parse::<Token![,]>().map(drop) }
 }
 
-/// Adds one type or a bracketed list. These options add up, so none counts as given twice.
+/// Adds one type or a bracketed list to `list`. Always returns `false` ("not given twice"), because these options may
+/// be repeated.
 fn types(input: ParseStream<'_>, list: &mut Vec<Type>) -> syn::Result<bool> {
     if input.peek(token::Bracket) {
         let content;

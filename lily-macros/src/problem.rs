@@ -1,4 +1,4 @@
-//! `#[derive(Problem)]`.
+//! Expands `#[derive(Problem)]`, which maps an error type's variants to HTTP statuses.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
@@ -70,10 +70,10 @@ pub(crate) fn expand(item: TokenStream) -> TokenStream {
     quote!(#implementation #errors)
 }
 
-/// One way in which the error gets a status.
+/// One arm of the generated `status` method.
 struct Case {
     arm: TokenStream,
-    /// The statuses that it can give, each with its description.
+    /// An expression that lists the statuses which the arm can return, each with its description, for OpenAPI.
     listed: TokenStream,
 }
 
@@ -89,7 +89,8 @@ impl Case {
         }
     }
 
-    /// thiserror's `#[error(transparent)]` hides the inner error from the chain of sources, so it is asked here.
+    /// The case that forwards the inner error's status for thiserror's `#[error(transparent)]`, which hides that error
+    /// from the `source` chain. `None` without that attribute.
     fn passed_on(path: &TokenStream, attributes: &[Attribute], fields: &Fields) -> Option<Self> {
         let is_transparent = |attribute: &Attribute| {
             attribute.path().is_ident("error")

@@ -1,4 +1,4 @@
-//! Seeded property tests: the macros never panic, and the router takes every path that they accept.
+//! Seeded property tests: the macros never panic, and the router accepts every path that the macros accept.
 
 use proc_macro2::TokenStream;
 use proptest::prelude::*;

@@ -6,7 +6,8 @@ use syn::{Attribute, Ident, Type};
 
 use crate::options::Options;
 
-/// Hides generated items from the user's namespace, and gives them the runtime as `__lily`.
+/// Wraps generated items in an anonymous `const`, which hides them from the user's namespace, and imports
+/// `lily::__private` there as `__lily`.
 pub(crate) fn hidden(options: &Options, items: TokenStream) -> TokenStream {
     let lily = options.lily();
     let group = options.group.iter();
@@ -19,17 +20,17 @@ pub(crate) fn hidden(options: &Options, items: TokenStream) -> TokenStream {
     }
 }
 
-/// A variable of the generated code, which the user's own expressions cannot see.
+/// A hygienic variable name for generated code, which the user's own expressions cannot refer to.
 pub(crate) fn local(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
-/// The file and line of `span`, for `build()` to name.
+/// An expression for the file and line of `span`, which errors from `build()` point at.
 pub(crate) fn location(span: Span) -> TokenStream {
     quote_spanned!(span=> __lily::Location::here())
 }
 
-/// The `#[cfg]`s of a field, an argument or an action, for the code that is made from it.
+/// The `#[cfg]`s of a field, an argument or an action, to repeat on the code generated from it.
 pub(crate) fn cfgs(attributes: &[Attribute]) -> TokenStream {
     let cfgs = attributes.iter().filter(|attribute| attribute.path().is_ident("cfg"));
     quote!(#(#cfgs)*)
@@ -44,7 +45,7 @@ pub(crate) fn bare(ty: &Type) -> &Type {
     }
 }
 
-/// Whether `word` stands anywhere in the tokens.
+/// Whether the identifier `word` occurs anywhere in the tokens.
 pub(crate) fn mentions(tokens: &impl ToTokens, word: &str) -> bool {
     tokens.to_token_stream().into_iter().any(|token| match token {
         TokenTree::Ident(ident) => ident == word,
@@ -53,7 +54,7 @@ pub(crate) fn mentions(tokens: &impl ToTokens, word: &str) -> bool {
     })
 }
 
-/// The tokens with `Self` spelled out, for use outside the impl.
+/// The tokens with `Self` replaced by `self_ty`, for use outside the impl.
 pub(crate) fn without_self(tokens: &impl ToTokens, self_ty: &Type) -> TokenStream {
     let replace = |token| match token {
         TokenTree::Ident(ident) if ident == "Self" => self_ty.to_token_stream(),

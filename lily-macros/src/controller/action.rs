@@ -1,4 +1,4 @@
-//! One action: its routes, its signature, and where each argument comes from.
+//! Parses one action: its routes, its signature, and where each argument comes from.
 
 use proc_macro2::{Span, TokenStream};
 use quote::ToTokens;
@@ -26,7 +26,7 @@ pub(super) struct Action {
 
 pub(super) struct Route {
     pub(super) method: String,
-    /// With the prefix.
+    /// The full path, including the controller's prefix.
     pub(super) path: Path,
     pub(super) span: Span,
     pub(super) arguments: Vec<Argument>,
@@ -42,20 +42,20 @@ pub(super) enum Source {
     /// The path's segment at this index.
     Path(usize),
     Extractor,
-    /// `&Request`, which is lent last, when the extractors are done with it.
+    /// A reference such as `&Request`. It is borrowed last, after the extractors have finished with the request.
     Borrowed,
 }
 
 impl Action {
-    /// `None` if it has a mistake that would make its expansion a second one. Without a `prefix`,
-    /// which is then wrong itself, only the action's own mistakes are looked for.
+    /// Returns `None` after a mistake that would make the generated code cause a second error. `prefix` is `None` if
+    /// the controller's prefix is invalid; the action is then only checked for its own mistakes.
     pub(super) fn parse(
         method: &mut ImplItemFn,
         marks: Marks,
         prefix: Option<&Path>,
         errors: &mut Errors,
     ) -> Option<Self> {
-        // Lily, not the user, decides how an action is called.
+        // Lily dictates an action's signature, so the user cannot act on these lints.
         method.attrs.push(parse_quote! {
             #[allow(clippy::unused_async, clippy::unused_self, clippy::needless_pass_by_value, clippy::too_many_arguments)]
         });
@@ -148,7 +148,7 @@ fn name_of(argument: &PatType) -> Option<String> {
     }
 }
 
-/// Gives each path parameter to the argument of its name, and makes extractors of the others.
+/// Binds each path parameter to the argument of the same name. Other arguments are extractors, or borrow the request.
 fn bind(
     signature: &Signature,
     path: &Path,
@@ -217,7 +217,7 @@ fn bind(
     typed(signature).map(argument).collect()
 }
 
-/// Whether the type is surely no extractor, so that its argument was meant for the path.
+/// Whether the type is a primitive or `String`. Those are not extractors, so the argument was meant for the path.
 fn is_plain(ty: &Type) -> bool {
     let name = bare(ty).to_token_stream().to_string();
     let is_integer = name

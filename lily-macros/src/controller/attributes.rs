@@ -1,4 +1,4 @@
-//! Picks Lily's route and policy attributes out of an item's.
+//! Separates Lily's route and policy attributes, here called marks, from an item's other attributes.
 
 use syn::punctuated::Punctuated;
 use syn::{Attribute, Meta, Token};
@@ -22,12 +22,12 @@ pub(super) type Mark = (&'static str, Attribute);
 pub(super) struct Marks {
     pub(super) routes: Vec<Mark>,
     pub(super) policies: Vec<Mark>,
-    /// It has a route, if only a conditional one that was refused.
+    /// Whether the item has a route attribute, even one that was refused for being inside `cfg_attr`.
     pub(super) is_action: bool,
 }
 
 impl Marks {
-    /// Takes the marks off, so that none is expanded by itself.
+    /// Removes Lily's attributes from `attributes`, so that the compiler does not expand them as macros of their own.
     pub(super) fn take(
         attributes: &mut Vec<Attribute>,
         options: &Options,
@@ -73,7 +73,7 @@ impl Marks {
     }
 }
 
-/// The name of an attribute that is written bare or through Lily's path.
+/// The name of a route or policy attribute, if `path` is one, written either bare or through Lily's crate path.
 fn own_name(path: &syn::Path, options: &Options) -> Option<&'static str> {
     let (first, last) = (&path.segments.first()?.ident, &path.segments.last()?.ident);
     let renamed = options.krate.as_ref().and_then(|path| path.segments.first());
@@ -83,11 +83,11 @@ fn own_name(path: &syn::Path, options: &Options) -> Option<&'static str> {
     ROUTES.into_iter().chain(POLICIES).find(|name| is_lilys && last == name)
 }
 
-/// The name of a mark that hides in a `cfg_attr`, at any depth.
+/// The name of a route or policy attribute inside a `cfg_attr`, at any depth.
 fn conditional(meta: &Meta, options: &Options) -> Option<&'static str> {
     let list = meta.require_list().ok().filter(|list| list.path.is_ident("cfg_attr"))?;
     let inside = list.parse_args_with(|input: syn::parse::ParseStream<'_>| {
-        // The condition may be a bare `true`, which is no `Meta`.
+        // Skip the condition token by token: it may be a bare `true`, which does not parse as a `Meta`.
         while input.parse::<Token![,]>().is_err() {
             input.parse::<proc_macro2::TokenTree>()?;
         }

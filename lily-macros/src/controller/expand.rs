@@ -1,4 +1,4 @@
-//! The code for a routed impl. Each trait bound stands on the user's own tokens, so that the
+//! Generates the code for an impl with routes. Each trait bound has the span of the user's own tokens, so that the
 //! compiler's message points at them.
 
 use proc_macro2::{Span, TokenStream};
@@ -87,7 +87,7 @@ fn declare(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
     }
 }
 
-/// The route's part of the OpenAPI document. Without that feature, the runtime's macro drops it unread.
+/// The closure that describes the route for OpenAPI. Without the `openapi` feature, `describe!` discards it.
 fn describe(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
     let (operation, docs) = (local("operation"), &action.docs);
     let arguments = route.arguments.iter().filter_map(|Argument { cfgs, ty, source }| {
@@ -167,12 +167,12 @@ fn call(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
         let #returned = __lily::controller::<#self_ty>(#controller).#method(#(#cfgs #names),*).await;
         <#output as __lily::IntoResponse>::into_response(#returned)
     };
-    // A future that is not `Send` is reported here, so this stands on the action's name.
+    // The compiler reports a future that is not `Send` at this span, so use the span of the action's name.
     let future = quote_spanned!(Span::call_site().located_at(method.span())=> __lily::Box::pin(async move { #body }));
     quote!(|#controller, #request| #future)
 }
 
-/// Whether a type takes the body is known only to the compiler, so a constant asks it.
+/// A constant that fails to compile if two extractors take the request's body. A macro cannot tell which types do.
 fn one_body(self_ty: &Type, action: &Action, route: &Route) -> Option<TokenStream> {
     extractors(self_ty, route).nth(1)?;
     let checks = extractors(self_ty, route).map(|(Argument { cfgs, ty: written, .. }, ty)| {

@@ -1,4 +1,4 @@
-//! `#[controller]`: on a struct a constructor, and on an impl its routes.
+//! Expands `#[controller]`: a constructor for a struct, and the routes and any `new` constructor for an impl.
 
 mod action;
 mod attributes;

@@ -1,10 +1,10 @@
-//! The grammar of route paths. The runtime trusts what passes here.
+//! Parses and checks route paths. The runtime relies on these checks.
 
 use std::fmt;
 
 use syn::LitStr;
 
-/// The router names parameters `a` to `y` internally, and has no more.
+/// The router, matchit, renames parameters to `a` through `y` internally, so it supports no more than these.
 const MOST_PARAMETERS: usize = 25;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,4 +1,5 @@
-//! The policies on an impl or an action.
+//! Parses and expands the policy attributes of an impl or an action: guards, middleware, CORS, limits and
+//! `on_disconnect`.
 
 use std::time::Duration;
 
@@ -94,7 +95,7 @@ pub(super) fn optional(value: Option<impl ToTokens>) -> TokenStream {
     value.map_or_else(|| quote!(__lily::None), |value| quote!(__lily::Some(#value)))
 }
 
-/// A path names a type to inject, and any other expression gives a value.
+/// Expands one guard or middleware of a list. A path names a type to inject, and any other expression gives a value.
 fn use_of(kind: &str, policy: &Expr, self_ty: &Type) -> TokenStream {
     let (here, tokens) = (location(policy.span()), without_self(policy, self_ty));
     let (injected, value) =
@@ -107,7 +108,7 @@ fn use_of(kind: &str, policy: &Expr, self_ty: &Type) -> TokenStream {
         }
         Expr::Path(_) => quote!(<#tokens as __lily::#injected>::policy(#here)),
         _ => {
-            // Not in the user's span, or clippy would ask them to shorten a closure that they never wrote.
+            // The closure does not get the user's span, or clippy would ask the user to simplify code they never wrote.
             let make = quote!(|| #tokens);
             quote_spanned!(policy.span()=> __lily::#value::policy(#here, #make))
         }
@@ -131,7 +132,7 @@ impl Parse for List {
     }
 }
 
-/// `Jwt<User>` is a type here, though an expression would need `Jwt::<User>`.
+/// Parses a type path or an expression. Accepts `Jwt<User>`, which as an expression would need `Jwt::<User>`.
 fn type_or_value(input: ParseStream<'_>) -> syn::Result<Expr> {
     let ahead = input.fork();
     if ahead.parse::<syn::Path>().is_ok() && (ahead.is_empty() || ahead.peek(Token![,])) {
@@ -166,7 +167,7 @@ fn add_listed(name: &str, attribute: &Attribute, list: &mut Vec<Expr>, errors: &
 fn timeout(attribute: &Attribute) -> syn::Result<Duration> {
     let text: LitStr = arguments(attribute, "#[timeout(\"30s\")]")?;
     let written = text.value();
-    // The parser panics at a sum that overflows by less than a second.
+    // humantime panics if the sum of the parts overflows by less than a second.
     let message = match std::panic::catch_unwind(|| humantime::parse_duration(written.trim()).ok())
         .ok()
         .flatten()

@@ -1,7 +1,9 @@
-//! Makes the compiler refuse two routes of one crate that have the same group, method and shape.
+//! Makes the compiler refuse two routes of one crate that have the same group, method and path, ignoring the names of
+//! parameters.
 //!
-//! A macro sees one impl at a time and keeps no state. But exported `macro_rules!` all land in the
-//! crate's root, so each route exports one that is named after it, and a clash shows both places.
+//! A macro sees one impl at a time and keeps no state. But every exported `macro_rules!` is defined in the crate's
+//! root. So each route exports an empty macro named after the route, and a duplicate is an error that shows both
+//! routes.
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
@@ -23,7 +25,8 @@ pub(super) fn claim(route: &Route, group: Option<&LitStr>, cfgs: &TokenStream) -
     }
 }
 
-/// Reads as the rule that a clash breaks: `only_one_route_may_be_GET__orders__PARAM`.
+/// The name of the route's macro. It appears in the compiler's error, so it states the rule:
+/// `only_one_route_may_be_GET__orders__PARAM`.
 pub(crate) fn claim_name(method: &str, segments: &[Segment], group: Option<String>) -> String {
     let group = group.map(|group| format!("_in_group_{}", spell(&group))).unwrap_or_default();
     let method = method.replace('-', "dash").replace('_', "lowline");
@@ -39,8 +42,8 @@ pub(crate) fn claim_name(method: &str, segments: &[Segment], group: Option<Strin
     name
 }
 
-/// Keeps small letters and digits, and gives every other character a word in capitals. No word starts
-/// another, so different texts keep different spellings.
+/// Encodes `text` for use in an identifier. Lower-case ASCII letters and digits are kept, and any other character
+/// becomes an upper-case word. No word is a prefix of another, so different texts get different encodings.
 fn spell(text: &str) -> String {
     let word = |c: char| match c {
         'a'..='z' | '0'..='9' => c.to_string(),

@@ -1,4 +1,4 @@
-//! The calls of garde's rules, for each field under the name that the client uses.
+//! Generates the `Validate` and `Rules` impls, which call garde's rules and report each field under its serde name.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
@@ -145,7 +145,7 @@ pub(super) fn expand(item: &DeriveInput, errors: &mut Errors) -> TokenStream {
     }
 }
 
-/// Runs `checks` with the path one step longer.
+/// Wraps `checks` in a block in which `key`, if any, is appended to the path that faults are reported at.
 fn below(key: Option<TokenStream>, checks: TokenStream) -> TokenStream {
     let step = key.map(|key| quote!(let mut __path = || __path().join(#key);));
     quote!({ #step #checks })
@@ -164,15 +164,15 @@ struct Member<'a> {
     serde: Serde,
     /// `None` for a field that has no name.
     name: Option<String>,
-    /// Its step in a fault's path, unless it is flattened or the only one.
+    /// The field's segment in a fault's path. `None` if it is flattened, transparent, or a tuple's only field.
     key: Option<TokenStream>,
     source: Source,
 }
 
-/// Where a field's value comes from. Only one that was parsed has checked itself.
+/// Where a field's value comes from. A nested `#[validated]` value has checked itself only if it was deserialized.
 enum Source {
     Parser,
-    /// Without this key it is a default.
+    /// Deserialized if this key was sent, and otherwise a default value.
     ParserIfSent(String),
     Unknown,
 }
@@ -202,7 +202,7 @@ impl<'a> Shape<'a> {
             let source = match &name {
                 _ if is_built || serde.has_own_parser || serde.is_skipped => Source::Unknown,
                 _ if !(serde.is_optional || outer.is_optional) => Source::Parser,
-                // The keys inside a variant go by unseen.
+                // `Spy` does not see the keys inside a variant, so only a struct's fields can be tracked.
                 Some(name) if variant.is_none() && key.is_some() => {
                     Source::ParserIfSent(name.clone())
                 }
@@ -222,7 +222,7 @@ impl<'a> Shape<'a> {
         })
     }
 
-    /// Binds each field by its name, as garde does, for the conditions that use them.
+    /// A pattern that binds each field by its name, as garde does, so that `if` conditions can use the fields.
     fn pattern(&self) -> TokenStream {
         let fields = self.fields.iter().map(|Member { member, binding, .. }| match member {
             syn::Member::Named(_) => quote!(ref #binding),
@@ -346,7 +346,7 @@ impl<'a> Shape<'a> {
     }
 }
 
-/// A field whose type derives `Validate` needs no `dive`.
+/// Validates a field whose type implements `Validate`, so that the user need not write `dive`.
 fn dive_if_it_has_rules(ty: &Type) -> TokenStream {
     quote_spanned! {ty.span()=>
         if let __lily::Some(__nested) = __lily::Probe::<#ty>::with_rules(__value) {

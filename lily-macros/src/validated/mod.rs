@@ -1,7 +1,7 @@
 //! `#[validated]`: garde's rules, run from inside the type's own `Deserialize`.
 //!
-//! The attribute only swaps the `Deserialize` derive for one of Lily's, which then sees the type with its
-//! `#[cfg]`s resolved. That has serde derive the parser for a private copy of the type, and wraps it.
+//! The attribute replaces the `Deserialize` derive with Lily's `Validated` derive, because a derive sees the type with
+//! its `#[cfg]`s resolved. `Validated` has serde derive `Deserialize` for a private copy of the type, and wraps that.
 
 mod checks;
 mod names;
@@ -44,7 +44,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
         fields_mut(&mut item.data).into_iter().for_each(schema::prepare);
     }
     let lily = options.lily();
-    // First, so that it declares the helper attributes before they are used.
+    // Inserted first, because a derive must come before the helper attributes that it declares.
     item.attrs.insert(0, parse_quote!(#[derive(#lily::__private::Validated)]));
     item.attrs.extend(deserialize.map(|derive| parse_quote!(#[lily_validated(#lily, #derive)])));
     let version = garde_version::check();
@@ -84,7 +84,7 @@ pub(crate) fn derive(item: TokenStream) -> TokenStream {
     let paths = helper.and_then(|helper| {
         helper.parse_args_with(Punctuated::<Path, Token![,]>::parse_terminated).ok()
     });
-    // The attribute has said what is missing.
+    // Without the helper attribute, `#[validated]` has already reported the missing `Deserialize`.
     let Some([lily, deserialize]) =
         paths.and_then(|paths| <[Path; 2]>::try_from(Vec::from_iter(paths)).ok())
     else {

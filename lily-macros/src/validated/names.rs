@@ -1,4 +1,5 @@
-//! What serde's attributes say about the names in the input. serde itself reports their mistakes.
+//! Reads the `#[serde(..)]` options that `#[validated]` depends on, such as renames. Mistakes in them are ignored here,
+//! because serde reports them.
 
 use syn::ext::IdentExt;
 use syn::meta::ParseNestedMeta;
@@ -13,10 +14,10 @@ pub(super) struct Serde {
     pub(super) aliases: Vec<String>,
     pub(super) content: Option<String>,
     pub(super) bound: Option<Vec<WherePredicate>>,
-    /// An enum with `tag` or `untagged`, whose variants are no keys.
+    /// `tag` or `untagged`: the variant's name is not a key in the input.
     pub(super) hides_variants: bool,
     pub(super) is_untagged: bool,
-    /// `flatten` or `transparent`: what is inside has no key of its own.
+    /// `flatten` or `transparent`: the content has no key of its own.
     pub(super) is_inline: bool,
     pub(super) is_skipped: bool,
     /// A bare `default`, which uses the `Default` trait.
@@ -25,7 +26,7 @@ pub(super) struct Serde {
     pub(super) is_optional: bool,
     /// `with`, `deserialize_with`, `from` or `try_from`: the application's code builds the value.
     pub(super) has_own_parser: bool,
-    /// The lifetimes that `borrow` lists. It is empty for a bare one.
+    /// The lifetimes that `borrow` lists. Empty for a bare `borrow`.
     pub(super) borrow: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! The type's `Deserialize`: what serde derives for a private copy of the type, and a wrapper around that.
+//! Generates the type's `Deserialize`: serde's derive on a private copy of the type, and a wrapper that runs the rules.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
@@ -27,7 +27,7 @@ pub(super) fn expand(item: &DeriveInput, deserialize: &Path) -> TokenStream {
     if !gaps.is_empty() {
         read = quote!(__lily::choose_variant(|| #read));
     }
-    // The type lacks these variants, but serde's `Type::Variant(..)` also finds a trait's function.
+    // The real type lacks the gap variants. serde's generated `Type::Variant(..)` resolves to these trait functions.
     let gaps = (!gaps.is_empty()).then(|| quote! {
         #[allow(non_snake_case)]
         trait __Gaps: ::core::marker::Sized { #(fn #gaps(gap: __lily::Gap) -> Self { gap.never() })* }
@@ -36,7 +36,7 @@ pub(super) fn expand(item: &DeriveInput, deserialize: &Path) -> TokenStream {
     let copy = without_self(&copy, &parse_quote!(#name #arguments));
     let remote = name.to_string();
     let rename = serde.rename.is_none().then(|| quote!(rename = #remote));
-    // The derive's own attributes must follow it.
+    // `#[serde(..)]` attributes must come after the derive that declares them.
     let copy = quote!(#[derive(#deserialize)] #[serde(remote = #remote, #rename)] #[allow(dead_code)] #copy);
 
     let mut generics = item.generics.clone();
@@ -65,19 +65,20 @@ fn spelling(field: &Field) -> String {
     field.ty.to_token_stream().to_string().replace(' ', "")
 }
 
-/// Gives a parser of Lily's to a field for which serde's would accept wrong input.
+/// Adds a stricter `deserialize_with` to a field for which serde would accept wrong input: an `f32` that overflows, or
+/// a flattened `Option` with invalid content.
 fn read_strictly(field: &mut Field, outer: &Serde, generics: &Generics) {
     let (serde, ty) = (Serde::of(&field.attrs), spelling(field));
     let options = match &*ty {
         _ if serde.has_own_parser || serde.is_skipped => return,
         "f32" | "Vec<f32>" => quote!(deserialize_with = "__lily::finite"),
         "Option<f32>" if field.ident.is_some() && !outer.is_inline && !serde.is_inline => {
-            // With `deserialize_with`, serde no longer takes a missing key for `None`.
+            // With `deserialize_with`, serde no longer treats a missing key as `None`.
             let default = (!serde.is_optional && !outer.is_optional).then(|| quote!(default));
             quote!(deserialize_with = "__lily::finite", #default)
         }
         ty if serde.is_inline && ty.starts_with("Option<") => {
-            // Nor does it infer the field's bounds.
+            // With `deserialize_with`, serde no longer infers the field's trait bounds.
             let names = generics.type_params().map(|parameter| parameter.ident.to_string());
             let bounds: String = (names.filter(|name| mentions(&field.ty, name)))
                 .map(|name| format!("{name}: __lily::serde::Deserialize<'de>,"))
@@ -91,8 +92,8 @@ fn read_strictly(field: &mut Field, outer: &Serde, generics: &Generics) {
     field.attrs.push(parse_quote!(#[serde(#options)]));
 }
 
-/// Puts a variant that never matches before each untagged one but the first, and returns their names. Trying
-/// it forgets the faults of the variant that serde has just given up.
+/// Inserts a `Gap` variant, which never matches, before each untagged variant except the enum's first, and returns
+/// their names. When serde tries a gap, the faults of the variant that has just failed are discarded.
 fn add_gaps(data: &mut Data, outer: &Serde) -> Vec<Ident> {
     let Data::Enum(data) = data else { return Vec::new() };
     let mut gaps = Vec::new();
@@ -108,8 +109,8 @@ fn add_gaps(data: &mut Data, outer: &Serde) -> Vec<Ident> {
     gaps
 }
 
-/// The lifetimes that the input must outlive, as serde finds them. With any other the type would no longer be
-/// `DeserializeOwned`.
+/// The lifetimes that `'de` must outlive, chosen as serde chooses them. Adding any other lifetime would stop the type
+/// from being `DeserializeOwned`.
 fn borrowed_lifetimes(item: &DeriveInput) -> Vec<Lifetime> {
     let fields: Vec<_> = match &item.data {
         Data::Struct(data) => data.fields.iter().map(|field| (field, None)).collect(),
@@ -137,7 +138,7 @@ fn borrowed_lifetimes(item: &DeriveInput) -> Vec<Lifetime> {
     declared.chain([parse_quote!('static)]).filter(is_borrowed).collect()
 }
 
-/// The bounds that serde's derive gives the copy.
+/// Reproduces the trait bounds that serde's derive infers for the private copy.
 fn inferred_bounds(item: &DeriveInput, has_default: bool) -> Vec<WherePredicate> {
     let fields: Vec<_> = match &item.data {
         Data::Struct(data) => data.fields.iter().collect(),
@@ -160,7 +161,7 @@ fn inferred_bounds(item: &DeriveInput, has_default: bool) -> Vec<WherePredicate>
     bounds
 }
 
-/// For a bare `#[serde(default)]`, serde would ask that the copy implement `Default`.
+/// Rewrites a bare `#[serde(default)]` to name the function, or serde would require the copy to implement `Default`.
 fn spell_out_default(attribute: &mut Attribute) {
     let Ok(mut options) =
         attribute.parse_args_with(Punctuated::<Meta, Token![,]>::parse_terminated)

@@ -1,5 +1,5 @@
-//! The grammar of `#[garde(..)]` on a field. garde's own derive cannot be used: it names `::garde`, which the
-//! application would have to depend on, and knows neither serde's names nor a limit on faults.
+//! Parses `#[garde(..)]` on a field. garde's own derive cannot be used: its output names `::garde`, which the
+//! application would have to depend on, and it supports neither serde's renames nor a limit on faults.
 
 use proc_macro2::Span;
 use syn::ext::IdentExt;
@@ -46,11 +46,11 @@ pub(super) enum Kind {
     Skip,
     /// A module that stands in for `garde::rules`.
     Adapt(Path),
-    /// With the context for the nested type.
+    /// `dive`, with the context for the nested type if one is given.
     Dive(Option<Expr>),
-    /// One with no arguments, such as `email`.
+    /// A rule with no arguments, such as `email`.
     Plain,
-    /// One with a single argument, such as `prefix`.
+    /// A rule with a single argument, such as `prefix`.
     With(Expr),
     Custom(Expr),
     Matches(Ident),

@@ -1,11 +1,11 @@
-//! Corrects what schemars' derive would make of a field's rules.
+//! Rewrites a field's attributes where schemars' derive would otherwise describe its rules wrongly.
 
 use proc_macro2::{Group, Ident, TokenStream, TokenTree};
 use syn::{Field, Meta, parse_quote};
 
 use super::names::Serde;
 
-/// Before the name of a bound, this hides it from schemars. The rule still has it.
+/// A prefix for the name of a bound, as in `unstated_min`, that hides the bound from schemars. Lily still enforces it.
 pub(super) const UNSTATED: &str = "unstated_";
 
 pub(super) fn prepare(field: &mut Field) {
@@ -17,13 +17,15 @@ pub(super) fn prepare(field: &mut Field) {
             (has_rules, list.tokens) = (true, hide_bounds(list.tokens.clone()));
         }
     }
-    // Such a parser may repair the input that `build()` sends to see whether a rule runs.
+    // `build()` tests each rule with an invalid input. A custom deserializer may repair that input, so mark the field
+    // as checked to skip the test.
     if has_rules && Serde::of(&field.attrs).has_own_parser {
         field.attrs.push(parse_quote!(#[schemars(extend("x-lily-checked" = true))]));
     }
 }
 
-/// JSON Schema counts characters. A text may have fewer of them than bytes, and more than graphemes.
+/// Hides the `length` bounds that would be untrue in JSON Schema, which counts characters. A text may have fewer
+/// characters than bytes or UTF-16 units, and more characters than graphemes.
 fn hide_bounds(rules: TokenStream) -> TokenStream {
     let mut rule = String::new();
     let rewrite = |token| match token {
