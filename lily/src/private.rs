@@ -1,4 +1,4 @@
-//! What the macros' output calls. None of it is public API.
+//! The items that macro-generated code uses. None of them is public API.
 
 pub use std::boxed::Box;
 pub use std::option::Option::{self, None, Some};
@@ -33,7 +33,7 @@ pub use crate::web::extract::FromRequest;
 pub use crate::web::extract::{NotAWrapper, NotAnExtractor, named_as_sent};
 pub use crate::web::response::{IntoResponse, NotAResponse, Response};
 
-/// The controller behind an action.
+/// Downcasts `instance` to the controller that an action is a method of.
 pub fn controller<T: 'static>(instance: &crate::container::Instance) -> &T {
     instance.downcast_ref().expect("an action is called with its own controller")
 }
@@ -50,7 +50,7 @@ macro_rules! __describe {
     }};
 }
 
-/// Without the feature, the compiler never reads the description.
+/// Without the `openapi` feature, discards the description, so that it is never type-checked.
 #[cfg(not(feature = "openapi"))]
 #[doc(hidden)]
 #[macro_export]
@@ -58,13 +58,13 @@ macro_rules! __describe {
     ($($unread:tt)*) => {};
 }
 
-/// The runtime of `#[lily::test]`.
+/// Runs a `#[lily::test]` on a new single-threaded runtime with a paused clock.
 #[cfg(feature = "testing")]
 pub fn run_test<T>(test: impl Future<Output = T>) -> T {
     test_runtime(true).block_on(test)
 }
 
-/// The runtime of `#[lily::test(real_time)]`.
+/// Runs a `#[lily::test(real_time)]` on a new single-threaded runtime with a running clock.
 #[cfg(feature = "testing")]
 pub fn run_test_in_real_time<T>(test: impl Future<Output = T>) -> T {
     test_runtime(false).block_on(test)

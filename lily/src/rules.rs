@@ -16,7 +16,7 @@ use crate::support::probe::Probe;
 /// A controller has one impl with routes, so that the policies on it cover all of its actions.
 pub trait OneRoutedImplPerController {}
 
-/// Whatever Lily constructs is shared between threads.
+/// Every type that Lily constructs must be `Send + Sync + 'static`, because it is shared between threads.
 pub trait ThreadSafe: Sized {
     #[doc(hidden)]
     fn share(self) -> Instance;

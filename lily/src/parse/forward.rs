@@ -1,6 +1,7 @@
-//! The pass-through methods of a type that wraps one of serde's traits, and holds the wrapped value as `.0`.
+//! Macros that generate the forwarding methods of a wrapper around a serde `Deserializer` or `Visitor`. The wrapper
+//! must hold the wrapped value as `.0`.
 
-/// Methods of a `Deserializer`. Each hands its visitor on, wrapped by `self.wrap`.
+/// Forwards the listed `Deserializer` methods, and wraps each visitor with `self.wrap`.
 macro_rules! forward_deserialize {
     ($($method:ident($($argument:ident: $type:ty),*))*) => {$(
         #[inline]
@@ -11,7 +12,7 @@ macro_rules! forward_deserialize {
     )*};
 }
 
-/// Every method of a `Deserializer` but those for `f32` and for integers of up to 64 bits.
+/// Forwards every `Deserializer` method except those for `f32` and for integers of up to 64 bits.
 macro_rules! forward_deserialize_others {
     () => {
         $crate::parse::forward::forward_deserialize! {
@@ -33,7 +34,7 @@ macro_rules! forward_deserialize_others {
     };
 }
 
-/// Methods of a `Visitor` that take a plain value.
+/// Forwards the listed `Visitor` methods, which take a plain value or no argument.
 macro_rules! forward_visit {
     ($($method:ident($($value:ident: $type:ty)?))*) => {$(
         #[inline]
@@ -43,7 +44,7 @@ macro_rules! forward_visit {
     )*};
 }
 
-/// Every method of a `Visitor` that takes a plain value other than text.
+/// Forwards `expecting`, and every `Visitor` method that takes a plain value other than a string.
 macro_rules! forward_visit_scalars {
     () => {
         fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -1,7 +1,8 @@
-//! Offers a struct the fields that it misses, since a form leaves out an empty list and an unticked checkbox.
+//! Supplies the fields that a struct reports as missing, because a form omits an empty list and an unticked checkbox.
 //!
-//! Inside a buffered value serde names the missing field, but not its struct. Another struct may have a field of
-//! that name with a default, which an offer would replace, so trials find the one that needs it.
+//! Inside a buffered value, serde names the missing field but not its struct. Another struct may have a field of that
+//! name with a default, and supplying the field there would replace the default. So trials find the struct that needs
+//! it.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +13,7 @@ use super::tree::Origin;
 use super::{Dialect, Id, Kinds, Tree};
 
 impl Inference<'_, '_> {
-    /// Supplies a field that is missing at or below `at`. Tells whether anything has changed.
+    /// Supplies a field that is missing at or below `at`. Returns whether the tree changed.
     pub(super) fn supply(&mut self, at: Id, field: &str, shared: &Shared) -> Result<bool, Failure> {
         let mut tables = self.tree.tables(at);
         if self.respell(&tables, field) {
@@ -24,7 +25,7 @@ impl Inference<'_, '_> {
         Ok(self.tree.add_absent(needy.unwrap_or(at), field))
     }
 
-    /// The same for a field that one variant of an untagged enum misses.
+    /// Like `supply`, for a field that one variant of an untagged enum reports as missing.
     pub(super) fn supply_variant(
         &mut self,
         at: Id,
@@ -35,7 +36,7 @@ impl Inference<'_, '_> {
         if self.respell(&tables, field) {
             return Ok(true);
         }
-        // A recursive enum would ask for fields of its absent fields without end.
+        // Skip tables that are themselves absent, or a recursive enum would get nested absent fields without end.
         let tree = &*self.tree;
         tables.retain(|&table| tree[table].origin != Origin::Absent && tree.lacks(table, field));
         let Some(table) = self.find_needy(tables, field, shared)? else { return Ok(false) };
@@ -50,8 +51,8 @@ impl Inference<'_, '_> {
         tables.iter().filter(|&&table| self.tree.respell_as(table, field)).count() > 0
     }
 
-    /// Offers the field to all `tables` as a probe, and takes it back from each type that reads it, until it is
-    /// missed again.
+    /// Finds the table that requires `field`. Adds the field as a probe to all `tables`, then removes it from each type
+    /// that reads it in turn, until a removal makes serde report the field as missing.
     fn find_needy(
         &mut self,
         mut tables: BTreeSet<Id>,
@@ -80,12 +81,13 @@ impl Inference<'_, '_> {
         Ok(None)
     }
 
-    /// Whether the field would complete a variant that passes over a key which another variant reads.
+    /// Whether supplying `field` would select a variant that ignores a sent key which another variant reads.
     fn would_drop_a_key(&mut self, table: Id, field: &str) -> Result<bool, Failure> {
         let read: Vec<_> =
             self.tree.children(table).filter(|&id| self.tree.is_claimed(id)).collect();
         for key in read {
-            // The offer comes last, so a variant that reads the key fails before it gets there.
+            // The added field comes last, so a variant that reads `key` fails on that probe before it reaches the
+            // field.
             if self.offer(&BTreeSet::from([table]), field, Some(key))?.1.is_some() {
                 return Ok(true);
             }
@@ -93,7 +95,8 @@ impl Inference<'_, '_> {
         Ok(false)
     }
 
-    /// Tries with a probe for the field in each table, and for `also`. Gives the first table that read the field.
+    /// Runs a trial with `field` added to each table as a probe, and with the node `also` as a probe. Returns the
+    /// trial, and the first table that read the field.
     fn offer(
         &mut self,
         tables: &BTreeSet<Id>,
@@ -116,7 +119,8 @@ impl Inference<'_, '_> {
 }
 
 impl Tree<'_> {
-    /// Where an error at `at` may have arisen: one inside a buffered value has the place of the outermost.
+    /// The tables in which an error attributed to `at` may have arisen. An error inside a buffered value is attributed
+    /// to the outermost buffered node, so every buffered struct below `at` is a candidate.
     fn tables(&self, at: Id) -> BTreeSet<Id> {
         let is_table = |&id: &Id| {
             self[id].is(Kinds::BUFFERED) && self[id].is(Kinds::STRUCT) && !self[id].is(Kinds::MAP)
@@ -129,14 +133,14 @@ impl Tree<'_> {
         self.child(table, key).or_else(|| self.children(table).find(is_it))
     }
 
-    /// Whether it is a table of a form that shows no such field.
+    /// Whether `table` is a table of a form or a query in which `key` is missing or hidden.
     fn lacks(&self, table: Id, key: &str) -> bool {
         self.dialect != Dialect::Settings
             && self[table].text.is_none()
             && self.child_like(table, key).is_none_or(|id| self.is_hidden(id))
     }
 
-    /// Offers the table a field that it was not sent. Tells whether that is new.
+    /// Adds a field that was not sent to the table, as `Origin::Absent`. Returns whether the tree changed.
     pub(super) fn add_absent(&mut self, table: Id, key: &str) -> bool {
         if !self.lacks(table, key) {
             return false;
@@ -148,8 +152,8 @@ impl Tree<'_> {
         std::mem::replace(&mut node.origin, Origin::Absent) != Origin::Absent
     }
 
-    /// Gives an unread key the field's spelling, since serde matches the keys of what it buffers only letter for
-    /// letter. Tells whether there was one.
+    /// Renames an unread key that matches `key` loosely to exactly `key`, because serde matches buffered keys exactly.
+    /// Returns whether there was such a key.
     pub(super) fn respell_as(&mut self, table: Id, key: &str) -> bool {
         let is_unread = |&id: &Id| self.key(id) != Some(key) && !self[id].is(Kinds::VALUES);
         let found = self.child_like(table, key).filter(is_unread);

@@ -1,4 +1,4 @@
-//! Finds the keys that an attempt has passed over, though it succeeded.
+//! Finds the keys that a successful attempt has silently ignored.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use super::failure::{Cause, Failure};
 use super::inference::{Attempt, Inference};
 use super::{Dialect, Id, Kinds, Tree};
 
-/// Each costs an attempt, and only for a warning.
+/// The most keys that `find_ignored` tests. Each costs an attempt, and the result is only used for a warning.
 const MOST_IGNORED: usize = 128;
 
 fn is_real(cause: &Cause) -> bool {
@@ -16,9 +16,9 @@ fn is_real(cause: &Cause) -> bool {
 }
 
 impl Inference<'_, '_> {
-    /// A flattened `Option` is `None` if its struct fails for any reason, which would lose the keys that were
-    /// sent for it. Such a key shows by this: with a probe in its place the attempt still succeeds, and that
-    /// failure is gone.
+    /// Finds an error that a flattened `Option` has swallowed. Such an `Option` becomes `None` if its struct fails for
+    /// any reason, which would silently lose the keys sent for it. A key is lost in this way if, with a probe in its
+    /// place, the attempt still succeeds and the swallowed error disappears.
     pub(super) fn find_dropped(
         &mut self,
         last: &Attempt,
@@ -39,7 +39,7 @@ impl Inference<'_, '_> {
         Ok(None)
     }
 
-    /// Searches by halves, since `fields` has one for each item of a list.
+    /// Finds the first lost key by bisection, because `fields` has one node for each item of a list.
     fn first_dropped(
         &mut self,
         fields: &[Id],
@@ -64,8 +64,8 @@ impl Inference<'_, '_> {
         }
     }
 
-    /// Finds the buffered settings that nothing reads. A type that takes any value accepts a probe without a
-    /// word, but not bytes.
+    /// Marks the buffered settings that no field reads as `IGNORED`. Each candidate is presented as bytes, because a
+    /// type that accepts any value also accepts a probe, but rejects bytes.
     pub(super) fn find_ignored(&mut self) -> Result<(), Failure> {
         let tree = &*self.tree;
         let unknown: Vec<_> = tree
@@ -84,8 +84,8 @@ impl Inference<'_, '_> {
 }
 
 impl Tree<'_> {
-    /// Refuses a buffered key that differs only in letter case from one that was read. A plain struct does
-    /// that itself.
+    /// Refuses an unclaimed buffered key that differs only in letter case from a sibling that was read. Without
+    /// buffering, serde already refuses the pair as a duplicate field.
     pub(super) fn refuse_twins(&self) -> Result<(), Failure> {
         if self.dialect == Dialect::Settings || !self.ids().any(|id| self.is_unclaimed(id)) {
             return Ok(());

@@ -7,12 +7,12 @@ use serde::de::{self, Expected, Unexpected};
 
 use super::{Id, Kinds};
 
-/// Probes are the characters from here up, one for each node.
+/// The code point of node 0's probe. Any node's probe is this plus the node's id.
 const FIRST_PROBE: u32 = 0x10000;
 
 thread_local! {
-    /// Every error of the running attempt, once it has buffered a value. An untagged enum and a flattened
-    /// `Option` swallow theirs, so the one that is returned does not tell all.
+    /// Every error of the current attempt, from the moment it first buffers a value. An untagged enum and a flattened
+    /// `Option` swallow errors, so the error that the attempt returns is not enough.
     static LOG: RefCell<Option<Vec<Cause>>> = const { RefCell::new(None) };
 }
 
@@ -24,7 +24,8 @@ pub(super) fn take_log() -> Vec<Cause> {
     LOG.take().unwrap_or_default()
 }
 
-/// A stand-in for a node, which hardly any type accepts. The error names both the node and what was wanted.
+/// The character that is presented in place of a node whose type is unknown. Nearly every type rejects it, with an
+/// error that contains both the character, and so the node's id, and the expected type.
 pub(super) fn probe(node: Id) -> Option<char> {
     char::from_u32(FIRST_PROBE.checked_add(node)?)
 }
@@ -34,10 +35,11 @@ pub(super) struct Failure(Box<(Option<Id>, Cause)>);
 
 #[derive(Clone, Debug)]
 pub(super) enum Cause {
+    /// The probe for this node was rejected by a type that expects these kinds.
     Probed(Id, Kinds),
-    /// A type that is no `Option` was shown `None`.
+    /// `None` was presented to a type that is not an `Option`.
     NoOption,
-    /// The field of that name, or with no name the value itself.
+    /// The named field is missing. An empty name means that the node's own value is missing.
     Missing(&'static str),
     Expected {
         what: String,
@@ -58,7 +60,7 @@ impl Failure {
         Self::new(Cause::Expected { what: what.to_string(), found: None })
     }
 
-    /// Says at which node it arose, unless a node further in has said so.
+    /// Attributes the failure to `node`, unless it is already attributed to a deeper node.
     pub(super) fn inside(mut self, node: Id) -> Self {
         self.0.0.get_or_insert(node);
         self
@@ -125,7 +127,7 @@ impl de::Error for Failure {
 }
 
 impl Cause {
-    /// The number or truth value that was shown to a type which wants text.
+    /// If a type that wants text rejected a value, such as a number or a `bool`, returns that value.
     pub(super) fn in_place_of_text(&self) -> Option<&str> {
         match self {
             Self::Expected { what, found } if Kinds::expected_by(what) == Kinds::TEXT => {

@@ -1,13 +1,13 @@
-//! Learns from failed attempts what serde does not say beforehand.
+//! Repeats deserialization, and learns from each failed attempt what serde does not say in advance:
 //!
-//! - Whether a field is text, so that an empty value is one. If the type refuses it, it is left out.
-//! - Whether a missing field is a `bool` or a list. It is offered again with no value.
-//! - The types inside a flattened struct, or a tagged or untagged enum, which serde buffers before it looks at
-//!   them. Each such value is first shown as a probe, and the complaint says what is wanted. So nothing is
+//! - Whether a field accepts empty text. If its type rejects an empty value, the next attempt omits the field.
+//! - Whether a missing field is a `bool` or a list. The next attempt supplies the field with no value.
+//! - The types inside a flattened struct, or a tagged or untagged enum, whose values serde buffers before it converts
+//!   them. Each such value is first replaced by a probe, and the resulting error names the expected type. So no type is
 //!   guessed from how a text looks.
 //!
-//! What is learned of one item holds for all, so the attempts mostly depend on the number of fields in the type.
-//! An input that needs too many is refused.
+//! What is learned about one item of a list applies to all its items, so the number of attempts depends mostly on the
+//! number of fields in the type. An input that needs too many attempts is refused. The parent module defines the terms.
 
 use std::collections::BTreeSet;
 
@@ -20,25 +20,27 @@ use super::tree::Origin;
 use super::{Dialect, Id, Kinds, Tree};
 
 const MOST_ATTEMPTS: usize = 400;
-/// The nodes that all attempts together may visit: this many, and `PASSES` times those of the input. It also
-/// bounds the absent fields that are added.
+/// All attempts together may visit `LEAST_BUDGET` nodes, plus `PASSES` times the size of the input. This budget also
+/// bounds how many absent fields are added.
 const LEAST_BUDGET: usize = 500_000;
 const PASSES: usize = 32;
 /// Copying this much text costs about as much as visiting a node.
 const BYTES_IN_A_NODE: usize = 256;
-/// With this many of a table's keys read and as many left, a trial looks for a flattened map.
+/// `find_flattened_map` runs its trial only when a table has at least this many unread keys, and the number of keys
+/// read is a multiple of this.
 const MANY_KEYS: usize = 8;
 
 /// How one attempt ended.
 pub(super) struct Attempt {
     pub(super) result: Result<(), Failure>,
-    /// Every error, the swallowed ones too.
+    /// Every error that was created after the attempt first buffered a value, including those that serde swallowed.
     pub(super) causes: Vec<Cause>,
     has_probed: bool,
 }
 
 impl Attempt {
-    /// One that stopped at the limit on faults has done all that it needs to.
+    /// Records the outcome, and resets the tree's per-attempt flags. An attempt that stopped at the limit on faults
+    /// (`is_full`) counts as a success, because its error only served to stop the parse.
     pub(super) fn end(tree: &Tree<'_>, result: Result<(), Failure>, is_full: bool) -> Self {
         let causes = if tree.has_buffered.take() { failure::take_log() } else { Vec::new() };
         Self {
@@ -48,7 +50,7 @@ impl Attempt {
         }
     }
 
-    /// The probes that were refused, each with what was wanted in its place.
+    /// The nodes whose probes were rejected, each with the kind that the type expected.
     pub(super) fn probed(&self) -> impl Iterator<Item = (Id, Kinds)> {
         self.causes.iter().filter_map(|cause| match cause {
             Cause::Probed(id, kinds) if self.has_probed => Some((*id, *kinds)),
@@ -61,7 +63,7 @@ impl Attempt {
     }
 }
 
-/// Tries until nothing more is learned. The last call of `attempt` is the one that counts.
+/// Repeats `attempt` until nothing more is learned. On `Ok`, the last call of `attempt` produced the value to use.
 pub(super) fn settle(
     tree: &mut Tree<'_>,
     mut last: Attempt,
@@ -118,7 +120,7 @@ pub(super) struct Inference<'a, 'text> {
     attempt: &'a mut dyn FnMut(&Tree<'_>) -> Attempt,
     attempts: usize,
     budget: usize,
-    /// What the input's text adds to the cost of an attempt.
+    /// The cost of the input's text in each attempt, in the budget's unit of nodes.
     text_cost: usize,
     last_probed: Option<Id>,
     spellings: Spellings,
@@ -130,7 +132,7 @@ impl Inference<'_, '_> {
         Ok((self.attempt)(self.tree))
     }
 
-    /// A trial on a changed copy of the tree.
+    /// Runs a trial: an attempt on a modified copy of the tree.
     pub(super) fn run_on(&mut self, copy: &Tree<'_>) -> Result<Attempt, Failure> {
         self.spend(copy.ids().len())?;
         Ok((self.attempt)(copy))
@@ -167,13 +169,13 @@ impl Inference<'_, '_> {
         Ok(learned.or(empty).is_some())
     }
 
-    /// A map reads a value under any key. If one reads `id`, the unread keys beside it are its entries, which
-    /// have one type.
+    /// Detects whether `id` is an entry of a flattened map, by renaming its key: only a map still reads the value. If
+    /// so, its unread siblings are marked as entries too, so that they share one type.
     fn find_flattened_map(&mut self, id: Id) -> Result<(), Failure> {
         let tree = &*self.tree;
         let buffered = tree.children(tree[id].parent).filter(|&id| tree[id].is(Kinds::BUFFERED));
         let (unread, read): (Vec<_>, Vec<_>) = buffered.partition(|&id| tree.is_unclaimed(id));
-        // A long struct is tried only now and then.
+        // Each trial costs an attempt, so a struct with many fields gets one only every `MANY_KEYS` keys.
         if unread.len() < MANY_KEYS || !read.len().is_multiple_of(MANY_KEYS) {
             return Ok(());
         }
@@ -187,12 +189,13 @@ impl Inference<'_, '_> {
         Ok(())
     }
 
-    /// Finds out whether an empty value is for an `Option`, by showing it as `None`.
+    /// Finds out whether an empty value's type is an `Option`, by presenting `None` and seeing whether that is
+    /// rejected.
     fn classify_empty(&mut self, id: Id, last: &Attempt) -> Result<(), Failure> {
         let (wanted, is_refusal) =
             (self.tree[id].wanted.get(), |cause: &Cause| matches!(cause, Cause::NoOption));
         self.tree[id].note(Kinds::OPTION);
-        // `None` would erase the file's value under an empty variable.
+        // Skip the test where an empty variable overrides the file's value, because `None` would erase that value.
         if self.tree[id].origin == Origin::Blanked
             || self.run()?.count(is_refusal) > last.count(is_refusal)
         {
@@ -200,13 +203,13 @@ impl Inference<'_, '_> {
             self.tree[id].wanted.set(wanted | Kinds::NO_OPTION);
             self.tree[id].note(if takes_empty { Kinds::NONE } else { Kinds::NOT_EMPTY });
         } else if self.tree.is_unset_variable(id) {
-            // Leaving a setting out gives it its default, which need not be `None`.
+            // Omit the setting, so that it gets its default, which need not be `None`.
             self.tree[id].note(Kinds::NOT_EMPTY);
         }
         Ok(())
     }
 
-    /// Changes what is shown where `failure` arose, if anything is left to try.
+    /// Changes how the node at which `failure` arose is presented. Returns `false` if nothing is left to try.
     fn repair(
         &mut self,
         failure: &Failure,
@@ -217,7 +220,7 @@ impl Inference<'_, '_> {
         let (tree, node) = (&*self.tree, &self.tree[at]);
         let is_own_probe = node.is(Kinds::BUFFERED) && !node.is(Kinds::VALUES) && tree.is_probing;
         if is_own_probe || (node.is_empty() && !node.is(Kinds::NOT_EMPTY)) {
-            // A type that reads any value may refuse a probe in words of its own.
+            // A type that accepts any kind of value may reject a probe with a custom error, which names no kind.
             node.note(if is_own_probe { Kinds::ANY } else { Kinds::NOT_EMPTY });
             return Ok(true);
         }
@@ -228,7 +231,7 @@ impl Inference<'_, '_> {
         }
     }
 
-    /// An untagged enum says only that no variant fits, and swallows the reasons.
+    /// Repairs from the `swallowed` errors, because an untagged enum's own error says only that no variant matched.
     fn repair_untagged(
         &mut self,
         at: Id,
@@ -250,7 +253,8 @@ impl Inference<'_, '_> {
         Ok(false)
     }
 
-    /// What may be a number or text is shown as a number first. Tells whether one is text from now on.
+    /// A value that could be a number or text is presented as a number first. If a type that wants text rejected such a
+    /// value, this marks it as text for later attempts. Returns whether a value was marked.
     fn retry_as_text(&mut self, at: Id, swallowed: &[Cause]) -> Result<bool, Failure> {
         let Some(last) = swallowed.iter().rposition(|cause| cause.in_place_of_text().is_some())
         else {
@@ -262,7 +266,7 @@ impl Inference<'_, '_> {
             if node.text() != text || !node.is(Kinds::TEXT) || node.written_as == Kinds::TEXT {
                 continue;
             }
-            // Another value may have the same text, and be right as a number. A probe shows which was refused.
+            // Another node may have the same text and be correct as a number. A probe shows which node was rejected.
             let is_refused = id == at || {
                 let copy = self.tree.clone();
                 copy[id].note(Kinds::PROBED);
@@ -279,7 +283,8 @@ impl Inference<'_, '_> {
         Ok(false)
     }
 
-    /// Moves a failure from the outermost buffered value to the one that it is about.
+    /// An error inside a buffered value is attributed to the outermost buffered node. This moves it to the node that
+    /// caused it, if that can be found.
     pub(super) fn pinpoint(&self, failure: Failure) -> Failure {
         let (tree, Some(at)) = (&*self.tree, failure.at()) else { return failure };
         let is_read = |&id: &Id| tree[id].is(Kinds::BUFFERED) && tree[id].is(Kinds::VALUES);

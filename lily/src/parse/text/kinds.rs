@@ -1,6 +1,8 @@
+//! The flags that record which kinds of value a type has asked of a node, and what else is known about the node.
+
 use std::ops::BitOr;
 
-/// A set of the kinds of value that a type can ask for, and of what else was learned about a place.
+/// A bit set of the kinds of value that a type can ask for, and of other facts learned about a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Kinds(u32);
 
@@ -18,28 +20,29 @@ impl Kinds {
     pub(super) const STRUCT: Self = Self(1 << 9);
     /// The text that names the variant of a tagged enum.
     pub(super) const TAG: Self = Self(1 << 10);
-    /// Whatever the input holds.
+    /// The type accepts whatever the input holds.
     pub(super) const ANY: Self = Self(1 << 11);
     /// All of the above.
     pub(super) const VALUES: Self = Self((1 << 12) - 1);
 
-    /// The type read it without saying what it wants, as serde does for what it buffers.
+    /// The node was read through `deserialize_any`, as serde does for the values that it buffers.
     pub(super) const BUFFERED: Self = Self(1 << 12);
     /// The type has no such field.
     pub(super) const IGNORED: Self = Self(1 << 13);
-    /// The type refuses empty text, which therefore counts as absent.
+    /// The type rejects empty text, so an empty value is treated as not sent.
     pub(super) const NOT_EMPTY: Self = Self(1 << 14);
-    /// It is buffered, and an `Option`.
+    /// The node's type is an `Option`. Recorded only for an empty or absent value.
     pub(super) const OPTION: Self = Self(1 << 15);
-    /// It is buffered, and no `Option`.
+    /// The node is buffered, and its type is not an `Option`.
     pub(super) const NO_OPTION: Self = Self(1 << 16);
-    /// Its `TAG` is the whole value of an enum, which mostly says nothing about the keys beside it.
+    /// The node's `TAG` was read by `deserialize_enum`. It is then usually a plain enum value, which does not determine
+    /// the types of its sibling keys.
     pub(super) const ENUM: Self = Self(1 << 17);
-    /// It is a table inside an untagged enum, so its keys decide its type.
+    /// The node is a table inside an untagged enum, so the keys that it has determine its type.
     pub(super) const UNTAGGED: Self = Self(1 << 18);
-    /// It is an entry of a flattened map.
+    /// The node is an entry of a flattened map.
     pub(super) const ENTRY: Self = Self(1 << 19);
-    /// It is shown as a probe, whatever is known of it.
+    /// The node is presented as a probe even if its kind is known.
     pub(super) const PROBED: Self = Self(1 << 20);
 
     /// Whether any of `kinds` is in the set.
@@ -48,7 +51,7 @@ impl Kinds {
         self.0 & kinds.0 != 0
     }
 
-    /// The kind behind the text with which one of serde's visitors says what it expects.
+    /// The kind that a serde visitor wants, judged by its `expecting` text. `ANY` if the text is not recognized.
     pub(super) fn expected_by(expecting: &str) -> Self {
         let starts = |starts: &[&str]| starts.iter().any(|start| expecting.starts_with(start));
         let last_word = expecting.rsplit(' ').next().unwrap_or_default();
@@ -71,7 +74,7 @@ impl Kinds {
         }
     }
 
-    /// What a value of one of these kinds is, for a message.
+    /// Describes a value of one of these kinds, for an error message.
     pub(super) fn describe(self) -> &'static str {
         let names = [
             (Self::INTEGER, "a whole number"),

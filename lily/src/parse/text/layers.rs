@@ -1,12 +1,12 @@
-//! Builds the tree of the settings, in which each source is laid over those before it.
+//! Builds the tree of settings, in which each source overrides the sources before it.
 
 use std::borrow::Cow;
 
 use super::tree::Origin;
 use super::{Dialect, Id, Kinds, ROOT, Tree};
 
-/// Whether two keys name one setting. A variable's name has no small letters and no dashes to tell them by, so
-/// `_`, `-` and a change of case all divide words alike.
+/// Whether two keys name the same setting. An environment variable's name has no lower case or dashes, so letter case
+/// is ignored, and `_`, `-` and a change of case all count as the same word boundary.
 pub(crate) fn is_same_key(one: &str, other: &str) -> bool {
     let plain = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
     let begins_word = |key: &[u8], at: usize| {
@@ -26,7 +26,7 @@ pub(crate) fn is_same_key(one: &str, other: &str) -> bool {
 }
 
 impl Tree<'_> {
-    /// The settings of a file, over which variables can be laid.
+    /// The tree of a settings file, which environment variables can then override.
     pub(crate) fn of_file(values: &serde_json::Value) -> Self {
         let mut tree = Self::new(Dialect::Settings);
         tree.set_value(ROOT, values);
@@ -40,7 +40,7 @@ impl Tree<'_> {
         self.child(table, key).or_else(|| self.children(table).find(is_it))
     }
 
-    /// The same, but it is added if there is none.
+    /// Like `find`, but adds the setting if the table does not have it.
     pub(crate) fn descend(&mut self, table: Id, key: &str) -> Id {
         self.unblank(table);
         if self[table].text.is_some() {
@@ -49,21 +49,23 @@ impl Tree<'_> {
         self.find(table, key).unwrap_or_else(|| self.append(table, Some(key.to_owned().into())))
     }
 
-    /// Makes room for keys in a leaf, and keeps the list or the table that its text holds.
+    /// Turns a leaf into a node that can have keys. If its text holds a list or a table, that content is kept.
     fn open(&mut self, id: Id, is_list: bool) {
         if self.unpack_as(id, is_list) {
             for (index, item) in self.children(id).enumerate().collect::<Vec<_>>() {
                 self.node_mut(item).key.get_or_insert_with(|| index.to_string().into());
             }
         } else if self[id].written_as == Kinds::NONE {
-            // Neither variable outranks the other. The value stays beside the keys, and the type refuses both.
+            // One variable sets the value and another a key below it. Neither takes precedence, so both are kept and
+            // the type rejects the combination.
             self.nest(id);
         } else {
             self.set(id, None, Kinds::STRUCT);
         }
     }
 
-    /// The place of the variant that counts, where an enum has several: variables outrank the file.
+    /// If the settings give an enum several variants, the position of the one to use. Variables take precedence over
+    /// the file. `None` if the choice is ambiguous.
     pub(super) fn chosen_variant(&self, id: Id) -> Option<usize> {
         let is_from_variable = |id: Id| {
             (id >= self.end_of_file || self[id].written_as == Kinds::NONE) && !self.is_unset(id)
@@ -93,7 +95,7 @@ impl Tree<'_> {
         self[id].text()
     }
 
-    /// Lays an empty variable over a node. It takes effect only if the setting is text.
+    /// Overrides a node with an empty variable. The override takes effect only if the setting accepts empty text.
     pub(crate) fn blank(&mut self, id: Id) {
         match self[id].text.is_some() || self.last_child(id).is_some() {
             true => self.node_mut(id).origin = Origin::Blanked,
@@ -101,7 +103,7 @@ impl Tree<'_> {
         }
     }
 
-    /// Takes an empty variable off a node again.
+    /// Undoes `blank`.
     pub(crate) fn unblank(&mut self, id: Id) {
         self.node_mut(id).origin = Origin::Sent;
         if self[id].text.is_some() && self.is_unset(id) {
@@ -109,7 +111,7 @@ impl Tree<'_> {
         }
     }
 
-    /// Whether nothing but empty variables stands at or below a node.
+    /// Whether the node and its descendants hold nothing but empty variables.
     pub(crate) fn is_unset(&self, id: Id) -> bool {
         let is_set = |id| {
             self[id].written_as != Kinds::NONE
@@ -118,7 +120,7 @@ impl Tree<'_> {
         !self.subtree(id).into_iter().any(is_set)
     }
 
-    /// Makes a node hold a value of JSON, or of TOML.
+    /// Replaces a node's content with a value parsed from JSON or TOML.
     fn set_value(&mut self, id: Id, value: &serde_json::Value) {
         use serde_json::Value;
         let (text, written_as) = match value {
@@ -131,7 +133,7 @@ impl Tree<'_> {
             Value::Object(_) => (None, Kinds::STRUCT),
         };
         self.set(id, text.map(Cow::Owned), written_as);
-        // An item has its index for a key, so that a variable can change just that one.
+        // A list item gets its index as its key, so that a variable can override that item alone.
         let items = value.as_array().into_iter().flatten().enumerate();
         let entries =
             value.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value));
@@ -141,7 +143,7 @@ impl Tree<'_> {
         }
     }
 
-    /// Reads a leaf's text as the list or the table that its type wants. Tells whether it could.
+    /// Parses a leaf's text into the list or the table that its type wants. Returns whether that succeeded.
     pub(super) fn unpack(&mut self, id: Id) -> bool {
         self.unpack_as(id, self[id].is(Kinds::LIST | Kinds::TUPLE))
     }
@@ -149,7 +151,7 @@ impl Tree<'_> {
     fn unpack_as(&mut self, id: Id, wants_list: bool) -> bool {
         let Some(text) = self[id].text().map(|text| text.trim().to_owned()) else { return false };
         let json = serde_json::from_str::<serde_json::Value>(&text).ok();
-        // `[::1]:80` is an item, where `["a",` is JSON with a mistake.
+        // Tell malformed JSON such as `["a",`, which is refused, from a list item such as `[::1]:80`.
         let is_like_json = text.starts_with(['[', '{'])
             && (text.contains(['"', '\'']) || text.ends_with([']', '}']));
         match json.filter(|json| json.is_array() || json.is_object()) {

@@ -1,8 +1,27 @@
 //! Turns text into typed values, for queries, forms and settings alike.
 //!
-//! The input becomes a [`Tree`] whose leaves are text, and `reader` shows that to serde, parsing each leaf as
-//! the type that is asked for. Some things serde tells only by failing, so `inference` tries again with what
-//! each failure has taught it.
+//! `urlencoded` (queries and forms) or `layers` (settings) builds a [`Tree`] whose leaves are text. `reader` is a serde
+//! `Deserializer` over that tree, and parses each leaf as the type that serde asks for. For a plain type with valid
+//! input, that is usually all. But serde reveals some facts about a type only by failing. So `inference` reads the
+//! errors, records what they reveal on the tree's nodes, and deserializes again until nothing new is learned. `shapes`
+//! decides how a node is presented, `sharing` copies what was learned to other nodes of the same type, `absent`
+//! supplies missing fields, `spellings` tries other spellings of keys, and `dropped` finds keys that were silently
+//! lost.
+//!
+//! Terms:
+//!
+//! - *Table*: a node whose children have keys. It becomes a struct or a map.
+//! - *Variable*: an environment variable that gives a setting.
+//! - *Attempt*: one run of the target type's `Deserialize` over the tree. A *trial* is an attempt on a modified copy of
+//!   the tree, made only to learn something.
+//! - *Buffered*: read through `deserialize_any`, which does not say what type is wanted. serde reads the contents of
+//!   flattened structs, and of tagged and untagged enums, in this way, and converts them later.
+//! - *Probe*: a `char` that encodes a node's id, presented in place of a buffered value. Nearly every type rejects it,
+//!   and the error then identifies both the node and the expected type.
+//! - *Kinds*: the flags on a node that record which types were asked of it, and what else was learned.
+//! - *Unclaimed*: a buffered key of a struct that no field has asked for.
+//! - *Swallowed*: an error that serde discards, as an untagged enum and a flattened `Option` do.
+//! - *Fault*: a broken validation rule, as recorded by `validation::collector`.
 
 mod absent;
 mod dropped;
@@ -31,25 +50,25 @@ pub(crate) use self::tree::{Id, ROOT, Tree};
 use crate::parse::validation::collector::{self, Fault};
 use crate::parse::validation::{Violation, respell};
 
-/// Why a tree is no value of the type.
+/// Why a tree could not be deserialized into the target type.
 pub(crate) enum Refusal {
-    /// A value is missing, or of another type.
+    /// A value is missing, or has the wrong type.
     Mismatch(Mismatch),
     /// Values broke the rules of `#[validated]` types.
     Violations(Vec<Violation>),
 }
 
 pub(crate) struct Mismatch {
-    /// The value at fault, or for one that is missing its parent.
+    /// The wrong value's node or, if the value is missing, its parent.
     pub(crate) at: Id,
     pub(crate) field: String,
-    /// `None` if it is missing.
+    /// What is wrong with the value. `None` if the value is missing.
     pub(crate) detail: Option<String>,
-    /// Whether the detail is a type's own message, which alone can quote the value.
+    /// Whether `detail` is a type's custom error message. Only such a message can quote the input value.
     pub(crate) may_quote: bool,
 }
 
-/// Reads the value at `root`.
+/// Deserializes the subtree at `root`, and runs the rules of the `#[validated]` types in it.
 #[inline(always)]
 pub(crate) fn read<T: DeserializeOwned>(tree: &mut Tree<'_>, root: Id) -> Result<T, Refusal> {
     let (result, faults) = attempt(tree, root);
@@ -69,6 +88,7 @@ fn attempt<T: DeserializeOwned>(
     collector::collect(|| Reader::read_root(tree, root, T::deserialize))
 }
 
+/// The slow path of `read`, for a first attempt that failed, recorded faults or buffered a value.
 #[inline(never)]
 fn read_again<T: DeserializeOwned>(
     tree: &mut Tree<'_>,

@@ -1,4 +1,4 @@
-//! Shows a tree to serde.
+//! The serde `Deserializer` over a `Tree`. It records on each node which kinds of value were asked of it.
 
 use std::str::FromStr;
 
@@ -19,16 +19,16 @@ pub(super) struct Reader<'t> {
     part: Part,
 }
 
-/// What of its node a reader stands for.
+/// Which part of its node a `Reader` deserializes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Part {
     Value,
-    /// The value at which reading begins, which is never probed.
+    /// The value at which deserialization starts. It is never replaced by a probe.
     Root,
     Key,
-    /// The one item of the list that a single value makes.
+    /// A leaf read as the only item of a list, because a list was wanted and a single value was sent.
     OnlyItem,
-    /// What is inside the `Option` of a key with no `=`.
+    /// The content of the `Some` that a key with no `=` gives.
     OptionalFlag,
 }
 
@@ -52,7 +52,7 @@ impl<'t> Reader<'t> {
         &self.tree[self.id]
     }
 
-    /// The text of a key or a leaf, of which a value of `kind` is wanted.
+    /// The text of a key or a leaf. For a leaf, also records that `kind` was asked of it.
     #[inline]
     fn text(self, kind: Kinds) -> Result<&'t str, Failure> {
         let node = self.node();
@@ -107,7 +107,7 @@ impl<'t> Reader<'t> {
 
     fn float<T: FromStr + Into<f64> + Copy>(self, kind: Kinds) -> Result<T, Failure> {
         let text = self.text(kind)?;
-        // TOML has `inf`, for a limit that is none.
+        // Settings accept TOML's `inf`, which means "no limit".
         let is_unlimited = self.tree.dialect == Dialect::Settings && text.ends_with("inf");
         let number = if is_unlimited { text.parse().ok() } else { parse_float(text) };
         number.ok_or_else(|| self.unfit(kind))
@@ -121,7 +121,8 @@ impl<'t> Reader<'t> {
     }
 }
 
-/// The name among `names` that `text` stands for, if that differs only in ways that its source cannot keep.
+/// The entry of `names` that `text` matches, ignoring differences that the dialect allows, such as letter case. Returns
+/// `text` if none matches.
 #[inline]
 fn declared<'t>(text: &'t str, names: &[&'static str], dialect: Dialect) -> &'t str {
     if names.contains(&text) {
@@ -166,7 +167,7 @@ impl<'t> Deserializer<'t> for Reader<'t> {
             Part::Key => {
                 return visitor.visit_borrowed_str(node.key.as_deref().unwrap_or_default());
             }
-            // It needs a node of its own, which it gets before the next attempt.
+            // A buffered item needs a node of its own. `Tree::reshape` creates it before the next attempt.
             Part::OnlyItem => return Err(self.unfit(Kinds::LIST)),
             Part::Root => node.note(Kinds::ANY),
             Part::Value | Part::OptionalFlag => {}
@@ -195,7 +196,7 @@ impl<'t> Deserializer<'t> for Reader<'t> {
         }
     }
 
-    /// A browser sends every input of a form, also those that were left empty.
+    /// An empty value gives `None`, because a browser also sends the form inputs that were left empty.
     #[inline]
     fn deserialize_option<V: Visitor<'t>>(self, visitor: V) -> Result<V::Value, Failure> {
         let node = self.node();
@@ -205,7 +206,7 @@ impl<'t> Deserializer<'t> for Reader<'t> {
             Origin::Sent if self.tree.is_unset_table(self.id) => visitor.visit_none(),
             Origin::Sent if !node.is_empty() => visitor.visit_some(self),
             Origin::Blanked => visitor.visit_some(self),
-            // Leaving a setting out gives it its default, which need not be `None`.
+            // Fail, so that the next attempt omits the setting. It then gets its default, which need not be `None`.
             Origin::Sent if self.tree.is_unset_variable(self.id) => Err(self.unfit(Kinds::NONE)),
             Origin::Sent | Origin::Absent => {
                 node.note(Kinds::OPTION);
@@ -298,7 +299,8 @@ impl<'t> Deserializer<'t> for Reader<'t> {
         self.deserialize_tuple(length, visitor)
     }
 
-    /// A struct with a flattened field comes here too. A real map shows itself by how it reads its keys.
+    /// serde also calls this for a struct with a flattened field. A real map is recognized later, in `Reader::text`,
+    /// because it reads its keys as values and not as identifiers.
     fn deserialize_map<V: Visitor<'t>>(self, visitor: V) -> Result<V::Value, Failure> {
         self.deserialize_struct("", &[], visitor)
     }
@@ -329,7 +331,7 @@ impl<'t> Deserializer<'t> for Reader<'t> {
         let mut children = self.tree.children(self.id);
         let has_content = children.next().is_some_and(|first| self.tree[first].key.is_some());
         if !has_content || self.part == Part::Key || self.node().text().is_some() {
-            // It may also be the tag of an adjacently tagged enum.
+            // The text names a unit variant, or is the tag of an adjacently tagged enum.
             let name = declared(self.text(Kinds::TAG | Kinds::ENUM)?, variants, self.tree.dialect);
             return visitor.visit_enum(name.into_deserializer());
         }
@@ -380,7 +382,7 @@ impl<'t> SeqAccess<'t> for Items<'t, '_> {
 }
 
 struct Entries<'t> {
-    /// At the entry whose key was read last.
+    /// Points at the entry whose key was read last.
     reader: Reader<'t>,
     children: Children<'t>,
     fields: &'static [&'static str],
@@ -404,7 +406,7 @@ impl<'t> MapAccess<'t> for Entries<'t> {
         if self.fields.is_empty() {
             return Reader { part: Part::Key, ..self.reader }.read(seed).map(Some);
         }
-        // Clients mostly send fields in their order, which spares the search.
+        // Clients mostly send fields in declaration order, so checking the next field first avoids a search.
         let is_next = self.fields.get(self.position) == Some(&key);
         self.position += 1;
         let key = if is_next { key } else { declared(key, self.fields, tree.dialect) };

@@ -1,9 +1,9 @@
-//! Single values, as people and programs write them.
+//! Parses booleans, numbers and durations from text, leniently.
 
 use std::str::FromStr;
 use std::time::Duration;
 
-/// A checkbox sends `on`.
+/// Parses a `bool`. Also accepts `on`, which a checkbox sends, and `off`, `1`, `0`, `yes` and `no`.
 #[inline]
 pub(super) fn parse_truth(text: &str) -> Option<bool> {
     text.parse().ok().or_else(|| parse_other_truth(text))
@@ -18,7 +18,7 @@ fn parse_other_truth(text: &str) -> Option<bool> {
     })
 }
 
-/// It may be written as `4.0`.
+/// Parses an integer. Also accepts surrounding white space, and a zero fraction as in `4.0`.
 #[inline]
 pub(super) fn parse_integer<T: FromStr>(text: &str) -> Option<T> {
     text.parse().ok().or_else(|| parse_padded_integer(text))
@@ -31,12 +31,12 @@ fn parse_padded_integer<T: FromStr>(text: &str) -> Option<T> {
     whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
 }
 
-/// Only finite numbers, since `NaN` passes every check of a range.
+/// Accepts only finite numbers, because `NaN` would pass every range check.
 pub(super) fn parse_float<T: FromStr + Into<f64> + Copy>(text: &str) -> Option<T> {
     text.trim_ascii().parse().ok().filter(|number: &T| (*number).into().is_finite())
 }
 
 pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
-    // The parser panics at a sum that overflows by less than a second.
+    // humantime panics if the sum of the parts overflows by less than a second.
     std::panic::catch_unwind(|| humantime::parse_duration(text.trim()).ok()).ok().flatten()
 }

@@ -1,4 +1,4 @@
-//! What a node amounts to, given what its type is known to want.
+//! Decides how a node is presented to serde, given the kinds that its type is known to want.
 
 use smallvec::SmallVec;
 
@@ -7,12 +7,12 @@ use super::scalar::{parse_duration, parse_float, parse_integer, parse_truth};
 use super::tree::Origin;
 use super::{Dialect, Id, Kinds, Tree};
 
-/// How a node is shown to a type that does not say what it wants.
+/// How a node is presented to `deserialize_any`, where the type does not say what it wants.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Shown {
     Probe(char),
     None,
-    /// What no type with a use for the value accepts.
+    /// A byte string that is not UTF-8. A type that uses the value rejects it, which `find_ignored` relies on.
     Bytes,
     Bool(bool),
     Unsigned(u64),
@@ -22,7 +22,7 @@ pub(super) enum Shown {
     Duration,
     List,
     Table,
-    /// It is none of what is wanted.
+    /// The node fits none of the wanted kinds.
     Unfit,
 }
 
@@ -40,7 +40,7 @@ impl Tree<'_> {
             }
     }
 
-    /// Whether it is a buffered value that was sent, and that the type has asked for.
+    /// Whether the node is a buffered value that was sent, is not empty, and that the type has asked for.
     pub(super) fn is_claimed(&self, id: Id) -> bool {
         let node = &self[id];
         node.is(Kinds::BUFFERED)
@@ -49,7 +49,7 @@ impl Tree<'_> {
             && !node.is_empty()
     }
 
-    /// Whether it is a buffered key of a struct that no field has asked for.
+    /// Whether the node is a buffered key of a struct that no field has asked for.
     pub(super) fn is_unclaimed(&self, id: Id) -> bool {
         let (node, table) = (&self[id], &self[self[id].parent]);
         let is_in_struct = table.is(Kinds::STRUCT) && !table.is(Kinds::MAP) && node.key.is_some();
@@ -59,7 +59,8 @@ impl Tree<'_> {
             && node.origin != Origin::Absent
     }
 
-    /// Whether it is an empty variable, as opposed to empty text in a file or a gap in a list.
+    /// For an empty node: whether it comes from an empty environment variable, as opposed to `""` in the file or an
+    /// empty item of a list or a map.
     pub(super) fn is_unset_variable(&self, id: Id) -> bool {
         let node = &self[id];
         self.dialect == Dialect::Settings
@@ -67,7 +68,7 @@ impl Tree<'_> {
             && !self[node.parent].is(Kinds::LIST | Kinds::TUPLE | Kinds::MAP)
     }
 
-    /// Whether it is a table of settings that only empty variables name.
+    /// Whether the node is a table of settings that exists only because empty variables name keys in it.
     #[inline]
     pub(super) fn is_unset_table(&self, id: Id) -> bool {
         self.dialect == Dialect::Settings && self[id].text.is_none() && self.is_unset(id)
@@ -82,7 +83,8 @@ impl Tree<'_> {
         })
     }
 
-    /// A ticked checkbox comes beside a hidden input of the same name, so one true value decides.
+    /// The node as a `bool`. If a form repeats the key, any true value wins, because a ticked checkbox is often sent
+    /// beside a hidden input of the same name.
     #[inline]
     pub(super) fn truth(&self, id: Id) -> Option<bool> {
         let node = &self[id];
@@ -98,8 +100,8 @@ impl Tree<'_> {
         }
     }
 
-    /// A list's items: those with an index in its order, gaps closed, and then those that were appended. The
-    /// error says what was expected.
+    /// A list's items: first the indexed items, in index order and without gaps, then the appended items. The error
+    /// says what was expected.
     pub(super) fn items(&self, id: Id) -> Result<SmallVec<[Id; 8]>, String> {
         let mut items: SmallVec<[Id; 8]> = self.children(id).collect();
         for node in items.iter().map(|&item| &self[item]).filter(|node| node.key.is_some()) {
@@ -112,7 +114,7 @@ impl Tree<'_> {
             }
         }
         items.sort_by_key(|&item| self[item].index().unwrap_or(usize::MAX));
-        // In a tuple, leaving one out would move the others.
+        // A tuple keeps its hidden items, because omitting one would shift the others.
         if !self[id].is(Kinds::TUPLE) {
             items.retain(|item| !self.is_hidden(*item));
         }
@@ -140,7 +142,7 @@ impl Tree<'_> {
         }
     }
 
-    /// The node as one of the kinds that are wanted. An untagged enum wants several.
+    /// The node as one of the wanted kinds, or `None` if it fits none. An untagged enum can want several kinds.
     pub(super) fn fitted(&self, id: Id) -> Option<Shown> {
         let (node, text) = (&self[id], self.single(id));
         let fit = |kind| self.as_kind(id, kind).filter(|_| node.is(kind));
@@ -149,7 +151,7 @@ impl Tree<'_> {
             fit(Kinds::TEXT | Kinds::TAG).or_else(|| takes_any.then(|| self.as_written(id)));
         let scalars = [Kinds::INTEGER, Kinds::F64, Kinds::F32, Kinds::BOOL, Kinds::DURATION];
         let scalar = scalars.into_iter().find_map(fit).filter(|scalar| {
-            // Where text is welcome too, `007` stays text.
+            // If text is accepted too, use the scalar only if it prints back the same, so that `007` stays text.
             as_text.is_none()
                 || match scalar {
                     Shown::Unsigned(number) => text == Some(&number.to_string()),
@@ -192,7 +194,7 @@ impl Tree<'_> {
         }
     }
 
-    /// The node as the input has it. Text stays text.
+    /// The node as the kind that the input's syntax gives it. Untyped text stays text.
     fn as_written(&self, id: Id) -> Shown {
         let node = &self[id];
         if node.text().is_some() {

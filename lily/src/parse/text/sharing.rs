@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::tree::Origin;
 use super::{Dialect, Id, Kinds, ROOT, Tree};
 
-/// What one pass has found.
+/// The result of one pass of `Tree::share`.
 #[derive(Default)]
 pub(super) struct Shared {
     pub(super) has_changed: bool,
-    /// The nodes that were read, in groups that have one type.
+    /// The nodes that were read, grouped by type.
     pub(super) groups: Vec<Vec<Id>>,
-    /// The same, divided by the variant of an enum.
+    /// The same groups, each split by enum variant.
     pub(super) variants: Vec<Vec<Id>>,
 }
 
@@ -25,7 +25,7 @@ impl Tree<'_> {
                 shared.has_changed |= self[id].wanted.replace(wanted) != wanted;
                 shared.has_changed |= self.reshape(id);
             }
-            // Reading settings begins at a table, of whose parents nothing is asked.
+            // Settings can be read from a nested table, whose ancestors have no kinds, so always descend.
             if wanted.has(Kinds::VALUES) || self.dialect == Dialect::Settings {
                 for variant in self.by_variant(&group) {
                     shared.has_changed |= self.share_absent(&variant);
@@ -38,12 +38,12 @@ impl Tree<'_> {
         shared
     }
 
-    /// Gives a leaf the children that its type wants. Tells whether it did.
+    /// Expands a leaf into the list or the table that its type wants. Returns whether it did.
     fn reshape(&mut self, id: Id) -> bool {
         let node = &self[id];
         let is_list = node.is(Kinds::LIST | Kinds::TUPLE);
         let is_shown_as_leaf = node.is(Kinds::BUFFERED) && self.fitted(id).is_some();
-        // An item is not made a list in turn, or a recursive type would never stop asking for that.
+        // An item with no key is never expanded, or a recursive type would nest lists without end.
         if node.text().is_none_or(str::is_empty) || node.key.is_none() || is_shown_as_leaf {
             return false;
         }
@@ -61,7 +61,7 @@ impl Tree<'_> {
         }
     }
 
-    /// The variants of an enum are types of their own.
+    /// Splits a group by enum variant, because each variant has its own field types.
     fn by_variant(&self, group: &[Id]) -> Vec<Vec<Id>> {
         let first = &self[group[0]];
         if group.len() == 1 || first.is(Kinds::LIST | Kinds::MAP) {
@@ -80,8 +80,8 @@ impl Tree<'_> {
         variants.into_values().collect()
     }
 
-    /// The keys that name the tables' variants. An adjacent tag is read as a plain enum is, so one of those
-    /// serves where there is no other.
+    /// The keys whose values name the variants of the group's tables. serde reads an adjacent tag like a plain enum, so
+    /// if there is no definite tag, the first enum field is used.
     fn tags(&self, group: &[Id]) -> BTreeSet<&str> {
         let children = group.iter().flat_map(|&id| self.children(id));
         let mut all = children.filter(|&child| self[child].is(Kinds::TAG));

@@ -1,13 +1,13 @@
-//! Tries other spellings for a buffered key that no field has taken.
+//! Tries other spellings for a buffered key that no field has asked for.
 //!
-//! serde matches those letter for letter, and does not say which fields there are. But `LILY__SHOP__IDLE_TIME`
-//! must reach `idleTime` inside a flattened struct as it does outside.
+//! serde matches buffered keys exactly, and does not list the fields. But `LILY__SHOP__IDLE_TIME` must set `idleTime`
+//! inside a flattened struct, just as it does in a plain struct.
 
 use super::{Dialect, Id, Kinds, Tree};
 
 type Respell = fn(&str) -> String;
 
-/// The longest key of a form that is tried as two words in camel case, at one attempt for each letter.
+/// The longest form key that is tried as two words in camel case. Each possible split costs one attempt.
 const LONGEST_PAIR: usize = 20;
 
 const OF_SETTINGS: [Respell; 4] = [
@@ -17,7 +17,7 @@ const OF_SETTINGS: [Respell; 4] = [
     str::to_uppercase,
 ];
 
-/// The key in the spelling of that number, or `None` past the last.
+/// Candidate spelling `number` of the key, or `None` if there are no more candidates.
 fn spelling(dialect: Dialect, number: usize, key: &str) -> Option<String> {
     match (dialect, number) {
         (Dialect::Settings, _) => OF_SETTINGS.get(number).map(|respell| respell(key)),
@@ -46,16 +46,17 @@ fn pascal_case(key: &str) -> String {
 #[derive(Default)]
 pub(super) struct Spellings {
     tried: usize,
-    /// The nodes that have another spelling now, each with its own.
+    /// The nodes that are currently renamed, each with its original key.
     respelled: Vec<(Id, String)>,
 }
 
 impl Spellings {
-    /// Takes back the spellings that no field wanted, and puts the next ones in. Tells whether there were any.
+    /// Restores the renamed keys that no field asked for, and gives the unclaimed keys their next candidate spelling.
+    /// Returns whether any key was renamed.
     pub(super) fn try_next(&mut self, tree: &mut Tree<'_>) -> bool {
         for (id, own) in self.respelled.drain(..) {
             match tree[id].is(Kinds::VALUES) {
-                // What it holds may need the earlier spellings.
+                // The spelling matched. Start over, because the keys below this node may need earlier candidates.
                 true => self.tried = 0,
                 false => drop(tree.rename(id, own.into())),
             }

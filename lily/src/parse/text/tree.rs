@@ -1,4 +1,4 @@
-//! The input, as nested keys with text at the leaves.
+//! The tree that holds the input: nested keys, with text at the leaves.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -10,21 +10,21 @@ use std::ops::{Index, Range};
 use super::Kinds;
 use crate::support::syntax::shorten;
 
-/// A node's place in its tree. A parent's is lower than its children's.
+/// A node's index in its tree. A parent's id is lower than its children's.
 pub(crate) type Id = u32;
 
 pub(crate) const ROOT: Id = 0;
-/// No child or sibling can be the root, so its id serves for none.
+/// Marks a missing child or sibling link. The root is never a child or a sibling, so its id is free for this.
 const NONE: Id = ROOT;
-/// A node with more children than this finds them through an index.
+/// The most children that are searched linearly. A node with more looks them up in `Tree::index`.
 const MOST_SCANNED: u32 = 16;
 
 /// Where the text comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Dialect {
-    /// A query or a form. These cannot spell an empty list or an unticked checkbox, and leave them out.
+    /// A query or a form. Clients omit an empty list and an unticked checkbox from these.
     Form { largest_index: usize },
-    /// A file and variables. One text there can hold a list, or JSON.
+    /// A settings file and environment variables. Here a single text can hold a list, or JSON.
     Settings,
 }
 
@@ -42,17 +42,18 @@ impl Dialect {
 pub(crate) struct Tree<'a> {
     nodes: Vec<Node<'a>>,
     index: Option<BTreeMap<(Id, Cow<'a, str>), Id>>,
-    /// A Bloom filter of the keys, by which most new ones are known to be new without a search.
+    /// A Bloom filter of all keys, which spares the search for most keys that are not in the tree.
     filter: u64,
     pub(super) dialect: Dialect,
-    /// Whether names are joined as `a.b`, and not as `a[b]`.
+    /// Whether `name` writes paths as `a.b` instead of `a[b]`.
     pub(super) uses_dots: bool,
-    /// Whether a buffered node of unknown kind is shown as a probe.
+    /// Whether a buffered node of unknown kind is presented as a probe (see `failure::probe`).
     pub(super) is_probing: bool,
-    /// The nodes before this one were made by the file of settings.
+    /// Nodes with a lower id than this come from the settings file.
     pub(super) end_of_file: Id,
-    /// What the running attempt has done.
+    /// Whether the current attempt has buffered a value.
     pub(super) has_buffered: Cell<bool>,
+    /// Whether the current attempt has presented a probe.
     pub(super) has_probed: Cell<bool>,
 }
 
@@ -63,9 +64,9 @@ pub(crate) struct Node<'a> {
     /// `None` for a node with children.
     pub(super) text: Option<Cow<'a, str>>,
     pub(super) origin: Origin,
-    /// What the input itself says that it is, as TOML and JSON do.
+    /// The kind that the input's own syntax gives the value, as in TOML and JSON. `NONE` for untyped text.
     pub(super) written_as: Kinds,
-    /// What the type has asked of it.
+    /// The kinds that the target type has asked of this node, and what else inference has learned about it.
     pub(super) wanted: Cell<Kinds>,
     pub(super) parent: Id,
     first: Id,
@@ -79,9 +80,9 @@ pub(super) enum Origin {
     Sent,
     /// A key with no `=`, which is true for a `bool`.
     Flag,
-    /// A field that was not sent, in case it is a `bool` or a collection.
+    /// A field that was not sent. It is added in case its type is a `bool` or a collection, which a form may omit.
     Absent,
-    /// An empty variable lies over it. The node itself counts only if its type refuses empty text.
+    /// Overridden by an empty environment variable. The node's own value is used only if its type rejects empty text.
     Blanked,
 }
 
@@ -96,7 +97,7 @@ impl Node<'_> {
         self.wanted.get().has(kinds)
     }
 
-    /// The text that is shown, for a leaf.
+    /// A leaf's text as the target type sees it, which is empty while an empty variable overrides it.
     #[inline]
     pub(super) fn text(&self) -> Option<&str> {
         match self.origin {
@@ -105,7 +106,7 @@ impl Node<'_> {
         }
     }
 
-    /// Whether it is an input or a variable that was left empty. Empty text in quotes is a value like any other.
+    /// Whether this is a form input or a variable that was left empty. A quoted `""` in TOML or JSON does not count.
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.text().is_some_and(str::is_empty)
@@ -217,7 +218,7 @@ impl<'a> Tree<'a> {
         index.get(&(parent, key.into())).copied()
     }
 
-    /// Adds a child. A value that the parent had becomes its first item.
+    /// Adds a child. If the parent is a leaf, it first becomes a list whose first item is its old value.
     pub(super) fn append(&mut self, parent: Id, key: Option<Cow<'a, str>>) -> Id {
         self.append_node(parent, key, None, Origin::Sent)
     }
@@ -259,7 +260,7 @@ impl<'a> Tree<'a> {
         self.index.get_or_insert_default().extend(keyed);
     }
 
-    /// Makes a leaf a list of its one value.
+    /// Turns a leaf into a list whose only item is the leaf's value.
     #[inline(never)]
     pub(super) fn nest(&mut self, id: Id) {
         let node = self.node_mut(id);
@@ -270,7 +271,7 @@ impl<'a> Tree<'a> {
         (item.text, item.origin, item.written_as) = (text, origin, written_as);
     }
 
-    /// Gives a node a value. A second one makes it a list.
+    /// Gives a node a value. If the node already has a value or children, the new value is appended as a list item.
     #[inline]
     pub(super) fn add_value(&mut self, mut id: Id, text: Cow<'a, str>, origin: Origin) {
         if self[id].text.is_some() || self[id].children > 0 {
@@ -280,7 +281,7 @@ impl<'a> Tree<'a> {
         (node.text, node.origin) = (Some(text), origin);
     }
 
-    /// Gives a node another key, and returns the one that it had.
+    /// Changes a node's key, and returns the old key.
     pub(super) fn rename(&mut self, id: Id, key: Cow<'a, str>) -> Cow<'a, str> {
         self.filter |= filter_bit(&key);
         let (parent, old) =
@@ -293,7 +294,7 @@ impl<'a> Tree<'a> {
         old
     }
 
-    /// Replaces all that a node holds.
+    /// Replaces a node's value, and detaches its children.
     pub(crate) fn set(&mut self, id: Id, text: Option<Cow<'a, str>>, written_as: Kinds) {
         self.index.get_or_insert_default().retain(|(parent, _), _| *parent != id);
         let node = self.node_mut(id);
@@ -301,13 +302,13 @@ impl<'a> Tree<'a> {
         (node.first, node.last, node.children) = (NONE, NONE, 0);
     }
 
-    /// The path of a node, and of the field `below` it, written as the input writes paths.
+    /// The path of a node followed by the relative path `below`, in the input's notation (`a.b` or `a[b]`).
     pub(crate) fn name(&self, id: Id, below: &str) -> String {
         let upwards = iter::successors(Some(id), |&id| Some(self[id].parent));
         let path: Vec<_> = upwards.take_while(|&id| id != ROOT).collect();
         let mut name = String::new();
         let mut add = |key: &str, is_index: bool| {
-            // One long key may stand in the names of a thousand faults.
+            // Shortened, because one long key may be repeated in the paths of a thousand faults.
             let key = shorten(key);
             let _ = match key {
                 _ if name.is_empty() && !is_index => write!(name, "{key}"),
@@ -336,7 +337,8 @@ impl<'a> Tree<'a> {
         self.nodes.iter().filter_map(|node| node.key.as_deref())
     }
 
-    /// The node that holds the key, or that is the text, at each address.
+    /// Maps the memory address of each key to the key's table, and that of each text to its leaf. This locates the node
+    /// for a `Fault::address`.
     pub(super) fn addresses(&self) -> HashMap<usize, Id> {
         let held = |id: Id| {
             let node = &self[id];

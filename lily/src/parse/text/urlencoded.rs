@@ -1,4 +1,4 @@
-//! The format of query strings and forms, with the nesting that browsers, axios, qs and ASP.NET put into keys.
+//! Parses query strings and forms into a `Tree`, including the nested keys that browsers, axios, qs and ASP.NET send.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -11,7 +11,7 @@ use super::{Dialect, Id, Kinds, Mismatch, ROOT, Refusal, Tree};
 /// The most parts in one key.
 pub(crate) const DEEPEST: usize = 32;
 
-/// Why a text is refused.
+/// Why a query string or a form is refused.
 pub(crate) enum Rejection {
     NotUtf8,
     TooManyFields,
@@ -22,13 +22,13 @@ pub(crate) enum Rejection {
 /// How keys are read.
 #[derive(Clone, Copy)]
 enum Keys<'a> {
-    /// As paths, but for these, which are taken as they stand.
+    /// As paths such as `a[b]` or `a.b`. The keys in `except` are taken literally.
     Paths { except: Option<&'a BTreeSet<String>> },
-    /// The type is a list of pairs.
+    /// As the first item of a key-value pair, because the target type is a list of pairs.
     Pairs,
 }
 
-/// Reads `text`, which may have `most` fields.
+/// Deserializes `text`, which may have at most `most` fields.
 #[inline]
 pub(crate) fn parse<T: DeserializeOwned>(text: &str, most: usize) -> Result<T, Rejection> {
     let mut tree = Tree::new(Dialect::Form { largest_index: most });
@@ -40,8 +40,9 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str, most: usize) -> Result<T, R
     read.map_err(Rejection::Refused)
 }
 
-/// A key such as `hub.mode` or `page[size]` may also be a field's whole name. It is taken so if the type has no
-/// use for it as a path, and has one for it as a name.
+/// Parses again if the keys were misread. A key such as `hub.mode` or `page[size]` may be a field's literal name, and
+/// is taken as such if the type does not read it as a path but does read it as a name. If the type is a list, the
+/// fields are read as pairs.
 #[inline(never)]
 fn reconsider<T: DeserializeOwned>(
     text: &str,
@@ -70,7 +71,7 @@ fn reconsider<T: DeserializeOwned>(
     }
     let (second, literal) = read_with(Keys::Paths { except: Some(&unused) })?;
     let is_read = |key: &&String| {
-        // A key that is gone has been given the spelling of its field.
+        // A key that is no longer in the tree was renamed to match a field, so it was read.
         literal.child(ROOT, key).is_none_or(|id| literal[id].is(Kinds::VALUES | Kinds::OPTION))
     };
     let used: BTreeSet<_> = unused.iter().filter(is_read).cloned().collect();
@@ -82,16 +83,16 @@ fn reconsider<T: DeserializeOwned>(
     .map_err(Rejection::Refused)
 }
 
-/// Whether the key is a path that the type had no use for. `fault` is where reading failed.
+/// Whether `key` is a path that the type did not read as a path. `fault` is the node at which reading failed.
 fn is_unused_path(tree: &Tree<'_>, key: &str, fault: Option<Id>) -> bool {
     let Some((head, path)) = split_head(key) else { return false };
     let Some(head) = tree.child(ROOT, head) else { return false };
     let (node, is_map) = (&tree[head], tree[ROOT].is(Kinds::MAP));
-    // All values of a map have one type, so what one of them cannot be, none can.
+    // All values of a map have the same type, so a failure at one entry applies to every entry.
     let is_at_fault = fault.is_some_and(|at| at == head || (is_map && tree[at].parent == ROOT));
     let nested =
         Kinds::LIST | Kinds::TUPLE | Kinds::MAP | Kinds::STRUCT | Kinds::DURATION | Kinds::ANY;
-    // A single value is read from a list of one too, but a map would lose the brackets of its key by that.
+    // A single value can also be read from a list of one item, but a map's key would then lose its brackets.
     let may_be_entry = (is_map || node.is(Kinds::BUFFERED)) && !node.is(nested);
     let is_ignored = |id: Id| {
         tree[id].is(Kinds::IGNORED)
@@ -109,7 +110,7 @@ pub(crate) fn keys(text: &str, each: &mut dyn FnMut(&str)) {
     }
 }
 
-/// Adds the fields to the tree, and tells whether any key is a path.
+/// Adds the fields to the tree. Returns whether any key is a path.
 fn fill<'a>(
     tree: &mut Tree<'a>,
     text: &'a str,
@@ -133,7 +134,7 @@ fn fill<'a>(
                 if except.is_none_or(|names| !names.contains(&*key)) =>
             {
                 has_paths = true;
-                // This is how qs writes an empty list.
+                // qs writes an empty list as `a[]`, with no `=`.
                 if let Some(path) = path.strip_suffix("[]").filter(|_| origin == Origin::Flag) {
                     let list = descend(tree, head, path)?;
                     tree.node_mut(list).written_as = Kinds::LIST;
@@ -154,12 +155,12 @@ fn fill<'a>(
     Ok(has_paths)
 }
 
-/// The first name of a path, and the rest of it.
+/// Splits a path into its first name and the rest. `None` if the key is not a path.
 fn split_head(key: &str) -> Option<(&str, &str)> {
     Some(key.split_at(key.find(['[', '.']).filter(|&at| at > 0)?))
 }
 
-/// The parts of a path after its first name: `[a]`, `.a`, or `[]` with no name. What is malformed stays one part.
+/// The parts of a path after its first name: `[a]`, `.a`, or `[]` with no name. A malformed rest is one part.
 fn parts(mut path: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let part;
@@ -186,7 +187,8 @@ fn descend(tree: &mut Tree<'_>, head: &str, path: &str) -> Result<Id, Rejection>
     for (index, part) in parts.iter().enumerate() {
         id = match *part {
             "" => open_item(tree, id, &parts[index + 1..]).unwrap_or_else(|| tree.append(id, None)),
-            // With an item beside a name it is neither a list nor a table, so every field refuses it.
+            // An unclosed bracket. With both an item and a key, the node is neither a list nor a table, so every field
+            // rejects it.
             unclosed if unclosed.starts_with('[') => {
                 tree.append(id, None);
                 entry(tree, id, unclosed)
@@ -197,7 +199,8 @@ fn descend(tree: &mut Tree<'_>, head: &str, path: &str) -> Result<Id, Rejection>
     Ok(id)
 }
 
-/// In `a[][b]=1&a[][c]=2&a[][b]=3`, a new item begins where the last one has that key already.
+/// The list's last item, if the path `rest` should be added to it. In `a[][b]=1&a[][c]=2&a[][b]=3`, a new item starts
+/// when the last item already has the key.
 fn open_item(tree: &Tree<'_>, list: Id, rest: &[&str]) -> Option<Id> {
     let last =
         tree.last_child(list).filter(|&id| tree[id].key.is_none() && tree[id].text.is_none())?;
@@ -248,11 +251,12 @@ static CLASSES: [u8; 256] = {
     classes
 };
 
-/// Takes text off `rest` up to a byte of the classes `ends`. Gives it decoded, with the classes that it has.
+/// Consumes `rest` up to the first byte in one of the classes `ends`. Returns the decoded text (`None` if it is not
+/// UTF-8), and the classes of the bytes seen.
 #[inline(always)]
 fn take<'a>(rest: &mut &'a str, ends: u8) -> (Option<Cow<'a, str>>, u8) {
     let (mut seen, mut length) = (0, 0);
-    // With `position`, this compiles to half as many instructions again.
+    // A manual loop, because `position` compiles to 50% more instructions.
     while let Some(byte) = rest.as_bytes().get(length) {
         seen |= CLASSES[usize::from(*byte)];
         if seen & ends != 0 {
@@ -268,7 +272,8 @@ fn take<'a>(rest: &mut &'a str, ends: u8) -> (Option<Cow<'a, str>>, u8) {
     )
 }
 
-/// A `%` that starts no escape stands for itself. Only escapes can break UTF-8, so only they are checked.
+/// Percent-decodes `text`, and turns `+` into a space. A `%` that starts no escape is kept. Only escapes can produce
+/// invalid UTF-8, so only they are checked.
 fn decode(mut text: &str) -> Option<String> {
     let mut decoded = String::with_capacity(text.len());
     while let Some(at) = text.bytes().position(|byte| CLASSES[usize::from(byte)] == ESCAPE) {
@@ -294,7 +299,7 @@ fn escape(text: &[u8]) -> Option<u8> {
     Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
 }
 
-/// The character that `count` escapes spell, and their length.
+/// The character that `count` consecutive escapes encode in UTF-8, and the length of those escapes in bytes.
 fn escaped_character(text: &[u8], count: usize) -> Option<(char, usize)> {
     let mut buffer = [0; 4];
     let bytes = buffer.get_mut(..count)?;

@@ -1,5 +1,5 @@
-//! Mends what goes wrong where serde buffers its input: in flattened structs, and in tagged and untagged enums.
-//! There it reads numbers by itself and swallows errors, and Lily's parser sees neither.
+//! Corrects serde where it buffers its input: in flattened structs, and in tagged and untagged enums. There serde
+//! converts numbers and swallows errors by itself, so Lily's deserializer sees neither.
 
 use std::any::type_name;
 use std::cell::Cell;
@@ -11,11 +11,11 @@ use super::collector;
 use super::spy::{Seen, Spy};
 
 thread_local! {
-    /// How many faults there were when the innermost untagged enum began.
+    /// The number of faults at the moment when the innermost untagged enum started to parse.
     static BEFORE_VARIANTS: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Parses an enum that has a [`Gap`] before its untagged variants.
+/// Parses an enum that has a [`Gap`] between its untagged variants, and records the fault count to roll back to.
 pub fn choose_variant<T>(read: impl FnOnce() -> T) -> T {
     let outer = BEFORE_VARIANTS.replace(collector::count());
     let chosen = read();
@@ -23,12 +23,12 @@ pub fn choose_variant<T>(read: impl FnOnce() -> T) -> T {
     chosen
 }
 
-/// The content of a variant that never matches. serde tries it when it has given up the variant before, whose
-/// faults then no longer count.
+/// The content of a generated variant that never matches. serde tries it after the previous variant has failed, and its
+/// `Deserialize` then discards the faults that the failed variant recorded.
 pub enum Gap {}
 
 impl Gap {
-    /// There is no such value.
+    /// Converts to any type, which is possible because `Gap` has no values.
     pub fn never<T>(self) -> T {
         match self {}
     }
@@ -41,12 +41,13 @@ impl<'de> Deserialize<'de> for Gap {
     }
 }
 
-/// Whether JSON is being extracted. The reader of queries and forms finds these mistakes by itself.
+/// Whether serde_json is parsing with a collector open. The reader of queries and forms needs no such corrections,
+/// because it detects these mistakes itself.
 fn is_extracting_json<E>() -> bool {
     type_name::<E>() == type_name::<serde_json::Error>() && collector::is_open()
 }
 
-/// Parses a field of `f32`s, for which serde would turn `1e39` into infinity.
+/// Parses a field of `f32`s, and rejects a JSON number such as `1e39`, which serde would turn into infinity.
 #[inline]
 pub fn finite<'de, T: Floats + Deserialize<'de>, D: Deserializer<'de>>(
     deserializer: D,
@@ -60,7 +61,7 @@ pub fn finite<'de, T: Floats + Deserialize<'de>, D: Deserializer<'de>>(
 
 /// A type that [`finite`] parses.
 pub trait Floats {
-    /// The numbers in it.
+    /// The numbers in the value.
     fn floats(&self) -> &[f32];
 }
 
@@ -82,7 +83,7 @@ impl Floats for Vec<f32> {
     }
 }
 
-/// Parses a flattened `Option`, which serde would leave at `None` whatever is wrong with it.
+/// Parses a flattened `Option`. serde would give `None` for any error; this fails if invalid JSON was sent for it.
 pub fn flattened<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
@@ -93,21 +94,21 @@ pub fn flattened<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
     }
 }
 
-/// Keeps the error of a `#[validated]` type that is flattened into any other, perhaps as an `Option`.
+/// Records the error of a flattened `#[validated]` type with the collector, in case an enclosing `Option` swallows it.
 #[cold]
 pub(super) fn note_if_flattened<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
     seen: &Seen,
     error: &D::Error,
 ) {
-    // The type is private to serde, so only its name tells.
+    // `FlatMapDeserializer` is private to serde, so it can only be recognized by name.
     let name = type_name::<D>().split('<').next().unwrap_or_default();
     if name.ends_with("::FlatMapDeserializer") && was_sent::<T, _>(seen, error) {
         collector::add_swallowed(error.to_string());
     }
 }
 
-/// Whether a flattened `T` has failed over something that was sent for it, and not for being absent. serde shows
-/// a struct only its own keys. Any other type sees them all, so that only its error tells.
+/// Whether a flattened `T` failed because of data sent for it, and not because it was absent. serde gives a struct only
+/// its own keys, so any key proves that. Other types see all keys, so the error message must decide.
 fn was_sent<'de, T: Deserialize<'de>, E: Error>(seen: &Seen, error: &E) -> bool {
     if !(is_extracting_json::<E>() && seen.has_any_key()) {
         return false;
@@ -117,7 +118,7 @@ fn was_sent<'de, T: Deserialize<'de>, E: Error>(seen: &Seen, error: &E) -> bool 
     is_struct.get() || message.starts_with("invalid ") || message.starts_with("unknown variant")
 }
 
-/// Notes whether a type asks for a struct, and gives it nothing.
+/// A deserializer that records whether a type asks for a struct, and always fails.
 struct ShapeProbe<'a, E>(&'a Cell<bool>, PhantomData<E>);
 
 impl<'de, E: Error> Deserializer<'de> for ShapeProbe<'_, E> {

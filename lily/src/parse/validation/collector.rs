@@ -1,7 +1,7 @@
-//! Gathers the faults of one synchronous parse.
+//! Collects the faults (broken validation rules) of one synchronous parse.
 //!
-//! `Deserialize` has no argument for them, so they wait in the thread. A type does not know where in the
-//! input it stands either: the parser adds that to each fault on its way back out of the value.
+//! `Deserialize` has no argument to carry them, so they are kept in thread-locals. Nor does a type know its position in
+//! the input: the parser adds that to each fault as it returns from each enclosing value.
 
 use std::cell::{Cell, RefCell};
 
@@ -18,18 +18,18 @@ pub(crate) struct Fault {
     /// The path from the checked value down to the field.
     pub(crate) field: String,
     pub(crate) message: String,
-    /// The address of one of the checked value's keys, or of its text, inside the input. serde buffers
-    /// flattened structs and tagged enums, so that inside those the `trail` ends too early.
+    /// The memory address of one of the checked value's keys, or of its text, inside the input. It locates the value
+    /// inside flattened structs and tagged enums, which serde buffers, so that `trail` lacks the inner levels.
     pub(crate) address: usize,
-    /// The parser's own marks for the values around it, innermost first.
+    /// The marks that the parser passed to `marked` for the enclosing values, innermost first.
     pub(crate) trail: Vec<u32>,
-    /// It stands for the parser's error, and for no rule.
+    /// Whether this entry records a deserialization error instead of a broken rule.
     pub(crate) is_failure: bool,
-    /// It is the failure of a flattened value, which an `Option` around that may have turned into `None`.
+    /// Whether this is the error of a flattened value, which an enclosing `Option` may have turned into `None`.
     pub(crate) may_be_swallowed: bool,
 }
 
-/// Runs `parse`, in which `#[validated]` types check themselves.
+/// Runs `parse`, and returns the faults that the `#[validated]` types in it recorded.
 #[inline(always)]
 pub(crate) fn collect<T>(parse: impl FnOnce() -> T) -> (T, Vec<Fault>) {
     collect_with::<false, T>(parse)
@@ -46,14 +46,14 @@ pub(crate) fn collect_with<const SWALLOWED: bool, T>(parse: impl FnOnce() -> T) 
     (parsed, faults)
 }
 
-/// Gives `value`, and spares the call of a destructor for a list that has never allocated.
+/// Returns `value`, and forgets a list that has never allocated, to save the call of its destructor.
 #[inline(always)]
 pub(crate) fn without_faults<T>(value: T, unallocated: Vec<Fault>) -> T {
     std::mem::forget(unallocated);
     value
 }
 
-/// Closes the collector and takes its faults, also after a panic.
+/// A guard that closes the collector and takes its faults when dropped, so that this also happens after a panic.
 struct Open<'a, const SWALLOWED: bool> {
     start: usize,
     outer: Option<usize>,
@@ -98,7 +98,7 @@ pub(super) fn roll_back(kept: usize) {
     }
 }
 
-/// One in a row is enough, since only the first is reported.
+/// Records an error that may be swallowed. Of consecutive ones only the first is kept, as only the first is reported.
 pub(super) fn add_swallowed(message: String) {
     let is_repeated =
         FAULTS.with_borrow(|faults| faults.last().is_some_and(|last| last.may_be_swallowed));
@@ -107,7 +107,7 @@ pub(super) fn add_swallowed(message: String) {
     }
 }
 
-/// Parses one object. If that succeeds though a value flattened into it has failed, it fails with that error.
+/// Parses one object. If that succeeds although a value flattened into the object failed, returns that value's error.
 pub(crate) fn unswallowed<T, E: serde::de::Error>(
     parse: impl FnOnce() -> Result<T, E>,
 ) -> Result<T, E> {
@@ -127,7 +127,7 @@ fn add(fault: Fault) {
     COUNT.set(COUNT.get() + 1);
 }
 
-/// Parses one value, and adds `mark` to the trail of each fault inside it, and of its error.
+/// Parses one value, and adds `mark` to the trail of each fault inside it. An error is recorded as a fault too.
 #[inline(always)]
 pub(crate) fn marked<T, E>(mark: u32, parse: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     let before = COUNT.get();
@@ -141,7 +141,7 @@ pub(crate) fn marked<T, E>(mark: u32, parse: impl FnOnce() -> Result<T, E>) -> R
 #[cold]
 #[inline(never)]
 fn extend_trails(first: usize, mark: u32, has_failed: bool) {
-    // What `unswallowed` has not reported by now may belong to an untagged variant that was given up.
+    // Discard swallowed errors that `unswallowed` has not reported: they may belong to a failed untagged variant.
     split_off(first, false).into_iter().for_each(add);
     let is_noted =
         FAULTS.with_borrow(|faults| faults[first..].iter().any(|fault| fault.is_failure));
@@ -153,7 +153,7 @@ fn extend_trails(first: usize, mark: u32, has_failed: bool) {
     });
 }
 
-/// Whether checking stopped at its limit, so that the parser's own error means nothing.
+/// Whether checking stopped at `MOST_FAULTS`. The parser's error then only served to stop the parse.
 pub(crate) fn is_full(faults: &[Fault]) -> bool {
     faults.len() >= super::MOST_FAULTS
 }

@@ -1,7 +1,7 @@
-//! Stops garde's `Validate` half-way, which has no way of its own to stop.
+//! Stops garde's `Validate` after a number of faults, which garde itself cannot do.
 //!
-//! The only code of ours that it calls for each fault is the one that words the message. So that counts them,
-//! and unwinds at the limit.
+//! The only hook that garde calls for each fault is the `I18n` that formats the message. So an `I18n` counts the
+//! faults, and unwinds at the limit.
 
 use std::borrow::Cow;
 use std::cell::Cell;

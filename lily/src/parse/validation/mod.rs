@@ -1,7 +1,7 @@
-//! Runs garde's rules on a request's data, in both forms.
+//! Runs garde's rules on a request's data. A type declares its rules in one of two ways.
 //!
-//! A `#[validated]` type checks itself inside its `Deserialize`, and leaves its faults with the collector that
-//! the parser has opened. A type that derives garde's `Validate` is checked after the parse.
+//! A `#[validated]` type checks itself inside its `Deserialize`, and records its faults (broken rules) with the
+//! collector that the parser has opened. A type that derives garde's `Validate` is checked after the parse.
 
 mod buffered;
 pub(crate) mod collector;
@@ -22,16 +22,20 @@ pub use self::spy::{Seen, Spy};
 use crate::error::{Error, Result};
 use crate::support::syntax::shorten;
 
-/// Checking stops here. A long list of small mistakes would otherwise cost many times its own size.
+/// Checking stops after this many faults. A long list of invalid items would otherwise cost many times its own size.
 pub(crate) const MOST_FAULTS: usize = 1000;
 
 /// One broken rule: the field at fault, and what is wrong with it.
 pub(crate) type Violation = (String, String);
 
-/// Checks a value as an action's arguments are checked: the error is a 422 that lists each field at fault.
+/// Checks a value's validation rules, as Lily does for an action's arguments.
 ///
-/// It follows the fields of a `#[validated]` type as far as their types have rules. To check through other
-/// types too, parse with [`parse_validated`].
+/// It descends into the fields of a `#[validated]` type only as long as their types have rules. To reach rules that are
+/// nested inside other types too, parse with [`parse_validated`].
+///
+/// # Errors
+///
+/// Fails with a 422 if the value breaks a rule. The error lists each invalid field, up to 1,000 faults.
 pub fn validate<T: Validate<Context: Default>>(value: &T) -> Result<()> {
     refuse_any(violations(value))
 }
@@ -51,6 +55,11 @@ pub fn validate<T: Validate<Context: Default>>(value: &T) -> Result<()> {
 /// let parse = || Ok(serde_json::from_str::<Vec<Line>>(r#"[{"quantity":0}]"#)?);
 /// assert_eq!(lily::parse_validated(parse).unwrap_err().status(), 422);
 /// ```
+///
+/// # Errors
+///
+/// Fails with a 422 that lists the invalid fields if a deserialized value breaks a rule, even if `parse` also failed.
+/// Otherwise returns the error of `parse` unchanged.
 pub fn parse_validated<T>(parse: impl FnOnce() -> Result<T>) -> Result<T> {
     let (parsed, faults) = collector::collect(parse);
     if !faults.is_empty() {
@@ -87,7 +96,7 @@ pub(crate) fn refusal(mut violations: Vec<Violation>) -> Error {
         _ => "The request is not valid.".to_owned(),
     });
     violations.truncate(MOST_FAULTS);
-    // A type with both forms of rules around it is checked twice.
+    // Remove duplicates: a `#[validated]` type inside a type that derives `Validate` is checked twice.
     let mut seen = std::collections::HashSet::new();
     let distinct = violations.iter().filter(|violation| seen.insert(*violation));
     distinct.fold(refusal, |refusal, (field, message)| {
@@ -97,11 +106,11 @@ pub(crate) fn refusal(mut violations: Vec<Violation>) -> Error {
 
 /// What `#[validated]` implements.
 pub trait Rules: Validate<Context: Default> {
-    /// The keys to watch for, each with the name of its field: aliases, and those of fields with a default.
+    /// The keys that `Spy` watches for, each with its field's name: aliases, and the keys of fields with a default.
     const KEYS: &[(&str, &str)];
 
-    /// Runs the rules. After a parse there is `seen`, and the `#[validated]` values that were parsed have checked
-    /// themselves.
+    /// Runs the rules. `seen` is `Some` directly after a parse. Nested `#[validated]` values that were parsed have then
+    /// already checked themselves, and are skipped.
     fn check(
         &self,
         context: &Self::Context,
@@ -145,7 +154,7 @@ pub fn dive<T: Validate<Context: Default>>(
     value.validate_into(&T::Context::default(), path, report);
 }
 
-/// Adds a rule's fault to the report, while that has room.
+/// Runs a rule and adds its fault to the report, unless the report already has `MOST_FAULTS` entries.
 #[inline]
 pub fn apply(
     rule: impl FnOnce() -> garde::Result,

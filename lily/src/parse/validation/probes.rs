@@ -1,4 +1,5 @@
-//! What generated code asks about a concrete type's rules.
+//! Compile-time tests by which generated code finds out whether a concrete type has rules, and how to measure its
+//! length. An inherent item of `Probe<T>` applies if `T` meets its bound, and a fallback trait applies otherwise.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use garde::rules::length::{chars, simple};
 
 use crate::support::probe::Probe;
 
-/// A `#[validated]` type, or a container of them. Parsing one has run all of its rules.
+/// A `#[validated]` type, or a container of such types. Deserializing it runs all of its rules.
 pub trait CheckedByParser {}
 
 macro_rules! containers {
@@ -23,28 +24,28 @@ containers! {
 }
 
 impl<T: CheckedByParser> Probe<T> {
-    /// Parsing it has run its rules.
+    /// Deserializing a `T` runs its rules.
     pub const IS_CHECKED_BY_PARSER: bool = true;
 }
 
-/// The answer of a [`Probe`] for any other type.
+/// The fallback of [`Probe`] for a type that is not `CheckedByParser`.
 pub trait NotCheckedByParser {
-    /// Its rules, if it has any, are still to run.
+    /// The type's rules, if it has any, must be run after the parse.
     const IS_CHECKED_BY_PARSER: bool = false;
 }
 
 impl<T> NotCheckedByParser for Probe<T> {}
 
-// This only finds the value. Its caller asks for the context, so that a type which lacks one fails to
-// compile, and is not skipped.
+// The bound omits `Context: Default` on purpose. The caller requires it, so that a type whose context has no default
+// fails to compile instead of being silently skipped.
 impl<T: Validate> Probe<T> {
-    /// The value, which has rules of its own.
+    /// Returns the value, because its type has rules.
     pub fn with_rules(value: &T) -> Option<&T> {
         Some(value)
     }
 }
 
-/// The answer of a [`Probe`] for a type with no rules.
+/// The fallback of [`Probe`] for a type with no rules.
 pub trait NotValidated<T> {
     /// Nothing to check.
     fn with_rules(_: &T) -> Option<&()> {
@@ -54,11 +55,11 @@ pub trait NotValidated<T> {
 
 impl<T> NotValidated<T> for Probe<T> {}
 
-/// A value under a `length` rule that names no unit. garde would count text in bytes, where users and JSON
-/// Schema count characters. Method lookup tries [`InChars`] first, since that needs one reference fewer.
+/// Wraps a value whose `length` rule names no unit. garde would count text in bytes, but users and JSON Schema count
+/// characters. Method lookup tries [`InChars`] before `InItems`, because it needs one reference fewer.
 pub struct Length<'a, T>(pub &'a T);
 
-/// The length of text.
+/// Measures text, in characters.
 pub trait InChars {
     /// The value, to be counted in characters.
     fn measured(&self) -> &Self {
@@ -74,9 +75,9 @@ impl<T: chars::Chars> simple::Simple for Length<'_, T> {
     }
 }
 
-/// The length of anything else.
+/// Measures any value that is not text.
 pub trait InItems<T> {
-    /// The value, which is yet to show that it has a length.
+    /// The unwrapped value. The caller requires `HasLength` of it.
     fn measured(&self) -> &T;
 }
 
@@ -86,7 +87,7 @@ impl<T> InItems<T> for &Length<'_, T> {
     }
 }
 
-/// What a `length` rule can be put on.
+/// A type that a `length` rule can be applied to.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` has no length",
     label = "`length` is for text and collections",

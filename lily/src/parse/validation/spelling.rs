@@ -1,4 +1,4 @@
-//! Names fields as the client did. garde's derive knows only their names in Rust.
+//! Renames the fields in violations to the keys that the client sent. garde's derive knows only their Rust names.
 
 use std::collections::HashMap;
 
@@ -6,8 +6,8 @@ use super::Violation;
 
 const SEPARATORS: [char; 3] = ['.', '[', ']'];
 
-/// Replaces each name in the violations' paths by the client's key that differs from it only as `rename_all`
-/// makes it. `list_keys` calls its argument with every key of the input.
+/// Replaces each name in the violations' paths with the client's key that differs from it only in case, `_` and `-`, as
+/// `rename_all` would make it. `list_keys` calls its argument with every key of the input.
 #[cold]
 pub(crate) fn respell(violations: &mut [Violation], list_keys: impl FnOnce(&mut dyn FnMut(&str))) {
     let names = violations.iter().flat_map(|(field, _)| field.split(SEPARATORS));

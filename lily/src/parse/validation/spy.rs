@@ -1,4 +1,4 @@
-//! Watches the keys of one `#[validated]` value go by, to learn where it stands and which keys were sent.
+//! Wraps the deserializer of one `#[validated]` value, to record its position in the input and which keys were sent.
 
 use std::cell::Cell;
 
@@ -8,7 +8,7 @@ use crate::parse::forward::{
     forward_deserialize, forward_deserialize_others, forward_visit_scalars,
 };
 
-/// What a [`Spy`] has learned.
+/// What a [`Spy`] has recorded.
 pub struct Seen {
     /// See [`Rules::KEYS`](super::Rules::KEYS).
     keys: &'static [(&'static str, &'static str)],
@@ -30,7 +30,8 @@ impl Seen {
         }
     }
 
-    /// A key that is not borrowed from the input has an address that names no place.
+    /// Records a key that is not borrowed from the input. Its address would locate nothing, so the placeholder 1 only
+    /// records that a key was seen.
     fn copied_key(&self, key: &str) {
         self.address.update(|address| address.max(1));
         self.key(key);
@@ -40,7 +41,7 @@ impl Seen {
         self.address.get() != 0
     }
 
-    /// Whether the field, which is one of those watched for, was sent.
+    /// Whether `field` was sent. Only the fields in `keys` are tracked.
     pub fn has(&self, field: &str) -> bool {
         self.key_of(field).is_some()
     }
@@ -57,7 +58,7 @@ impl Seen {
         self.address.get()
     }
 
-    /// The path, beginning with the alias that the client used for its field.
+    /// Replaces the first field of `path` with the alias that the client sent for it, if any.
     pub(super) fn as_sent(&self, path: String) -> String {
         let (name, rest) = path.split_at(path.find(['.', '[']).unwrap_or(path.len()));
         match self.key_of(name) {
@@ -67,8 +68,8 @@ impl Seen {
     }
 }
 
-/// A deserializer, or one of its parts. It does not wrap the fields' values, so a recursive type does not
-/// nest it without end.
+/// Wraps a deserializer, or a visitor, seed or accessor that it uses, and records keys in a `Seen`. Field values are
+/// not wrapped, so that a recursive type does not instantiate `Spy<Spy<..>>` without end.
 pub struct Spy<'a, T>(T, &'a Seen);
 
 impl<'a, T> Spy<'a, T> {
