@@ -23,8 +23,167 @@
 //! }
 //! ```
 //!
-//! Start with the macros [`controller`], [`service`], [`middleware`] and [`guard`], and with
-//! [`AppBuilder`].
+//! Nothing registers a controller: [`AppBuilder::build`] finds all that are linked into the program. A mistake in a route
+//! is a compile error. A mistake in the wiring fails `build()`, before anything is constructed.
+//!
+//! This page is a tour. The manual, in the repository's `docs` folder, has a tutorial and a page on each topic.
+//!
+//! # Actions
+//!
+//! A [`controller`]'s methods with a route are its *actions*. A path parameter goes to the argument of the same name.
+//! Every other argument is an *extractor*, such as [`Json`], [`Query`], [`Form`] or your own [`FromRequest`]. An action
+//! returns anything that implements [`IntoResponse`].
+//!
+//! ```
+//! # use lily::prelude::*;
+//! #[derive(serde::Deserialize, serde::Serialize)]
+//! struct Note {
+//!     text: String,
+//! }
+//!
+//! #[controller]
+//! struct Notes;
+//!
+//! #[controller("/users/{user}/notes")]
+//! impl Notes {
+//!     #[post("/")]
+//!     async fn add(&self, user: u64, Json(note): Json<Note>) -> Created<Note> {
+//!         Created::new(format!("/users/{user}/notes/1"), note)
+//!     }
+//! }
+//! ```
+//!
+//! A type marked [`validated`] checks its rules as it is read, and a request that breaks them gets each fault by its
+//! field's name.
+//!
+//! # Errors
+//!
+//! `?` turns any error into an [`Error`]. The client gets a bare 500, and the cause goes to the log. An error that derives
+//! [`Problem`](macro@Problem) has a status and a text for the client, and so do those from [`Error::not_found`] and its
+//! kin. Each is sent as `application/problem+json`.
+//!
+//! ```
+//! # use lily::prelude::*;
+//! #[derive(Debug, thiserror::Error, Problem)]
+//! #[error("Only {0} are in stock.")]
+//! #[problem(status = 409)]
+//! struct OutOfStock(u32);
+//!
+//! assert_eq!(Error::from(OutOfStock(2)).status(), 409);
+//! ```
+//!
+//! # Services and settings
+//!
+//! The fields of a controller or a [`service`] are injected. A service is a singleton unless it is `scoped`, with one
+//! instance for each request, or `transient`. An action reaches any of them as a [`Service`]. A [`config`] table comes
+//! from `lily.toml` and the environment, as Lily's own [`Settings`] do.
+//!
+//! ```
+//! # use lily::prelude::*;
+//! #[config("tax")]
+//! #[derive(serde::Deserialize)]
+//! struct TaxConfig {
+//!     percent: u64,
+//! }
+//!
+//! trait Pricing: Send + Sync {
+//!     fn gross(&self, cents: u64) -> u64;
+//! }
+//!
+//! #[service(provides = dyn Pricing)]
+//! struct FlatTax {
+//!     config: Arc<TaxConfig>,
+//! }
+//!
+//! impl Pricing for FlatTax {
+//!     fn gross(&self, cents: u64) -> u64 {
+//!         cents + cents * self.config.percent / 100
+//!     }
+//! }
+//!
+//! #[service(scoped)]
+//! struct Basket {
+//!     pricing: Arc<dyn Pricing>,
+//! }
+//! ```
+//!
+//! [`ServiceTrait`] gives a service a start, a health check and a disposal.
+//!
+//! # Guards and middleware
+//!
+//! A [`Guard`] lets a request through or refuses it, and can leave a [`Local`] for the action. A [`Middleware`] wraps what
+//! comes after it. Both stand on the app, on a controller or on an action.
+//!
+//! ```
+//! # use lily::prelude::*;
+//! # fn find_session(_: &Request) -> Option<User> { None }
+//! struct User(String);
+//!
+//! #[guard(sets = User)]
+//! struct SignedIn;
+//!
+//! impl Guard for SignedIn {
+//!     async fn can_activate(&self, request: &mut Request, _: ExecutionCancellation) -> Result<()> {
+//!         let user = find_session(request).ok_or(Error::unauthorized("Sign in first."))?;
+//!         request.local_mut().insert(user);
+//!         Ok(())
+//!     }
+//! }
+//!
+//! #[controller]
+//! struct Profile;
+//!
+//! #[controller("/me")]
+//! #[guard(SignedIn)]
+//! impl Profile {
+//!     #[get("/")]
+//!     async fn name(&self, user: Local<User>) -> String {
+//!         user.0.clone()
+//!     }
+//! }
+//! ```
+//!
+//! # Cancellation
+//!
+//! A request's *signal*, its [`ExecutionCancellation`], fires at its deadline, at shutdown, and for a safe method when its
+//! client leaves. The action then has a short *cooperation window* in which to stop by itself, and is dropped after it.
+//! Either way Lily waits for the request's [`Tasks`], runs its middleware's termination hooks, and disposes its services.
+//!
+//! ```
+//! # use lily::prelude::*;
+//! # async fn add_up() -> u64 { 0 }
+//! #[controller]
+//! struct Reports;
+//!
+//! #[controller("/reports")]
+//! impl Reports {
+//!     #[get("/total")]
+//!     #[timeout("5s")]
+//!     async fn total(&self, cancellation: ExecutionCancellation) -> Result<Json<u64>> {
+//!         // After five seconds `run` fails, and the client gets 504.
+//!         Ok(Json(cancellation.run(add_up()).await?))
+//!     }
+//! }
+//! ```
+//!
+//! # Shutdown
+//!
+//! At Ctrl-C, SIGTERM or [`App::close`], the app lets its requests finish, cancels those that are left, stops each
+//! [`BackgroundService`], and disposes every service before the ones that it depends on. All of that shares one timeout.
+//! The [`ShutdownReport`] counts what ended how, and a [`ShutdownError`] names what did not end.
+//!
+//! # Beyond the core
+//!
+//! Each optional item has a badge with the Cargo feature that it needs.
+//!
+//! | For | Features |
+//! |---|---|
+//! | Testing an app in memory, on a paused clock | `testing` |
+//! | More of HTTP | `compression`, `cookies`, `files`, `headers`, `multipart`, `tower`, `websocket`, or `full` for all seven |
+//! | Databases that obey cancellation | `postgres`, `mongodb`, `redis` |
+//! | Sign-in and rate limits | `jwt`, `rate-limit` |
+//! | An [OpenAPI](openapi) document, traces and metrics | `openapi`, `openapi-ui`, `otlp` |
+//! | An [integration] of your own | None, or `client` and `database` |
 
 // Integrations name this crate as any other crate does.
 extern crate self as lily;

@@ -49,7 +49,8 @@ pub const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
 
-/// The code in the README and the manual, compiled as doctests.
+/// The code in the README and the manual, compiled as doctests. The tutorial's steps build on each other, so
+/// `tests/outside/run` follows those.
 #[cfg(doctest)]
 mod manual {
     macro_rules! pages {
@@ -68,6 +69,7 @@ mod manual {
         deployment: "../../docs/deployment.md",
         errors: "../../docs/errors.md",
         files: "../../docs/files.md",
+        integrations: "../../docs/integrations.md",
         lifecycle: "../../docs/lifecycle.md",
         load: "../../docs/load.md",
         middleware: "../../docs/middleware.md",
@@ -76,7 +78,6 @@ mod manual {
         settings: "../../docs/settings.md",
         testing: "../../docs/testing.md",
         tower: "../../docs/tower.md",
-        tutorial: "../../docs/tutorial.md",
         websockets: "../../docs/websockets.md",
     }
 
