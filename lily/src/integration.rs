@@ -12,7 +12,7 @@
 //! | Watch requests, or add a layer to the log | [`Observer`] |
 //! | Answer under a path, without a controller | [`Handler`] |
 //! | Take a connection over | [`Protocol`] |
-//! | Return a response that depends on the request | [`Body::deferred`](crate::Body::deferred), [`RequiredHeader`] |
+//! | Return a response that depends on the request | [`Body::deferred`](crate::Body::deferred), [`require_header`] |
 //! | Count memory and files against the app's limits | [`Budget`] |
 //! | Turn itself on by its settings alone | [`Plugin`] |
 //! | Describe a guard, an extractor or a response | [`openapi::Operation`](crate::openapi::Operation) |
@@ -22,11 +22,10 @@
 pub use crate::app::Plugin;
 pub use crate::container::Tracker;
 pub use crate::error::ErrorAdapter;
-pub use crate::pipeline::{
-    Disconnect, Handler, MountKind, Protocol, RequiredHeader, Upgraded, switch_to,
-};
+pub use crate::pipeline::{Disconnect, Handler, MountKind, Protocol, Upgraded, switch_to};
 pub use crate::runtime::load::{Budget, ClientBuffers, Reservation};
 pub use crate::telemetry::{Delivered, Interest, LogLayer, Observer, Statistics};
+pub use crate::web::response::require_header;
 
 /// Links an [`ErrorAdapter`] or a [`Plugin`] into the program. It stands outside any function, and takes a constant.
 #[doc(hidden)]

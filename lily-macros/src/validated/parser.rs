@@ -60,9 +60,10 @@ pub(super) fn expand(item: &DeriveInput, deserialize: &Path) -> TokenStream {
     }
 }
 
-/// The type as it is written, with no spaces.
+/// The type as it is written, with no spaces and no paths: `std::option::Option<f32>` gives `Option<f32>`.
 fn spelling(field: &Field) -> String {
-    field.ty.to_token_stream().to_string().replace(' ', "")
+    let written = field.ty.to_token_stream().to_string().replace(' ', "");
+    written.split_inclusive('<').filter_map(|path| path.rsplit("::").next()).collect()
 }
 
 /// Adds a stricter `deserialize_with` to a field for which serde would accept wrong input: an `f32` that overflows, or

@@ -19,7 +19,7 @@ use crate::web::response::Response;
 pub(super) type Edit = Box<dyn FnOnce(&mut Settings) + Send>;
 pub(super) type MakeObserver = Box<dyn FnOnce(&Settings) -> Result<BoxObserver, Error> + Send>;
 
-/// Builds an [`App`] from everything annotated that is linked into the program.
+/// Builds an [`App`](crate::App) from everything annotated that is linked into the program.
 ///
 /// What is set here overrides the environment, which overrides `lily.toml`.
 ///
@@ -50,7 +50,7 @@ pub struct AppBuilder {
 
 impl AppBuilder {
     /// An app that will listen on `address`: a host or an IP address, and a port. Port 0 picks a free port, which
-    /// [`App::listening`] returns.
+    /// [`App::listening`](crate::App::listening) returns.
     pub fn new(address: impl Into<String>) -> Self {
         let address = address.into();
         Self::from_config().settings(|settings| settings.server.address = address)

@@ -26,7 +26,7 @@ const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(35);
 pub(super) struct Polls(std::sync::Mutex<Option<Instant>>);
 
 impl Polls {
-    pub(super) fn are_going_on(&self) -> bool {
+    pub(super) fn is_recent(&self) -> bool {
         lock(&self.0).is_some_and(|last| last.elapsed() < LONGEST_POLL_INTERVAL)
     }
 }

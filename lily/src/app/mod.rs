@@ -72,7 +72,12 @@ impl Drop for Handle {
 impl App {
     fn new(control: Control) -> Self {
         let (control, (start, started)) = (Arc::new(control), oneshot::channel());
-        control.container.instances().supervisor.workers.oversee(Arc::clone(&control).run(started));
+        control
+            .container
+            .instances()
+            .supervisor
+            .workers
+            .spawn_control_thread(Arc::clone(&control).run(started));
         Self(Arc::new(Handle { control, start: Mutex::new(Some(start)) }))
     }
 

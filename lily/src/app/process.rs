@@ -123,7 +123,7 @@ pub fn run_main<T: Termination>(main: impl Future<Output = T>) -> ExitCode {
     };
     let status = report(runtime.block_on(main));
     process.main_returned.cancel();
-    runtime.block_on(Workers::all_overseen());
+    runtime.block_on(Workers::control_threads_ended());
     // Dropping the runtime would wait for stuck work without limit.
     if process.had_unclean_shutdown.load(Ordering::Relaxed) {
         runtime.shutdown_background();

@@ -47,8 +47,7 @@ impl Control {
     async fn delay(&self) {
         let (pipeline, settings) = (&self.server.pipeline, &self.server.settings.shutdown);
         tracing::info!(in_flight = pipeline.load.in_flight.count(), "shutting down");
-        let delay =
-            if self.polls.are_going_on() { settings.delay_if_polled } else { settings.delay };
+        let delay = if self.polls.is_recent() { settings.delay_if_polled } else { settings.delay };
         if !delay.is_zero() {
             tracing::info!(
                 ?delay,

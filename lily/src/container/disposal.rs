@@ -97,8 +97,8 @@ impl Instances {
                 cleanup.raise();
                 // A signalled `dispose` is dropped at once unless its thread is blocked, so a short wait tells which is
                 // the case.
-                let patience = (timeline.end_of(Stage::Disposing) - Instant::now()) / 4;
-                tokio::time::timeout(patience, &mut task)
+                let time_limit = (timeline.end_of(Stage::Disposing) - Instant::now()) / 4;
+                tokio::time::timeout(time_limit, &mut task)
                     .await
                     .inspect_err(|_| task.abort())
                     .ok()?

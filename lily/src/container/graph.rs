@@ -111,6 +111,7 @@ impl Graph {
                 || component.hooks.is_some_and(|hooks| (hooks.has_initialize)())
                 || eager(links).any(|node| self.nodes[node].is_awaited);
             let needs_scope = component.lifetime() == Lifetime::Scoped
+                || component.completes_scope()
                 || links.iter().any(|link| self.needs_scope(link));
             self.nodes[index].is_awaited = is_awaited;
             self.nodes[index].needs_scope = needs_scope;

@@ -89,7 +89,7 @@ impl Owner {
         if self.shutdown.claim() {
             let (instances, shutdown) = (Arc::clone(&self.instances), Arc::clone(&self.shutdown));
             let timeout = self.shutdown_timeout;
-            self.instances.supervisor.workers.oversee(async move {
+            self.instances.supervisor.workers.spawn_control_thread(async move {
                 let timeline = &instances.supervisor.timeline;
                 shutdown
                     .publish(drive_shutdown(&*instances, timeline, Instant::now(), timeout).await);

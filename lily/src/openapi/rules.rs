@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use super::samples::{Sampler, Style, Trial};
 use crate::parse::validation::{MOST_FAULTS, Violation, collector};
-use crate::runtime::supervision::contain;
+use crate::runtime::supervision::catch_panic;
 
 /// Validates an extractor's content, as the code generated for an action does.
 pub(super) type ContentCheck = fn(&dyn Any) -> Vec<Violation>;
@@ -56,7 +56,7 @@ pub(super) fn try_rules(
     definitions: &Map<String, Value>,
     faults_of: &dyn Fn(&Value) -> Faults,
 ) -> Verdict {
-    let faults_of = |input: &Value| contain(|| faults_of(input)).ok().flatten();
+    let faults_of = |input: &Value| catch_panic(|| faults_of(input)).ok().flatten();
     let (mut outcomes, mut indexes) = (Vec::new(), HashMap::new());
     for style in Style::all() {
         let (mut sampler, mut repeats) = (Sampler::new(definitions, style), HashMap::new());

@@ -278,7 +278,7 @@ impl<'a> Sampler<'a> {
         let mut trials = Vec::new();
         for (keyword, step) in [("minimum", -1), ("maximum", 1)] {
             let bound = &schema[keyword];
-            if is_natural(bound, schema["format"].as_str().unwrap_or_default()) {
+            if is_integer_type_limit(bound, schema["format"].as_str().unwrap_or_default()) {
                 continue;
             }
             let whole = bound.as_i64().and_then(|bound| bound.checked_add(step)).map(Value::from);
@@ -345,7 +345,7 @@ impl<'a> Sampler<'a> {
 }
 
 /// Whether `bound` is just the limit of the integer type that `format` names, and so not a rule.
-fn is_natural(bound: &Value, format: &str) -> bool {
+fn is_integer_type_limit(bound: &Value, format: &str) -> bool {
     let natural: &[i64] = match format {
         "uint8" => &[0, u8::MAX as i64],
         "uint16" => &[0, u16::MAX as i64],

@@ -14,7 +14,7 @@ use crate::web::response::Response;
 pub struct Exchange {
     /// `None` if the request matches no route.
     pub(super) route: Option<RouteId>,
-    pub(super) place: Place,
+    pub(super) place: InFlightSlot,
     pub(super) invocations: Invocations,
     /// What Lily answers in place of an action, such as a 404.
     pub(super) answer: Option<Box<Result<Response>>>,
@@ -31,7 +31,7 @@ pub struct Exchange {
 
 /// Whether a request counts against `server.max_in_flight`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum InFlightSlot {
     /// The request has not been admitted yet, or has ended.
     Vacant,
     Taken,
@@ -58,12 +58,12 @@ impl Exchange {
 
     /// Stops counting the request as in flight.
     #[inline]
-    pub(super) fn leave_place(&mut self) {
+    pub(super) fn release_slot(&mut self) {
         let endpoint = self.request.endpoint();
-        match std::mem::replace(&mut self.place, Place::Vacant) {
-            Place::Vacant => return,
-            Place::OverCapacity => endpoint.load.placeless.leave(),
-            Place::Taken => {}
+        match std::mem::replace(&mut self.place, InFlightSlot::Vacant) {
+            InFlightSlot::Vacant => return,
+            InFlightSlot::OverCapacity => endpoint.load.over_capacity.leave(),
+            InFlightSlot::Taken => {}
         }
         // Decrement the route's count first, so that it is already zero when the app's count reaches zero.
         endpoint.activity.running.leave();
@@ -74,7 +74,7 @@ impl Exchange {
 /// Releases the in-flight counts of a request that is dropped between its admission and its execution.
 impl Drop for Exchange {
     fn drop(&mut self) {
-        self.leave_place();
+        self.release_slot();
     }
 }
 

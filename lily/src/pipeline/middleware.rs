@@ -121,8 +121,11 @@ impl Next<'_> {
     /// inner middleware that was entered and has not returned gets its termination hook after the response.
     pub async fn run(self, exchange: &mut Exchange) -> Response {
         let Self { route, mut position } = self;
-        let mut caller =
-            Caller { position: exchange.invocations.current, unfinished: Some(position), exchange };
+        let mut caller = InvocationGuard {
+            position: exchange.invocations.current,
+            unfinished: Some(position),
+            exchange,
+        };
         let exchange = &mut *caller.exchange;
         let result = loop {
             match route.steps.get(position) {
@@ -190,14 +193,14 @@ async fn call_and_complete(route: &Route, request: &mut Request) -> Result<Respo
 
 /// A drop guard for `Next::run`. It makes the calling middleware the current invocation again, however `run` ends. If
 /// `run` is dropped without a cancellation or a panic, it marks the inner invocations as abandoned.
-struct Caller<'a> {
+struct InvocationGuard<'a> {
     position: usize,
     /// The position of the step at which `run` began. `None` once the steps have returned.
     unfinished: Option<usize>,
     exchange: &'a mut Exchange,
 }
 
-impl Drop for Caller<'_> {
+impl Drop for InvocationGuard<'_> {
     fn drop(&mut self) {
         let Exchange { invocations, request, .. } = self.exchange;
         invocations.current = self.position;

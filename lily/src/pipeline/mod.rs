@@ -26,7 +26,6 @@ pub(crate) use handler::erase_handler;
 pub use handler::{Handler, MountKind};
 pub use middleware::{Middleware, Next};
 pub(crate) use outgoing::Outgoing;
-pub use outgoing::RequiredHeader;
 pub(crate) use phases::Peer;
 pub(crate) use protocol::RawConnection;
 pub use protocol::{Disconnect, Protocol, Upgraded, switch_to};

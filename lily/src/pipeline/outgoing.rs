@@ -10,10 +10,10 @@ use http::{Method, StatusCode, Version};
 
 use crate::error::{Error, Result};
 use crate::runtime::cancellation::ExecutionCancellation;
-use crate::runtime::supervision::contain;
+use crate::runtime::supervision::catch_panic;
 use crate::support::syntax::content_length;
 use crate::web::request::Request;
-use crate::web::response::{Body, Response};
+use crate::web::response::{Body, RequiredHeaders, Response};
 
 /// A response body as a transport gets it. A stream that panics, or that does not match its `Content-Length`, yields an
 /// error.
@@ -21,11 +21,6 @@ pub(crate) enum Outgoing {
     Whole(Bytes),
     Stream(Box<GuardedStream>),
 }
-
-/// A response extension that holds a header. Lily appends the header after all middleware has run, so that no
-/// middleware overwrites it.
-#[derive(Clone, Debug)]
-pub struct RequiredHeader(pub http::HeaderName, pub http::HeaderValue);
 
 pub(crate) struct GuardedStream {
     body: Body,
@@ -53,10 +48,10 @@ impl Outgoing {
             head.headers.remove(CONTENT_LENGTH);
         }
         if !head.extensions.is_empty() {
-            if let Some(RequiredHeader(name, value)) = head.extensions.remove() {
+            for (name, value) in RequiredHeaders::take(&mut head.extensions) {
                 head.headers.append(name, value);
             }
-            let _ = contain(|| head.extensions.clear());
+            let _ = catch_panic(|| head.extensions.clear());
         }
         let mut body = match body.into_bytes() {
             Ok(whole) => Self::Whole(whole),
@@ -134,7 +129,7 @@ impl GuardedStream {
         }
         // Use tokio's budget, so that a stream that is always ready still yields and its deadline gets checked.
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
-        let chunk = ready!(contain(|| self.body.poll_chunk(cx))?).transpose()?;
+        let chunk = ready!(catch_panic(|| self.body.poll_chunk(cx))?).transpose()?;
         budget.made_progress();
         if let Some(due) = &mut self.due {
             let mismatch = || Error::internal("the stream's length is not its `Content-Length`");
@@ -150,7 +145,7 @@ impl GuardedStream {
 
 impl Drop for GuardedStream {
     fn drop(&mut self) {
-        if let Err(panic) = contain(|| self.body = Body::empty()) {
+        if let Err(panic) = catch_panic(|| self.body = Body::empty()) {
             tracing::error!(
                 error = panic.to_string(),
                 "the destructor of a response stream failed"

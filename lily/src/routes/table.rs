@@ -7,7 +7,7 @@ use super::guard_or_middleware::GuardType;
 use crate::container::{Consumer, Instance, Key, Link, Recipe};
 use crate::error::{BuildError, Location};
 use crate::pipeline::{Call, CorsPolicy, MountKind, OnDisconnect, RouteInfo, Router, Step};
-use crate::runtime::supervision::contain;
+use crate::runtime::supervision::catch_panic;
 use crate::web::response::Reshape;
 
 #[derive(Default)]
@@ -86,7 +86,7 @@ impl PolicyEntry {
         &self,
         value: &'a LazyLock<Step, impl FnOnce() -> Step>,
     ) -> Result<&'a Step, BuildError> {
-        contain(|| LazyLock::force(value)).map_err(|panic| {
+        catch_panic(|| LazyLock::force(value)).map_err(|panic| {
             BuildError::at(self.location, format!("`{}` could not start: {panic}", self.key))
         })
     }

@@ -10,7 +10,7 @@ use super::idle_timer::IdleTimer;
 use super::wire::{Socket, Wire};
 use super::{Server, http1, http2};
 use crate::pipeline::Peer;
-use crate::runtime::load::{Hold, Stake, Wait};
+use crate::runtime::load::{Held, Hold, Wait};
 use crate::runtime::time::{Alarm, Stage};
 
 /// How HTTP/2's preface starts, and no HTTP/1 request does.
@@ -91,7 +91,7 @@ async fn secure(
 /// stage `hurries_from`, at most `request.cooperation` remains.
 async fn linger(server: &Server, wire: &Wire, alarm: &mut Alarm, hurries_from: Stage) {
     let mut idle_timer =
-        IdleTimer::new(server.settings.request.cooperation).hurrying_from(hurries_from);
+        IdleTimer::new(server.settings.request.cooperation).grace_from(hurries_from);
     let mut last_heard = Instant::now();
     let end = last_heard + server.settings.request.timeout;
     poll_fn(|cx| {
@@ -101,7 +101,7 @@ async fn linger(server: &Server, wire: &Wire, alarm: &mut Alarm, hurries_from: S
             }
             last_heard = Instant::now();
         }
-        if wire.hold.poll_wait(cx, Wait::Excused, Stake::CONNECTION).is_ready() {
+        if wire.hold.poll_wait(cx, Wait::Untimed, Held::CONNECTION).is_ready() {
             return Poll::Ready(());
         }
         idle_timer.poll_over(cx, alarm, end.min(last_heard + LINGER_SILENCE))

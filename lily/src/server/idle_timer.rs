@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use crate::runtime::time::{Alarm, Stage};
 
 /// Long enough for the runtime to notice a request that is already in the kernel's buffer.
-pub(super) const LAST_CALL: Duration = Duration::from_millis(5);
+pub(super) const SHUTDOWN_GRACE: Duration = Duration::from_millis(5);
 
 /// Times a connection's wait for its client while no request is running. The wait ends at a given limit, or after a
 /// short grace period once shutdown has begun.
@@ -27,11 +27,11 @@ impl IdleTimer {
     /// A timer for a new connection, with a longer grace period if shutdown had a delay. During the delay every request
     /// comes on a new connection, so some are sure to be in their handshake when the drain begins.
     pub(super) fn for_new_client() -> Self {
-        Self { grace_after_delay: Duration::from_millis(500), ..Self::new(LAST_CALL) }
+        Self { grace_after_delay: Duration::from_millis(500), ..Self::new(SHUTDOWN_GRACE) }
     }
 
     /// Starts the grace period at this stage of shutdown, instead of at the drain.
-    pub(super) fn hurrying_from(self, stage: Stage) -> Self {
+    pub(super) fn grace_from(self, stage: Stage) -> Self {
         Self { grace_from: stage, ..self }
     }
 

@@ -15,7 +15,7 @@ use tokio::task::coop;
 use tokio_rustls::server::TlsStream;
 
 use crate::pipeline::RawConnection;
-use crate::runtime::load::{Cut, Hold, Stake, Wait};
+use crate::runtime::load::{Cut, Held, Hold, Wait};
 use crate::support::sync::lock;
 
 /// The most bytes that are read ahead of the protocol, to detect an end of stream that follows them.
@@ -55,7 +55,7 @@ pub(super) struct Wire {
     is_write_blocked: Flag,
     is_buffered: bool,
     is_unflushed: Flag,
-    has_news: Flag,
+    has_read_since_write: Flag,
     /// Since `watch` last cleared this flag, the protocol's latest read returned at least `PIECE` bytes.
     is_flowing: Flag,
     /// `is_write_blocked` has changed since the last `poll_wait`.
@@ -96,7 +96,7 @@ impl Wire {
             is_write_blocked: Flag::default(),
             // TLS may have the end of its handshake still to send.
             is_unflushed: Flag(true.into()),
-            has_news: Flag::default(),
+            has_read_since_write: Flag::default(),
             is_flowing: Flag::default(),
             has_moved: Flag::default(),
             is_waiting: Flag::default(),
@@ -113,15 +113,15 @@ impl Wire {
 
     /// Registers a wait for the client, for whom `unsent` bytes are buffered. Ready if the connection is evicted or has
     /// stalled. The stall timeout applies only while a write is blocked.
-    pub(super) fn poll_wait(&self, cx: &Context<'_>, unsent: usize, stake: Stake) -> Poll<Cut> {
+    pub(super) fn poll_wait(&self, cx: &Context<'_>, unsent: usize, held: Held) -> Poll<Cut> {
         if self.has_moved.get() {
             self.has_moved.set(false);
             self.hold.moved();
         }
         self.is_waiting.set(true);
         self.count(&self.unsent, unsent);
-        let kind = if self.is_write_blocked() { Wait::Owed } else { Wait::Excused };
-        self.hold.poll_wait(cx, kind, stake)
+        let kind = if self.is_write_blocked() { Wait::Timed } else { Wait::Untimed };
+        self.hold.poll_wait(cx, kind, held)
     }
 
     #[inline]
@@ -199,8 +199,8 @@ impl Wire {
     }
 
     /// Whether the protocol has read bytes since it last wrote.
-    pub(super) fn has_news(&self) -> bool {
-        self.has_news.get()
+    pub(super) fn has_read_since_write(&self) -> bool {
+        self.has_read_since_write.get()
     }
 
     /// Whether there are bytes to read, as opposed to the end of the stream.
@@ -327,7 +327,7 @@ impl Wire {
         cx: &mut Context<'_>,
         operation: impl Fn(Pin<&mut dyn Socket>, &mut Context<'_>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
-        self.has_news.set(false);
+        self.has_read_since_write.set(false);
         self.is_unflushed.set(self.is_buffered);
         self.send(cx, operation)
     }
@@ -382,7 +382,7 @@ impl AsyncRead for &Wire {
         };
         self.is_reader_waiting.set(result.is_pending());
         if result.is_ready() {
-            self.has_news.set(true);
+            self.has_read_since_write.set(true);
             self.is_flowing.set(buffer.filled().len() >= PIECE);
         }
         result

@@ -12,7 +12,7 @@ pub(crate) fn media_type(headers: &HeaderMap) -> &str {
 
 /// Whether `Content-Type` is exactly `media_type`. This is the common case, and needs no parsing.
 #[inline]
-pub(crate) fn is_plainly(headers: &HeaderMap, media_type: &str) -> bool {
+pub(crate) fn content_type_equals(headers: &HeaderMap, media_type: &str) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(|value| value == media_type)
 }
 

@@ -14,7 +14,7 @@ pub(crate) use observer::{BoxObserver, Erased};
 pub use observer::{Delivered, Interest, Observer, Statistics};
 use writer::WRITER;
 
-use crate::runtime::supervision::contain;
+use crate::runtime::supervision::catch_panic;
 use crate::settings::LogSettings;
 
 /// The part of the process's telemetry that one app owns.
@@ -84,7 +84,7 @@ impl Telemetry {
 
 /// Calls an observer, and logs its panic so that it cannot unwind into the task that runs the request.
 fn contained<T>(call: impl FnOnce() -> T) -> Option<T> {
-    contain(call)
+    catch_panic(call)
         .inspect_err(|panic| tracing::error!(error = panic.to_string(), "an observer failed"))
         .ok()
 }

@@ -19,7 +19,8 @@ use crate::web::request::Request;
 /// [`AppBuilder::observer`](crate::AppBuilder::observer).
 ///
 /// Unlike a middleware, it sees the requests that are refused before they run, and sees how each one really ended.
-/// It does not see health checks. Its methods must not block, except for `flush`. A panic in one is logged.
+/// It does not see health checks. Its methods must not block, except for `flush`. A panic in one is logged,
+/// except in `interest` and `log_layer`, where it unwinds out of `build()`.
 ///
 /// ```
 /// use lily::integration::{Delivered, Observer};

@@ -15,7 +15,7 @@ const MOST_BUFFERED: usize = 8 << 20;
 /// The pause after each write, so that a busy app's lines are written in batches.
 const GATHER: Duration = Duration::from_millis(2);
 /// Standard error counts as blocked if it accepts no `PIECE` in this time.
-const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The bytes written at a time, so that a flush can tell a slow pipe from a blocked one.
 const PIECE: usize = 16 << 10;
@@ -97,7 +97,7 @@ impl Writer {
 
     pub(super) fn app_ended(&self) {
         lock(&self.state).apps_serving -= 1;
-        self.flush(FLUSH_PATIENCE / 5);
+        self.flush(FLUSH_TIMEOUT / 5);
     }
 
     pub(super) fn is_buffering(&self) -> bool {
@@ -113,13 +113,15 @@ impl Writer {
     pub(super) fn flush(&self, limit: Duration) {
         let (began, mut state) = (Instant::now(), lock(&self.state));
         while state.is_busy && !state.is_stalled && began.elapsed() < limit {
-            let (before, patience) = (state.pieces_written, limit.saturating_sub(began.elapsed()));
+            let (before, time_limit) =
+                (state.pieces_written, limit.saturating_sub(began.elapsed()));
             let waited =
-                self.emptied
-                    .wait_timeout_while(state, patience.min(FLUSH_PATIENCE), |state| state.is_busy);
+                self.emptied.wait_timeout_while(state, time_limit.min(FLUSH_TIMEOUT), |state| {
+                    state.is_busy
+                });
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
             state.is_stalled |=
-                patience >= FLUSH_PATIENCE && state.is_busy && state.pieces_written == before;
+                time_limit >= FLUSH_TIMEOUT && state.is_busy && state.pieces_written == before;
         }
     }
 }
@@ -138,7 +140,7 @@ impl Write for &Writer {
         }
         if state.apps_serving == 0 && thread::current().name() != Some(THREAD) {
             drop(state);
-            Writer::flush(self, FLUSH_PATIENCE);
+            Writer::flush(self, FLUSH_TIMEOUT);
         }
         Ok(line.len())
     }

@@ -22,7 +22,7 @@ use super::pem;
 /// Whether a certificate must be for the host that was asked for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Names {
-    /// The certificate must name the host.
+    /// The certificate must name the host, unless it is a CA's from the `ca_file`, which could sign any name anyway.
     Checked,
     /// Any name will do. This is safe only with an authority of your own.
     Ignored,

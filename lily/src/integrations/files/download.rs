@@ -4,11 +4,11 @@ use std::path::{Component, Path, PathBuf};
 
 use http::HeaderValue;
 use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
-use lily::integration::RequiredHeader;
+use lily::integration::require_header;
 use lily::{Body, IntoResponse, Response, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::send::{no_such_file, off_the_workers};
+use super::send::{no_such_file, run_blocking};
 
 const NOT_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -65,16 +65,14 @@ impl IntoResponse for Download {
         }
         let mut response = Response::new(Body::deferred(move |request, own_headers| {
             let own_type = own_headers.get(CONTENT_TYPE).cloned();
-            Box::pin(off_the_workers(request, move |asked| {
+            Box::pin(run_blocking(request, move |asked| {
                 let name = self.name.as_ref().map_or(&*self.path, Path::new);
                 let mut response = asked.send(&self.path, name)?;
                 let media_type = own_type.as_ref().or(response.headers().get(CONTENT_TYPE));
                 if !self.allows_scripts && !media_type.is_some_and(is_passive) {
                     // Browsers enforce it together with any policy of the app's.
                     let sandbox = HeaderValue::from_static("sandbox");
-                    response
-                        .extensions_mut()
-                        .insert(RequiredHeader(CONTENT_SECURITY_POLICY, sandbox));
+                    require_header(&mut response, CONTENT_SECURITY_POLICY, sandbox);
                 }
                 Ok(response)
             }))

@@ -10,7 +10,7 @@ use lily::integration::{Handler, MountKind};
 use lily::{Error, IntoResponse, Redirect, Request, Response, Result};
 use percent_encoding::percent_decode_str;
 
-use super::send::{FileRequest, io_error, no_such_file, off_the_workers};
+use super::send::{FileRequest, io_error, no_such_file, run_blocking};
 use crate::support::syntax::{items, media_type};
 
 const INDEX: &str = "index.html";
@@ -145,7 +145,7 @@ impl Handler for Files {
         let (uri, is_read) =
             (request.uri().clone(), matches!(*request.method(), Method::GET | Method::HEAD));
         let response =
-            off_the_workers(request, move |asked| folder.answer(asked, &below, &uri)).await?;
+            run_blocking(request, move |asked| folder.answer(asked, &below, &uri)).await?;
         let refusal = || {
             Error::new(StatusCode::METHOD_NOT_ALLOWED, "A file can only be read.")
                 .with_header(ALLOW, HeaderValue::from_static("GET, HEAD"))

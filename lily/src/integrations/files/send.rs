@@ -37,7 +37,7 @@ pub(super) struct FileRequest {
 }
 
 /// Runs `answer` in a blocking task, after waiting for a turn to open a file and reserving a file descriptor.
-pub(super) async fn off_the_workers(
+pub(super) async fn run_blocking(
     request: &mut Request,
     answer: impl FnOnce(&FileRequest) -> Result<Response> + Send + 'static,
 ) -> Result<Response> {

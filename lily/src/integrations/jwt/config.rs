@@ -33,7 +33,7 @@ pub struct JwtConfig {
     pub jwks_url: Option<String>,
     /// The only algorithm to accept. By default every algorithm that suits the key is accepted.
     pub algorithm: Option<Algorithm>,
-    /// How far the issuer's clock may be from this one. The default is 5 s.
+    /// How far the issuer's clock may be from this one, in whole seconds. The default is 5 s.
     pub leeway: Duration,
     /// The least time between two fetches of the keys. The default is 10 s.
     pub jwks_cooldown: Duration,

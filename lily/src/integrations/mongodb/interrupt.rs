@@ -61,7 +61,7 @@ pub(super) struct Interrupter {
     transactions: Arc<Transactions>,
     options: ClientOptions,
     /// How long the server has to stop a command.
-    patience: Duration,
+    time_limit: Duration,
     /// A separate client for the kills, because the operations to kill may hold every connection of the main client.
     client: OnceLock<::mongodb::error::Result<Client>>,
 }
@@ -71,7 +71,7 @@ impl Interrupter {
     pub(super) fn watching(
         options: &mut ClientOptions,
         monitor: Arc<Monitor>,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Self {
         let mut own = options.clone();
         own.min_pool_size = None;
@@ -83,7 +83,7 @@ impl Interrupter {
             }
             let _ = WATCH.try_with(|watch| lock(watch).note(event, &monitor));
         }));
-        Self { transactions, options: own, patience, client: OnceLock::new() }
+        Self { transactions, options: own, time_limit, client: OnceLock::new() }
     }
 
     /// Runs `operation` until it completes, or until `unwanted` is cancelled and the operation has been stopped.
@@ -126,7 +126,7 @@ impl Interrupter {
             }
         };
         // The driver closes a connection whose command is dropped, which frees its place in the pool.
-        timeout(self.patience, stop).await.unwrap_or_else(|_| {
+        timeout(self.time_limit, stop).await.unwrap_or_else(|_| {
             tracing::warn!("MongoDB was not seen to stop a cancelled operation");
             None
         })

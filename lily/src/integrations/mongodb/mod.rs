@@ -29,8 +29,8 @@ use self::interrupt::Interrupter;
 use crate::support::sync::lock;
 
 /// How long an operation waits for a replica set to have a primary, unless it is cancelled first.
-const ELECTION_PATIENCE: Duration = Duration::from_secs(60);
-const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(60);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often the driver asks each server for its state. Its default of 10 s is slow to notice a silent server.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
@@ -137,10 +137,11 @@ impl Mongo {
                 "`mongodb.url` names no database: write mongodb://host/database",
             ));
         };
-        let has_elections = introduce(options.clone(), &database, config.connect_timeout).await;
+        let has_elections =
+            probe_topology(options.clone(), &database, config.connect_timeout).await;
         let has_elections = has_elections.map_err(|error| unreachable(&name, &error))?;
-        let patience = if has_elections { ELECTION_PATIENCE } else { config.connect_timeout };
-        options.server_selection_timeout.get_or_insert(patience);
+        let time_limit = if has_elections { ELECTION_TIMEOUT } else { config.connect_timeout };
+        options.server_selection_timeout.get_or_insert(time_limit);
 
         let monitor = monitor(&options, &database);
         let interrupter =
@@ -200,12 +201,12 @@ impl Mongo {
 
 /// Probes the server with a temporary client that has a short timeout. Returns whether the server belongs to a replica
 /// set or a sharded cluster.
-async fn introduce(
+async fn probe_topology(
     mut options: ClientOptions,
     database: &str,
-    patience: Duration,
+    time_limit: Duration,
 ) -> ::mongodb::error::Result<bool> {
-    let patience = *options.server_selection_timeout.get_or_insert(patience);
+    let time_limit = *options.server_selection_timeout.get_or_insert(time_limit);
     options.min_pool_size = None;
     let probe = probe(&options);
     let client = Client::with_options(options)?;
@@ -214,7 +215,7 @@ async fn introduce(
         run_probe(&database, probe).await?;
         database.run_command(bson::doc! { "hello": 1 }).await
     };
-    let hello = tokio::time::timeout(patience * 2, ask).await;
+    let hello = tokio::time::timeout(time_limit * 2, ask).await;
     client.shutdown().immediate(true).await;
     let hello = hello.map_err(std::io::Error::from)??;
     Ok(hello.contains_key("setName") || hello.get_str("msg").is_ok_and(|it| it == "isdbgrid"))
@@ -303,7 +304,7 @@ impl ServiceTrait for Mongo {
             let shutdown = self.database.client().clone().shutdown().into_future();
             // Shutdown only ends the server's sessions, which also expire by themselves, so a timeout is harmless.
             let goodbye = async { tokio::join!(self.interrupter.close(), shutdown) };
-            let _ = tokio::time::timeout(GOODBYE_PATIENCE, goodbye).await;
+            let _ = tokio::time::timeout(CLOSE_TIMEOUT, goodbye).await;
         };
         Ok(cleanup.run(close).await?)
     }

@@ -44,7 +44,7 @@ use self::variables::Variables;
 /// do not fit are dropped and counted.
 const MOST_QUEUED: usize = 16_384;
 /// The most that a collector which does not answer can delay the exit.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The W3C `traceparent` and `tracestate` of the current span, for a request to another service. It is
 /// empty where nothing is traced. Needs the `otlp` feature.
@@ -173,9 +173,9 @@ impl Exporter {
     }
 
     /// Flushes and shuts down both providers. The SDK's own timeouts are seconds long, so each shutdown runs on a
-    /// thread that is abandoned after `limit` or `CLOSE_PATIENCE`, whichever is shorter.
+    /// thread that is abandoned after `limit` or `CLOSE_TIMEOUT`, whichever is shorter.
     fn close(&self, limit: Duration) {
-        let end = Instant::now() + limit.min(CLOSE_PATIENCE);
+        let end = Instant::now() + limit.min(CLOSE_TIMEOUT);
         let traces = self.traces.as_ref().map(|Traces { provider, tracer, sender, losses }| {
             tracer::close(tracer);
             losses.report();

@@ -61,7 +61,7 @@ pub(super) async fn commit(lease: Lease, cancellation: &ExecutionCancellation) -
         operation.end(|| result.as_ref().err().map(error_type));
         result.map_err(failure)
     });
-    let mut awaited = Awaited { commit: Some(commit), pool };
+    let mut awaited = PendingCommit { commit: Some(commit), pool };
     let out_of_time = async {
         cancellation.cancelled().await;
         tokio::time::sleep(grace).await;
@@ -86,12 +86,12 @@ fn failure(error: tokio_postgres::Error) -> Error {
 
 /// Holds a running commit. If the caller stops waiting, the drop moves the commit to a task, which waits for up to the
 /// connect timeout and logs the outcome.
-struct Awaited {
+struct PendingCommit {
     commit: Option<BoxFuture<'static, Result<()>>>,
     pool: Arc<Pool>,
 }
 
-impl Drop for Awaited {
+impl Drop for PendingCommit {
     fn drop(&mut self) {
         let Some(commit) = self.commit.take() else { return };
         tracing::warn!("a PostgreSQL commit is still running, and its outcome is unknown");

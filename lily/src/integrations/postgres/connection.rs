@@ -160,7 +160,7 @@ impl Connection {
         // A composite type keeps its OID when its fields change, so the driver's cached field order could be stale.
         if statement.params().iter().chain(columns).any(has_composite) {
             self.client.clear_type_cache();
-        } else if !self.link.is_pooled() && !is_call(sql) {
+        } else if !self.link.is_behind_pooler() && !is_call(sql) {
             lock(&self.statements).insert(sql.into(), statement.clone());
         }
         Ok(statement)
@@ -207,7 +207,7 @@ impl Connection {
         match error.code() {
             // The server may have been demoted, and a new connection may find the primary.
             Some(&SqlState::READ_ONLY_SQL_TRANSACTION) => self.retires_in.store(0, Relaxed),
-            Some(&SqlState::INVALID_TRANSACTION_TERMINATION) if self.link.is_pooled() => {
+            Some(&SqlState::INVALID_TRANSACTION_TERMINATION) if self.link.is_behind_pooler() => {
                 self.link.refuse(Refusal::CommittingProcedure);
             }
             _ => {}
@@ -244,8 +244,8 @@ impl Connection {
     }
 
     pub(super) async fn begin(&self) -> Result<(), Error> {
-        self.link.is_held.store(true, SeqCst);
-        if self.link.is_pooled() {
+        self.link.is_transaction_managed.store(true, SeqCst);
+        if self.link.is_behind_pooler() {
             return Box::pin(self.identify(begin_identified!(""))).await;
         }
         self.link.must_begin.store(true, SeqCst);

@@ -20,7 +20,7 @@ use super::pool::Pool;
 
 /// The minimum timeout of a reset. One that takes longer than this, and longer than connecting did, is assumed to be
 /// queued behind a query whose future was dropped.
-const RESET_PATIENCE: Duration = Duration::from_millis(250);
+const RESET_TIMEOUT: Duration = Duration::from_millis(250);
 /// The delay before the first cancel request. A connection that runs nothing can close in this time, and needs none.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
@@ -46,9 +46,9 @@ impl Lease {
 
     /// Commits and resets. It fails only if the server has not confirmed the commit.
     pub(super) async fn commit(self) -> Result<(), Error> {
-        self.link.is_held.store(false, SeqCst);
+        self.link.is_transaction_managed.store(false, SeqCst);
         self.is_ending.store(true, SeqCst);
-        let (commit, is_reset) = if self.link.is_pooled() {
+        let (commit, is_reset) = if self.link.is_behind_pooler() {
             let commit = self.commit_by("/*lily*/CLOSE ALL;COMMIT;BEGIN");
             let (commit, reset) = Box::pin(join(commit, self.roll_back())).await;
             (commit, reset.is_ok())
@@ -62,7 +62,7 @@ impl Lease {
     }
 
     async fn roll_back(&self) -> Result<(), Error> {
-        if self.link.is_pooled() && self.link.has_sql_statements.swap(false, SeqCst) {
+        if self.link.is_behind_pooler() && self.link.has_sql_statements.swap(false, SeqCst) {
             let script = format!("{};DEALLOCATE ALL", self.scripts.rollback);
             return self.client.batch_execute(&script).await;
         }
@@ -86,18 +86,18 @@ impl Lease {
             return;
         }
         Arc::clone(&self.pool).spawn(async move {
-            let patience = RESET_PATIENCE.max(self.latency);
+            let time_limit = RESET_TIMEOUT.max(self.latency);
             let reset = async {
                 self.catch_up().await?;
-                self.link.is_held.store(false, SeqCst);
+                self.link.is_transaction_managed.store(false, SeqCst);
                 // Do not cancel a reset behind a pooler, which would give the half-reset session to another client.
-                self.is_ending.store(self.link.is_pooled(), SeqCst);
+                self.is_ending.store(self.link.is_behind_pooler(), SeqCst);
                 match self.link.is_in_transaction() {
                     true => self.roll_back().await,
                     false => self.client.batch_execute(&self.scripts.reset).await,
                 }
             };
-            if let Ok(reset) = timeout(patience, reset).await {
+            if let Ok(reset) = timeout(time_limit, reset).await {
                 self.settle(reset.is_ok());
             }
         });

@@ -19,7 +19,7 @@ pub(super) struct Link {
     /// The connection is known to reach the server without a pooler in between.
     pub(super) is_direct: AtomicBool,
     /// The connection goes through a pooler in transaction mode, so each transaction may get another server session.
-    pub(super) is_pooled: AtomicBool,
+    pub(super) is_behind_pooler: AtomicBool,
     /// The session that runs this connection's statements, if that is known.
     pub(super) backend: Mutex<Option<Backend>>,
     /// The SQL of a statement that runs behind a pooler outside any transaction. Its session is unknown, so the
@@ -31,7 +31,7 @@ pub(super) struct Link {
     /// The transaction status of the last `ReadyForQuery`.
     pub(super) status: AtomicU8,
     /// The borrower works inside a transaction that only Lily may end.
-    pub(super) is_held: AtomicBool,
+    pub(super) is_transaction_managed: AtomicBool,
     /// Why Lily closed the connection, if it did so to stop the borrower's work.
     pub(super) refusal: OnceLock<Refusal>,
     /// A `BEGIN` must be sent with the next request.
@@ -62,13 +62,13 @@ impl Link {
             endpoint,
             cancel_key: OnceLock::new(),
             is_direct: AtomicBool::new(false),
-            is_pooled: AtomicBool::new(false),
+            is_behind_pooler: AtomicBool::new(false),
             backend: Mutex::new(None),
             bare_statement: Mutex::new(None),
             driver: OnceLock::new(),
             is_cut: AtomicBool::new(false),
             status: AtomicU8::new(b'I'),
-            is_held: AtomicBool::new(false),
+            is_transaction_managed: AtomicBool::new(false),
             refusal: OnceLock::new(),
             must_begin: AtomicBool::new(false),
             commits: AtomicU32::new(0),
@@ -82,8 +82,8 @@ impl Link {
         }
     }
 
-    pub(super) fn is_pooled(&self) -> bool {
-        self.is_pooled.load(SeqCst)
+    pub(super) fn is_behind_pooler(&self) -> bool {
+        self.is_behind_pooler.load(SeqCst)
     }
 
     pub(super) fn is_in_transaction(&self) -> bool {
@@ -111,7 +111,7 @@ impl Link {
 #[derive(Clone, Copy)]
 pub(super) enum Refusal {
     UncountedStatement,
-    OwnEnd,
+    EndedByBorrower,
     CommittingProcedure,
     TypesChanged,
 }
@@ -123,7 +123,7 @@ impl Refusal {
                 "behind a pooler in transaction mode, `run` has only `query`, `query_one`, `query_opt` and \
                  `execute`, and no `BEGIN` or `COMMIT`. Use `transaction`"
             }
-            Self::OwnEnd => {
+            Self::EndedByBorrower => {
                 "rolled back, because the work sent a `ROLLBACK` of its own, or behind a pooler in transaction \
                  mode a `COMMIT`. Return an error to roll back, and `Ok` to commit"
             }

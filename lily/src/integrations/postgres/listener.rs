@@ -46,7 +46,7 @@ impl Listener {
         cancellation: ExecutionCancellation,
     ) -> Result<Self> {
         let (mut session, interval) = (Box::pin(server.connect()).await?, server.timeout);
-        if session.link.is_pooled() {
+        if session.link.is_behind_pooler() {
             return Err(Error::internal(NO_SESSION));
         }
         let listen = format!("LISTEN \"{}\"", channel.replace('"', "\"\""));

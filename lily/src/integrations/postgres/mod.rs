@@ -45,7 +45,7 @@ pub use self::rows::Rows;
 use crate::support::sync::lock;
 
 /// How long the readiness check waits for a free connection before it judges by the connections in use.
-const CHECK_PATIENCE: Duration = Duration::from_millis(500);
+const CHECK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The values of a statement's `$1`, `$2` and so on.
 pub type Parameters<'a> = &'a [&'a (dyn tokio_postgres::types::ToSql + Sync)];
@@ -75,7 +75,7 @@ macro_rules! one_statement {
             parameters: Parameters<'_>,
         ) -> Result<$output> {
             let lease = self.pool.lend(cancellation).await?;
-            if lease.link.is_pooled() {
+            if lease.link.is_behind_pooler() {
                 return Box::pin(async move {
                     cancellation.run(lease.begin()).await??;
                     let result = cancellation.run(lease.$name(sql, parameters)).await?;
@@ -163,7 +163,7 @@ impl Postgres {
     pub async fn new(config: Arc<PostgresConfig>, settings: Arc<Settings>) -> Result<Self> {
         let pool = Pool::new(&config, &settings)?;
         let mut lease = pool.lend(&ExecutionCancellation::never()).await?;
-        if lease.link.is_pooled() {
+        if lease.link.is_behind_pooler() {
             // A pooler in statement mode refuses this, and would refuse every call.
             timeout(pool.server.timeout, lease.begin()).await??;
             lease.give_back();
@@ -201,13 +201,13 @@ impl Postgres {
         work: impl AsyncFnOnce(&Connection) -> Result<T>,
     ) -> Result<T> {
         let lease = self.pool.lend(cancellation).await?;
-        if lease.link.is_pooled() {
+        if lease.link.is_behind_pooler() {
             cancellation.run(lease.begin()).await??;
             lease.commits_each.store(true, SeqCst);
         }
         let result = cancellation.run(self.pool.holding(work(&lease))).await?;
         lease.link.check_refusal()?;
-        let is_open = !lease.link.is_pooled() && lease.link.is_in_transaction();
+        let is_open = !lease.link.is_behind_pooler() && lease.link.is_in_transaction();
         lease.give_back();
         match result {
             Ok(_) if is_open => {
@@ -261,7 +261,7 @@ impl Postgres {
         let lease = self.pool.lend(cancellation).await?;
         let operation = lease.observe(sql);
         let begin = async {
-            if lease.link.is_pooled() {
+            if lease.link.is_behind_pooler() {
                 lease.begin().await?;
             }
             with_statement!(lease, sql, |statement| {
@@ -336,7 +336,7 @@ impl ServiceTrait for Postgres {
             return Ok(());
         }
         let mut lend = std::pin::pin!(self.pool.lend(&cancellation));
-        let lease = match timeout(CHECK_PATIENCE, &mut lend).await {
+        let lease = match timeout(CHECK_TIMEOUT, &mut lend).await {
             Ok(lease) => lease?,
             // The pool is busy but its connections get answers, so the server is up.
             Err(_) if self.pool.is_served() => return Ok(()),

@@ -28,7 +28,7 @@ use crate::support::sync::lock;
 
 /// A caller that has this much time left after queueing is never refused as overloaded.
 const AMPLE_TIME: Duration = Duration::from_secs(1);
-const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// While the server refuses new connections as too many, how often to check whether one has returned to the pool.
 const FULL_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -216,7 +216,7 @@ impl Pool {
     }
 
     fn retire(&self, connection: Connection) {
-        self.spawn(async move { timeout(GOODBYE_PATIENCE, connection.into_driver()).await });
+        self.spawn(async move { timeout(CLOSE_TIMEOUT, connection.into_driver()).await });
     }
 
     fn retire_idle_if(&self, is_due: impl Fn(&Connection) -> bool) {

@@ -155,7 +155,7 @@ impl Protocol {
     /// Appends the driver's `messages` to `out`, with Lily's edits. Returns the messages that must be held back for
     /// now.
     pub(super) fn send<'a>(&mut self, mut messages: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
-        let is_pooled = self.link.is_pooled();
+        let is_behind_pooler = self.link.is_behind_pooler();
         let mut is_between_requests = !self.next.is_listed;
         // The startup message has no tag. It begins with its length, whose first byte is zero.
         while let Some((tag @ 1.., length)) = header(messages) {
@@ -170,15 +170,16 @@ impl Protocol {
             let message;
             (message, messages) = messages.split_at(length);
             let ends_transaction = ends_transaction(tag, &message[HEADER..]);
-            if ends_transaction && is_pooled && self.link.is_held.load(SeqCst) {
+            if ends_transaction && is_behind_pooler && self.link.is_transaction_managed.load(SeqCst)
+            {
                 // The pooler would pass the session on at once, with all that the borrower has set.
-                self.link.refuse(Refusal::OwnEnd);
+                self.link.refuse(Refusal::EndedByBorrower);
                 return &[];
             }
             self.next.ends_transaction |= ends_transaction;
             match self.note(tag, &message[HEADER..]) {
                 Some((before, name, after)) => {
-                    let put_message = |out: &mut Vec<u8>| match is_pooled {
+                    let put_message = |out: &mut Vec<u8>| match is_behind_pooler {
                         true => put(out, tag, &[before, b"\0", after]),
                         false => out.extend_from_slice(message),
                     };
@@ -247,12 +248,12 @@ impl Protocol {
     /// Writes the `Bind` of the statement `name`, with Lily's own messages around it.
     fn bind(&mut self, name: &[u8], put_bind: impl FnOnce(&mut Vec<u8>), out: &mut Vec<u8>) {
         let Some(statement) = self.statements.get(name) else { return put_bind(out) };
-        let (request, is_pooled) = (&mut self.next, self.link.is_pooled());
+        let (request, is_behind_pooler) = (&mut self.next, self.link.is_behind_pooler());
         let Statement { definition, description, check, ends_transaction } = statement;
         (request.is_binding, request.ends_transaction) = (true, *ends_transaction);
         // A failure would abort the transaction. With a savepoint the statement can be prepared again.
         let has_savepoint = self.link.status.load(SeqCst) == b'T'
-            && !(is_pooled || self.is_beginning)
+            && !(is_behind_pooler || self.is_beginning)
             && match check {
                 Check::None => !description.columns.is_empty(),
                 Check::OnServer(_) => true,
@@ -265,7 +266,7 @@ impl Protocol {
         } else if self.is_beginning {
             request.undo = Some("ROLLBACK;BEGIN");
         }
-        if is_pooled {
+        if is_behind_pooler {
             request.hidden += put_description(out, definition);
         }
         if matches!(check, Check::OnServer(_)) && !std::mem::replace(&mut self.has_comparison, true)
@@ -285,10 +286,10 @@ impl Protocol {
         }
         request.defers_bind = matches!(check, Check::OnServer(_));
         let is_described = matches!(check, Check::ByDescription);
-        if is_pooled || is_described {
+        if is_behind_pooler || is_described {
             request.expected = Some(Box::new(description.clone()));
         }
-        if is_described && !is_pooled {
+        if is_described && !is_behind_pooler {
             // `Flush` has the server answer without ending the implicit transaction.
             put(out, b'H', &[]);
             let rest = Request { executes: true, is_listed: true, ..Request::default() };
@@ -342,7 +343,7 @@ impl Protocol {
                 let name = request.prepares.as_ref();
                 match name.and_then(|name| self.statements.get_mut(name)) {
                     Some(statement) if tag == b'T' => statement.description.columns = body.into(),
-                    Some(statement) => statement.learn_types(body, self.link.is_pooled()),
+                    Some(statement) => statement.learn_types(body, self.link.is_behind_pooler()),
                     None => {}
                 }
             }
@@ -364,14 +365,14 @@ impl Protocol {
     }
 
     fn leave_transaction(&self, executes: bool, has_committed: bool) {
-        if self.link.is_pooled() {
+        if self.link.is_behind_pooler() {
             *lock(&self.link.backend) = None;
-        } else if executes && self.link.is_held.load(SeqCst) {
+        } else if executes && self.link.is_transaction_managed.load(SeqCst) {
             // The borrower has ended the transaction. After a rollback its earlier statements are lost, so it must
             // not succeed. After a commit its later ones get a new transaction.
             match has_committed {
                 true => self.link.must_begin.store(true, SeqCst),
-                false => self.link.refuse(Refusal::OwnEnd),
+                false => self.link.refuse(Refusal::EndedByBorrower),
             }
         }
     }
@@ -398,7 +399,7 @@ impl Protocol {
         self.link
             .has_stale_cache
             .fetch_or(is_stale || request.is_binding && code == MISMATCH, SeqCst);
-        if is_stale && !self.link.is_pooled() {
+        if is_stale && !self.link.is_behind_pooler() {
             *lock(&self.link.undo) = request.undo.filter(|_| is_last);
             self.has_undo = true;
             self.link.stale_statements.fetch_add(1, SeqCst);
@@ -418,14 +419,14 @@ impl Description {
 
 impl Statement {
     /// `types` is a `ParameterDescription`: a count and that many type ids, as at the end of a `Parse`.
-    fn learn_types(&mut self, types: &[u8], is_pooled: bool) {
+    fn learn_types(&mut self, types: &[u8], is_behind_pooler: bool) {
         let ids = types.get(2..).unwrap_or_default().as_chunks().0.iter();
         let ids = ids.map(|id| u32::from_be_bytes(*id));
         let is_unambiguous = |id| UNAMBIGUOUS.iter().any(|known| known.oid() == id);
         self.description.parameters = types.into();
         self.check = if ids.clone().all(is_unambiguous) {
             Check::None
-        } else if is_pooled || is_call(&String::from_utf8_lossy(text(&self.definition).0)) {
+        } else if is_behind_pooler || is_call(&String::from_utf8_lossy(text(&self.definition).0)) {
             Check::ByDescription
         } else {
             let ids: Vec<_> = ids.map(|id| id.to_string()).collect();

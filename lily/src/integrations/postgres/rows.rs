@@ -49,7 +49,7 @@ impl Reading {
         operation.end(|| error.as_ref().map(error_type));
         error.iter().for_each(|error| lease.note_failure(error));
         lease.link.check_refusal()?;
-        if error.is_none() && lease.link.is_pooled() {
+        if error.is_none() && lease.link.is_behind_pooler() {
             return commit(lease, &cancellation).await;
         }
         lease.give_back();

@@ -31,7 +31,7 @@ impl Scripts {
             false => session.ask(STARTUP_PARAMETERS).await?,
         };
         let startup = column(&startup, 0).unwrap_or_default();
-        let unlock = if session.link.is_pooled() {
+        let unlock = if session.link.is_behind_pooler() {
             UNLOCK
         } else {
             session.ask(&format!("PREPARE lily_unlock AS {UNLOCK}")).await?;

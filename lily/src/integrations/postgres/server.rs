@@ -103,7 +103,7 @@ impl Server {
                     match self.connect_to(address, *role).await {
                         Ok(session) => return Ok(session),
                         // Keep the earlier error: a name's second address is often one on which nothing listens.
-                        Err(error) if index > 0 && is_refused(&error) => {}
+                        Err(error) if index > 0 && is_os_error(&error) => {}
                         Err(error) => failure = error,
                     }
                 }
@@ -142,7 +142,7 @@ impl Server {
         if is_direct || self.pools_by_session(&mut session).await {
             *lock(&session.link.backend) = backend;
         } else {
-            session.link.is_pooled.store(true, SeqCst);
+            session.link.is_behind_pooler.store(true, SeqCst);
         }
         Ok(session)
     }
@@ -251,6 +251,6 @@ impl std::fmt::Display for Full {
 
 impl std::error::Error for Full {}
 
-fn is_refused(error: &Error) -> bool {
+fn is_os_error(error: &Error) -> bool {
     error.downcast_ref::<std::io::Error>().is_some_and(|error| error.raw_os_error().is_some())
 }

@@ -184,15 +184,15 @@ async fn examine(session: &mut Session, link: &Link) -> Result<Finding> {
 
 /// A SQL condition on the `pg_stat_activity` row of `backend`'s process id: the session still serves `link`.
 fn is_still_ours(link: &Link, backend: Backend) -> String {
-    let start = if link.is_pooled() { "xact_start" } else { "backend_start" };
+    let start = if link.is_behind_pooler() { "xact_start" } else { "backend_start" };
     format!("pg_catalog.date_part('epoch', {start}) <= {}", backend.ours_at + ROUNDING)
 }
 
 /// The SQL that terminates the link's session. `None` if the session is unknown, or is behind a pooler in session mode,
 /// where nothing shows whether it has gone to another client.
 fn termination(link: &Link) -> Option<String> {
-    let backend =
-        (*lock(&link.backend)).filter(|_| link.is_direct.load(SeqCst) || link.is_pooled())?;
+    let backend = (*lock(&link.backend))
+        .filter(|_| link.is_direct.load(SeqCst) || link.is_behind_pooler())?;
     Some(format!(
         "SELECT pg_catalog.pg_terminate_backend(pid) FROM pg_catalog.pg_stat_activity \
          WHERE pid = {} AND pid <> pg_backend_pid() AND {};",

@@ -11,7 +11,7 @@ use lily::{Error, ExecutionCancellation, FromRequest, Guard, Needs, Request, Res
 
 use super::{Caller, RateLimit};
 
-const REDIS_PATIENCE: Duration = Duration::from_millis(500);
+const REDIS_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// `RateLimit::count` as a Lua script, in microseconds on Redis's clock. A key expires when its debt reaches zero.
 static COUNT: LazyLock<Script> = LazyLock::new(|| {
@@ -66,7 +66,7 @@ impl Guard for SharedRateLimit {
             }
             let mut redis = redis.connection(&cancellation.bridge());
             Ok::<_, Error>(
-                tokio::time::timeout(REDIS_PATIENCE, count.invoke_async(&mut redis)).await??,
+                tokio::time::timeout(REDIS_TIMEOUT, count.invoke_async(&mut redis)).await??,
             )
         };
         let wait = match wait.await {

@@ -59,18 +59,18 @@ impl Cluster {
         Ok(())
     }
 
-    pub(super) async fn open_own(&self) -> RedisResult<OwnCluster> {
+    pub(super) async fn open_own(&self) -> RedisResult<PrivateCluster> {
         // No retries: a retry could go to another node, which would not have the caller's `WATCH`.
         let client = self.nodes.client(lock(&self.primaries).0.clone()).retries(0).build()?;
-        Ok(OwnCluster { nodes: client.get_async_generic_connection().await?, watched: None })
+        Ok(PrivateCluster { nodes: client.get_async_generic_connection().await?, watched: None })
     }
 }
 
-/// Rejects commands that the driver would route to a node where they give a wrong result. `asks_about_shared` means
+/// Rejects commands that the driver would route to a node where they give a wrong result. `waits_for_shared_writes` means
 /// that the request has a `WAIT` for writes that may have gone over the shared connection.
-pub(super) fn check(request: impl Request, asks_about_shared: bool) -> RedisResult<()> {
+pub(super) fn check(request: impl Request, waits_for_shared_writes: bool) -> RedisResult<()> {
     let has = |name| request.commands().any(|command| is_named(command, name));
-    let mistake = if asks_about_shared {
+    let mistake = if waits_for_shared_writes {
         "in a cluster, send WAIT in one pipeline with its writes, on a new connection"
     } else if has("MULTI") {
         "in a cluster, use an atomic pipeline in place of MULTI"
@@ -83,13 +83,13 @@ pub(super) fn check(request: impl Request, asks_about_shared: bool) -> RedisResu
 }
 
 /// A cluster connection that is private to one caller, with sockets to the nodes that the caller uses.
-pub(super) struct OwnCluster {
+pub(super) struct PrivateCluster {
     nodes: ClusterConnection<Node<false>>,
     /// The slot of the keys under `WATCH`. The transaction must go to that slot's node, or the `WATCH` has no effect.
     watched: Option<Route>,
 }
 
-impl OwnCluster {
+impl PrivateCluster {
     pub(super) async fn send<R: Request>(&mut self, request: R) -> RedisResult<R::Reply> {
         for command in request.commands() {
             self.watched.take_if(|_| is_named(command, "UNWATCH"));

@@ -9,7 +9,7 @@ use lily::database::{Description, Monitor, OTHER};
 use lily::{CancellationToken, Cancelled};
 use tokio::time::timeout;
 
-use super::cluster::{self, OwnCluster};
+use super::cluster::{self, PrivateCluster};
 use super::commands::{is_named, is_shareable, is_wait, with_name};
 use super::server::{Server, Topology};
 use super::socket::{Request, Socket, error_codes, not_connected};
@@ -38,15 +38,15 @@ enum State {
 }
 
 struct Own {
-    socket: OwnSocket,
+    socket: PrivateSocket,
     /// The last `SELECT` that was sent on this socket.
     selection: Option<Cmd>,
     monitor: Arc<Monitor>,
 }
 
-enum OwnSocket {
+enum PrivateSocket {
     Single(Socket),
-    Cluster(OwnCluster),
+    Cluster(PrivateCluster),
 }
 
 impl Connection {
@@ -84,7 +84,7 @@ impl Connection {
 
     async fn route<R: Request>(&mut self, request: R) -> RedisResult<R::Reply> {
         if !matches!(self.state, State::Shared) || !request.commands().all(is_shareable) {
-            return Box::pin(self.send_alone(request)).await;
+            return Box::pin(self.send_private(request)).await;
         }
         self.has_shared = true;
         match &self.server.topology {
@@ -104,13 +104,13 @@ impl Connection {
         }
     }
 
-    async fn send_alone<R: Request>(&mut self, request: R) -> RedisResult<R::Reply> {
+    async fn send_private<R: Request>(&mut self, request: R) -> RedisResult<R::Reply> {
         // `WAIT` covers only its own socket's writes. Those are sure to be all of the caller's only if nothing went
         // over the shared socket, and the `WAIT` follows other commands in its pipeline.
-        let asks_about_shared = self.has_shared && request.commands().any(is_wait)
+        let waits_for_shared_writes = self.has_shared && request.commands().any(is_wait)
             || request.commands().next().is_some_and(is_wait);
         if matches!(self.server.topology, Topology::Cluster(_)) {
-            cluster::check(request, asks_about_shared)?;
+            cluster::check(request, waits_for_shared_writes)?;
         }
         // Leave `Closed` in place while the command runs, so that dropping this future closes the socket.
         let mut own = match mem::replace(&mut self.state, State::Closed) {
@@ -122,14 +122,14 @@ impl Connection {
         };
         let (reply, is_sound);
         match &mut own.socket {
-            OwnSocket::Cluster(cluster) => {
+            PrivateSocket::Cluster(cluster) => {
                 reply = cluster.send(request).await;
                 // After a redirection or a lost socket the driver switches sockets, so any error ends this connection.
                 is_sound = reply.is_ok();
             }
-            OwnSocket::Single(socket) => {
+            PrivateSocket::Single(socket) => {
                 let send = async {
-                    if asks_about_shared {
+                    if waits_for_shared_writes {
                         self.catch_up(socket, own.selection.as_ref()).await?;
                     }
                     socket.send(request).await
@@ -179,15 +179,15 @@ impl Own {
         let wait = monitor.wait();
         let socket = match topology {
             Topology::Cluster(cluster) => {
-                let open = timeout(dialer.patience, cluster.open_own());
-                OwnSocket::Cluster(open.await.map_err(io::Error::from)??)
+                let open = timeout(dialer.time_limit, cluster.open_own());
+                PrivateSocket::Cluster(open.await.map_err(io::Error::from)??)
             }
             Topology::Single(single) => {
                 // A socket cannot be pinged during a blocking command, so it counts as lost when the shared one is.
                 let lost = single.shared().lost.child_token();
                 let mut socket = dialer.open(&single.client()).await?;
                 socket.lost = lost;
-                OwnSocket::Single(socket)
+                PrivateSocket::Single(socket)
             }
         };
         wait.end();

@@ -28,7 +28,7 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 pub(super) struct Dialer {
     /// The URL's server, and then the other nodes.
     pub(super) nodes: Vec<ConnectionInfo>,
-    pub(super) patience: Duration,
+    pub(super) time_limit: Duration,
     certificates: Option<TlsCertificates>,
     /// Set with a `ca_file`. Lily then does the TLS handshake, since the driver refuses most self-signed certificates.
     tls: Option<TlsConnector>,
@@ -47,8 +47,8 @@ impl Dialer {
             // compiled in. A provider that is already installed stays.
             let _ = aws_lc_rs::default_provider().install_default();
         }
-        let patience = config.connect_timeout;
-        let mut dialer = Self { nodes: vec![first], patience, certificates: None, tls: None };
+        let time_limit = config.connect_timeout;
+        let mut dialer = Self { nodes: vec![first], time_limit, certificates: None, tls: None };
         if let Some(ca_file) = &config.ca_file {
             let root_cert = Some(client::read_pem(ca_file)?.into_bytes());
             dialer.certificates = Some(TlsCertificates { client_tls: None, root_cert });
@@ -104,7 +104,7 @@ impl Dialer {
             let mut socket = self.connect(client).await?;
             socket.connection.ping().await.map(|_| socket)
         };
-        timeout(self.patience, Box::pin(open)).await.map_err(io::Error::from)?
+        timeout(self.time_limit, Box::pin(open)).await.map_err(io::Error::from)?
     }
 
     async fn connect(&self, client: &Client) -> RedisResult<Socket> {

@@ -60,7 +60,7 @@ impl Nodes {
     pub(super) fn client(&self, addresses: Vec<(String, u16)>) -> ClusterClientBuilder {
         ClusterClientBuilder::new(addresses)
             .username(&self.key)
-            .connection_timeout(self.dialer.patience)
+            .connection_timeout(self.dialer.time_limit)
             .min_retry_wait(50)
             .max_retry_wait(1000)
     }
@@ -142,7 +142,7 @@ impl<const IS_SHARED: bool> Node<IS_SHARED> {
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             let (dialer, client) = (&nodes.dialer, nodes.dialer.client(node)?);
             let Some(shared) = shared else {
-                return Ok(dialer.open(&client).await?.with_heartbeat(dialer.patience));
+                return Ok(dialer.open(&client).await?.with_heartbeat(dialer.time_limit));
             };
             let open = async {
                 let lost = shared.next_socket().await?.lost.child_token();
@@ -151,7 +151,7 @@ impl<const IS_SHARED: bool> Node<IS_SHARED> {
                 Ok(socket)
             };
             // Half of the timeout, so that a silent node leaves the driver time to try the next.
-            timeout(dialer.patience / 2, open).await.map_err(io::Error::from)?
+            timeout(dialer.time_limit / 2, open).await.map_err(io::Error::from)?
         }));
         async move { task.await.map_err(io::Error::from)? }.boxed().shared()
     }

@@ -13,7 +13,7 @@ use super::dialer::Dialer;
 use super::socket::Socket;
 
 /// How long to wait for the other sentinels once one has answered.
-const STRAGGLER_PATIENCE: Duration = Duration::from_millis(250);
+const STRAGGLER_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub(super) struct Sentinels {
     primary: String,
@@ -51,7 +51,7 @@ impl Sentinels {
                 answers.extend(answer);
             }
         };
-        let _ = timeout(STRAGGLER_PATIENCE, others).await;
+        let _ = timeout(STRAGGLER_TIMEOUT, others).await;
         // Accept a lower epoch if every sentinel answered, since sentinels that were set up afresh count from zero.
         let least = if answers.len() == count { 0 } else { self.epoch };
         let Some((epoch, host, port)) = answers.into_iter().max().filter(|it| it.0 >= least) else {
@@ -76,7 +76,7 @@ async fn ask(
     let mut questions = ::redis::pipe();
     questions.cmd("SENTINEL").arg("MASTER").arg(name);
     questions.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name);
-    let answers = timeout(dialer.patience, questions.query_async(&mut socket.connection));
+    let answers = timeout(dialer.time_limit, questions.query_async(&mut socket.connection));
     let (state, (host, port)): (HashMap<String, String>, _) =
         answers.await.map_err(std::io::Error::from)??;
     *kept = Some(socket);

@@ -134,7 +134,7 @@ impl Topology {
         };
         let mut socket = dialer.open(&client).await?;
         let hello =
-            timeout(dialer.patience, Hello::of(&mut socket)).await.ok().and_then(Result::ok);
+            timeout(dialer.time_limit, Hello::of(&mut socket)).await.ok().and_then(Result::ok);
         match hello {
             Some(Hello { is_cluster: true, .. }) => return Self::cluster(dialer).await,
             Some(Hello { is_sentinel: true, .. }) => {
@@ -145,7 +145,7 @@ impl Topology {
             None => socket = dialer.open(&client).await?,
         }
         Ok(Self::Single(Box::new(Single {
-            current: Mutex::new((client, socket.with_heartbeat(dialer.patience))),
+            current: Mutex::new((client, socket.with_heartbeat(dialer.time_limit))),
             has_hello: hello.is_some(),
             wants_primary: AtomicBool::new(
                 has_sentinels || hello.is_some_and(|hello| !hello.is_replica),
@@ -157,7 +157,7 @@ impl Topology {
 
     async fn cluster(dialer: &Dialer) -> RedisResult<Self> {
         // Allow three timeouts, since the driver tries the nodes in turn.
-        let connect = timeout(dialer.patience * 3, Cluster::connect(dialer));
+        let connect = timeout(dialer.time_limit * 3, Cluster::connect(dialer));
         Ok(Self::Cluster(Box::new(connect.await.map_err(std::io::Error::from)??)))
     }
 }
@@ -173,7 +173,7 @@ impl Single {
 
     async fn replace(&self, dialer: &Dialer, client: Client) -> RedisResult<()> {
         let (old, mut fresh) =
-            (self.shared(), dialer.open(&client).await?.with_heartbeat(dialer.patience));
+            (self.shared(), dialer.open(&client).await?.with_heartbeat(dialer.time_limit));
         let found_replica = self.has_hello && Hello::of(&mut fresh).await?.is_replica;
         let is_demoted = self.wants_primary.fetch_or(!found_replica, Relaxed) && found_replica;
         // Switch to a replica only if the old socket is lost. A replica at least serves reads.

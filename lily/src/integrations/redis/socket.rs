@@ -32,12 +32,12 @@ impl Socket {
         self
     }
 
-    /// Pings, and counts the socket as lost when an answer takes longer than `patience`.
-    pub(super) fn with_heartbeat(self, patience: Duration) -> Self {
+    /// Pings, and counts the socket as lost when an answer takes longer than `time_limit`.
+    pub(super) fn with_heartbeat(self, time_limit: Duration) -> Self {
         let (mut connection, lost) = (self.connection.clone(), self.lost.clone());
         self.with_task(async move {
             let is_alive = |reply: RedisResult<_>| !reply.is_err_and(|error| is_broken(&error));
-            while timeout(patience, connection.ping()).await.is_ok_and(is_alive) {
+            while timeout(time_limit, connection.ping()).await.is_ok_and(is_alive) {
                 sleep(HEARTBEAT).await;
             }
             lost.cancel();

@@ -115,7 +115,7 @@ impl Connection {
                 }
                 self.inbox_size -= size;
                 self.leave_time_to_answer();
-                self.note_life();
+                self.reset_idle_timer();
                 return Poll::Ready(Some(message));
             }
             if let Some(code) = self.ended {
@@ -144,7 +144,7 @@ impl Connection {
 
     /// The owner's work at each poll: reads the frames that the handler does not, sends pings and runs the idle
     /// timeout.
-    pub(super) fn attend(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) {
+    pub(super) fn poll_background(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) {
         self.wakers.owner.register(cx.waker());
         let now = Instant::now();
         if now >= self.next_check {
@@ -167,9 +167,12 @@ impl Connection {
 
     /// Charges the buffers to the memory budget, frees large ones once they are empty, and closes a stalled socket.
     #[inline]
-    pub(super) fn mind_buffers(&mut self) {
+    pub(super) fn account_buffers(&mut self) {
         let Some(io) = self.stream.as_ref().map(Stream::get_ref) else { return };
-        if self.is_holding || io.is_owed() || io.buffered() + self.inbox_size > SMALL_BUFFERS {
+        if self.is_holding
+            || io.is_waiting_for_client()
+            || io.buffered() + self.inbox_size > SMALL_BUFFERS
+        {
             self.hold_buffers();
         }
     }
@@ -186,15 +189,16 @@ impl Connection {
             self.wakers.wake_by_ref();
         }
         let Some(io) = self.stream.as_mut().map(Stream::get_mut) else { return };
-        let (kept, is_owed) = (io.buffered() + self.inbox_size, io.is_owed());
-        self.is_holding = is_owed || kept > SMALL_BUFFERS;
+        let (kept, is_waiting_for_client) =
+            (io.buffered() + self.inbox_size, io.is_waiting_for_client());
+        self.is_holding = is_waiting_for_client || kept > SMALL_BUFFERS;
         if io.take_progress() || !self.is_holding {
             self.buffers.note_progress();
         }
         self.buffers.keep(if self.is_holding { kept } else { 0 });
         let waker = Waker::from(Arc::clone(&self.wakers));
         if self.is_holding
-            && self.buffers.poll_cut(&Context::from_waker(&waker), is_owed).is_ready()
+            && self.buffers.poll_cut(&Context::from_waker(&waker), is_waiting_for_client).is_ready()
         {
             (self.stream, self.inbox, self.inbox_size) = Default::default();
             self.buffers.keep(0);
@@ -205,7 +209,7 @@ impl Connection {
     }
 
     /// Notes a sign that the client is still there.
-    pub(super) fn note_life(&mut self) {
+    pub(super) fn reset_idle_timer(&mut self) {
         (self.next_check, self.is_pinged) = (Instant::now() + self.ping_after, false);
     }
 
@@ -254,7 +258,7 @@ impl Connection {
             Some(stream) => ready!(stream.poll_next_unpin(&mut Context::from_waker(&waker))),
             None => None,
         };
-        self.note_life();
+        self.reset_idle_timer();
         self.owes_flush = matches!(frame, Some(Ok(Frame::Ping(_) | Frame::Close(_))));
         match frame {
             Some(Ok(Frame::Text(text))) => self.queue(text.len(), text.as_str().into()),

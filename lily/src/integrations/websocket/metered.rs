@@ -54,7 +54,7 @@ impl Metered {
 
     /// Whether tungstenite's buffers are empty, so that a new instance can take its place.
     pub(super) fn is_at_rest(&self) -> bool {
-        self.is_starved && !self.is_owed()
+        self.is_starved && !self.is_waiting_for_client()
     }
 
     pub(super) fn forget_buffers(&mut self) {
@@ -62,7 +62,7 @@ impl Metered {
     }
 
     /// Whether the socket is waiting for the client to read, or to send the rest of a message.
-    pub(super) fn is_owed(&self) -> bool {
+    pub(super) fn is_waiting_for_client(&self) -> bool {
         let is_inside = self.due > 0 || self.has_more_fragments || !self.header.is_empty();
         self.is_write_blocked || self.is_starved && is_inside
     }

@@ -73,9 +73,9 @@ impl Protocol for Session {
         let mut timer = pin!(sleep(silence / 2));
         poll_fn(|cx| {
             // Attend to the socket before the handler, which can use up tokio's scheduling budget if it keeps sending.
-            lock(&connection).attend(cx, timer.as_mut());
+            lock(&connection).poll_background(cx, timer.as_mut());
             let handled = handling.as_mut().poll(cx);
-            lock(&connection).mind_buffers();
+            lock(&connection).account_buffers();
             handled
         })
         .await

@@ -82,11 +82,11 @@ impl WebSocket {
             let mut connection = lock(&self.connection);
             let written = connection.poll_send(cx, &mut frame);
             if written.is_pending() {
-                connection.mind_buffers();
+                connection.account_buffers();
             }
             // A blocked write that completes shows that the client is reading, even if it has not yet reached our ping.
             if has_waited && written.is_ready() {
-                connection.note_life();
+                connection.reset_idle_timer();
             }
             has_waited = true;
             written

@@ -21,7 +21,8 @@ impl Inference<'_, '_> {
         }
         tables.retain(|&table| self.tree.lacks(table, field));
         let is_ambiguous = tables.iter().any(|&table| table != at);
-        let needy = if is_ambiguous { self.find_needy(tables, field, shared)? } else { None };
+        let needy =
+            if is_ambiguous { self.find_table_requiring(tables, field, shared)? } else { None };
         Ok(self.tree.add_absent(needy.unwrap_or(at), field))
     }
 
@@ -39,7 +40,9 @@ impl Inference<'_, '_> {
         // Skip tables that are themselves absent, or a recursive enum would get nested absent fields without end.
         let tree = &*self.tree;
         tables.retain(|&table| tree[table].origin != Origin::Absent && tree.lacks(table, field));
-        let Some(table) = self.find_needy(tables, field, shared)? else { return Ok(false) };
+        let Some(table) = self.find_table_requiring(tables, field, shared)? else {
+            return Ok(false);
+        };
         if self.would_drop_a_key(table, field)? {
             return Ok(false);
         }
@@ -53,7 +56,7 @@ impl Inference<'_, '_> {
 
     /// Finds the table that requires `field`. Adds the field as a probe to all `tables`, then removes it from each type
     /// that reads it in turn, until a removal makes serde report the field as missing.
-    fn find_needy(
+    fn find_table_requiring(
         &mut self,
         mut tables: BTreeSet<Id>,
         field: &str,

@@ -86,7 +86,7 @@ impl Inference<'_, '_> {
 impl Tree<'_> {
     /// Refuses an unclaimed buffered key that differs only in letter case from a sibling that was read. Without
     /// buffering, serde already refuses the pair as a duplicate field.
-    pub(super) fn refuse_twins(&self) -> Result<(), Failure> {
+    pub(super) fn refuse_case_duplicates(&self) -> Result<(), Failure> {
         if self.dialect == Dialect::Settings || !self.ids().any(|id| self.is_unclaimed(id)) {
             return Ok(());
         }

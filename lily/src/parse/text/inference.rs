@@ -96,11 +96,11 @@ pub(super) fn settle(
         } else if let Err(failure) = last.result {
             return Err(inference.pinpoint(failure));
         } else if last.causes.is_empty() && inference.tree.dialect != Dialect::Settings {
-            return inference.tree.refuse_twins();
+            return inference.tree.refuse_case_duplicates();
         } else {
             match inference.find_dropped(&last, &shared.groups)? {
                 None => {
-                    inference.tree.refuse_twins()?;
+                    inference.tree.refuse_case_duplicates()?;
                     inference.find_ignored()?;
                     return inference.run()?.result;
                 }

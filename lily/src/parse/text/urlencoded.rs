@@ -35,7 +35,7 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str, most: usize) -> Result<T, R
     let has_paths = fill(&mut tree, text, most, Keys::Paths { except: None })?;
     let read = super::read(&mut tree, ROOT);
     if has_paths || tree[ROOT].is(Kinds::LIST) {
-        return reconsider(text, most, &tree, read);
+        return reparse_with_literal_keys(text, most, &tree, read);
     }
     read.map_err(Rejection::Refused)
 }
@@ -44,7 +44,7 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str, most: usize) -> Result<T, R
 /// is taken as such if the type does not read it as a path but does read it as a name. If the type is a list, the
 /// fields are read as pairs.
 #[inline(never)]
-fn reconsider<T: DeserializeOwned>(
+fn reparse_with_literal_keys<T: DeserializeOwned>(
     text: &str,
     most: usize,
     tree: &Tree<'_>,

@@ -108,7 +108,7 @@ pub(super) fn add_swallowed(message: String) {
 }
 
 /// Parses one object. If that succeeds although a value flattened into the object failed, returns that value's error.
-pub(crate) fn unswallowed<T, E: serde::de::Error>(
+pub(crate) fn fail_on_swallowed_error<T, E: serde::de::Error>(
     parse: impl FnOnce() -> Result<T, E>,
 ) -> Result<T, E> {
     let before = COUNT.get();
@@ -141,7 +141,7 @@ pub(crate) fn marked<T, E>(mark: u32, parse: impl FnOnce() -> Result<T, E>) -> R
 #[cold]
 #[inline(never)]
 fn extend_trails(first: usize, mark: u32, has_failed: bool) {
-    // Discard swallowed errors that `unswallowed` has not reported: they may belong to a failed untagged variant.
+    // Discard swallowed errors that `fail_on_swallowed_error` has not reported: they may belong to a failed untagged variant.
     split_off(first, false).into_iter().for_each(add);
     let is_noted =
         FAULTS.with_borrow(|faults| faults[first..].iter().any(|fault| fault.is_failure));

@@ -1,6 +1,6 @@
 //! Wraps the deserializer of one `#[validated]` value, to record its position in the input and which keys were sent.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use serde::de::{DeserializeSeed, Deserializer, EnumAccess, Error, MapAccess, SeqAccess, Visitor};
 
@@ -12,21 +12,25 @@ use crate::parse::forward::{
 pub struct Seen {
     /// See [`Rules::KEYS`](super::Rules::KEYS).
     keys: &'static [(&'static str, &'static str)],
-    /// One bit for each of `keys`.
+    /// One bit for each of the first 64 `keys`.
     used: Cell<u64>,
+    /// The indexes of the others that were sent.
+    used_later: RefCell<Vec<u32>>,
     address: Cell<usize>,
 }
 
 impl Seen {
     #[inline]
     pub(super) fn new(keys: &'static [(&'static str, &'static str)]) -> Self {
-        Self { keys, used: Cell::new(0), address: Cell::new(0) }
+        Self { keys, used: Cell::new(0), used_later: RefCell::default(), address: Cell::new(0) }
     }
 
     #[inline]
     fn key(&self, key: &str) {
-        if let Some(index) = self.keys.iter().position(|(alias, _)| *alias == key) {
-            self.used.update(|used| used | 1u64.unbounded_shl(index as u32));
+        match self.keys.iter().position(|(alias, _)| *alias == key).map(|index| index as u32) {
+            Some(index @ ..u64::BITS) => self.used.update(|used| used | 1 << index),
+            Some(index) => self.used_later.borrow_mut().push(index),
+            None => {}
         }
     }
 
@@ -47,7 +51,10 @@ impl Seen {
     }
 
     fn key_of(&self, field: &str) -> Option<&str> {
-        let is_used = |index| self.used.get() & 1u64.unbounded_shl(index) != 0;
+        let is_used = |index| match index {
+            ..u64::BITS => self.used.get() & 1 << index != 0,
+            _ => self.used_later.borrow().contains(&index),
+        };
         let found =
             (0..).zip(self.keys).find(|&(index, (_, name))| *name == field && is_used(index));
         found.map(|(_, (key, _))| *key)

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::Owner;
 use crate::error::{CancelReason, Cancelled, Error};
-use crate::pipeline::exchange::Place;
+use crate::pipeline::exchange::InFlightSlot;
 use crate::pipeline::termination::Invocations;
 use crate::pipeline::{Exchange, Pipeline, RouteId, Transport, cors};
 use crate::runtime::cancellation::ExecutionCancellation;
@@ -39,7 +39,7 @@ impl Pipeline {
         let request = Request::vacant(cancellation, &self.unmatched.endpoint, peer.address);
         Box::new(Exchange {
             route: None,
-            place: Place::Vacant,
+            place: InFlightSlot::Vacant,
             next_protocol: None,
             invocations: Invocations::default(),
             answer: None,
@@ -72,7 +72,8 @@ impl Pipeline {
         let route = self.route(exchange.route);
         exchange.request.cancellation.restart(Instant::now() + route.timeout);
         exchange.request.set_endpoint(&route.endpoint);
-        exchange.place = if self.load.enter() { Place::Taken } else { Place::OverCapacity };
+        exchange.place =
+            if self.load.enter() { InFlightSlot::Taken } else { InFlightSlot::OverCapacity };
         route.endpoint.activity.running.enter();
     }
 
@@ -103,15 +104,15 @@ impl<T: Transport> Owner<'_, T> {
     /// Whether the app is at a limit, so that the request cannot begin at once.
     #[inline(always)]
     pub(super) fn must_wait(&self, exchange: &Exchange) -> bool {
-        (exchange.place == Place::OverCapacity || self.pipeline.load.queue.is_closed())
+        (exchange.place == InFlightSlot::OverCapacity || self.pipeline.load.queue.is_closed())
             && !self.route.is_health_check
     }
 
     /// Waits for an in-flight slot, and then in the overload queue. Returns the error to respond with if the request is
     /// refused.
     pub(super) async fn wait_for_admission(&mut self, exchange: &mut Exchange) -> Option<Error> {
-        if exchange.place == Place::OverCapacity && self.pipeline.load.finds_place().await {
-            exchange.place = Place::Taken;
+        if exchange.place == InFlightSlot::OverCapacity && self.pipeline.load.finds_place().await {
+            exchange.place = InFlightSlot::Taken;
         }
         match self.refusal(exchange) {
             None => self.wait_in_queue(exchange).await,
@@ -152,7 +153,7 @@ impl<T: Transport> Owner<'_, T> {
         let (request, load) = (&exchange.request, &self.pipeline.load);
         if self.pipeline.timeline.stage() >= Stage::Cancelling {
             Some(Error::overloaded("The server is shutting down."))
-        } else if exchange.place == Place::OverCapacity && !self.route.is_health_check {
+        } else if exchange.place == InFlightSlot::OverCapacity && !self.route.is_health_check {
             Some(load.refuse(Shortage::Requests))
         } else if exchange.is_surplus && !self.route.is_health_check {
             Some(load.refuse(Shortage::Descriptors))

@@ -105,6 +105,6 @@ impl PendingCleanup {
             telemetry.finished(&mut observation, &self.exchange.request);
         }
         self.exchange.request.end();
-        self.exchange.leave_place();
+        self.exchange.release_slot();
     }
 }

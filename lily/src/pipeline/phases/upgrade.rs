@@ -7,7 +7,7 @@ use super::Owner;
 use crate::error::{CancelReason, Error};
 use crate::pipeline::protocol::{AnyProtocol, NextProtocol};
 use crate::pipeline::{Disconnect, Exchange, RawConnection, Transport, Upgraded};
-use crate::runtime::supervision::{Outcome, contain, supervise};
+use crate::runtime::supervision::{Outcome, catch_panic, supervise};
 
 impl<T: Transport> Owner<'_, T> {
     /// Runs the exchange's next protocol, if the response was a 101 (`is_switching`) and was sent. Otherwise drops it.
@@ -16,7 +16,7 @@ impl<T: Transport> Owner<'_, T> {
             return;
         };
         if let Some(connection) = is_switching.then(|| self.transport.upgrade()).flatten() {
-            self.countdown.cancellation.leave_deadline();
+            self.countdown.cancellation.mark_upgraded();
             self.run_protocol(&mut *protocol, connection).await;
             if let Some(observation) = &mut exchange.observation {
                 observation.has_ended_by_itself = self.reason().is_none();
@@ -24,7 +24,7 @@ impl<T: Transport> Owner<'_, T> {
             // The request has no deadline any more, so nothing but this signal would stop its helper tasks.
             self.signal(CancelReason::ClientDisconnected);
         }
-        let _ = contain(|| drop(protocol));
+        let _ = catch_panic(|| drop(protocol));
     }
 
     async fn run_protocol(

@@ -110,7 +110,7 @@ impl ExecutionCancellation {
     }
 
     /// Marks the request as upgraded: it loses its deadline, and is cancelled when the drain begins.
-    pub(crate) fn leave_deadline(&self) {
+    pub(crate) fn mark_upgraded(&self) {
         self.0.is_upgraded.store(true, std::sync::atomic::Ordering::Relaxed);
     }
 

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use tokio::sync::SemaphorePermit;
 
-use super::{Hold, Load, Reservation, Stake, Wait};
+use super::{Held, Hold, Load, Reservation, Wait};
 use crate::error::Result;
 use crate::support::opaque_debug;
 
@@ -27,7 +27,8 @@ impl Budget {
         self.0.memory.portion()
     }
 
-    /// Counts memory, whether or not it fits.
+    /// Counts memory that the server itself will free, whether or not it fits. For memory that waits on a client, use
+    /// [`client_buffers`](Self::client_buffers), which can cut that client off.
     pub fn reserve_memory(&self, bytes: usize) -> Reservation {
         self.0.reserve(|load| &load.memory, bytes).0
     }
@@ -83,12 +84,12 @@ impl ClientBuffers {
     /// Begins or continues a wait for the client. Ready when the connection must be closed. Pass `is_clients_turn` when
     /// the client must read or send next: `server.stall_timeout` applies only then.
     pub fn poll_cut(&self, cx: &Context<'_>, is_clients_turn: bool) -> Poll<()> {
-        let (kind, stake) = if is_clients_turn {
-            (Wait::Owed, Stake::BOTH)
+        let (kind, held) = if is_clients_turn {
+            (Wait::Timed, Held::BOTH)
         } else {
-            (Wait::Excused, Stake::default())
+            (Wait::Untimed, Held::default())
         };
-        self.0.poll_wait(cx, kind, stake).map(drop)
+        self.0.poll_wait(cx, kind, held).map(drop)
     }
 }
 

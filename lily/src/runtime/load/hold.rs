@@ -41,14 +41,14 @@ pub(super) enum Resource {
 
 /// What ending a wait would free.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Stake {
+pub(crate) struct Held {
     /// Bytes in addition to those counted with `Hold::keep`.
     pub(crate) memory: usize,
     pub(crate) descriptors: usize,
     pub(crate) requests: usize,
 }
 
-impl Stake {
+impl Held {
     pub(crate) const CONNECTION: Self = Self { memory: 0, descriptors: 1, requests: 0 };
     pub(crate) const REQUEST: Self = Self { memory: 0, descriptors: 0, requests: 1 };
     /// A request that has its connection to itself, so that ending it frees the descriptor too.
@@ -58,9 +58,9 @@ impl Stake {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wait {
     /// The client must read or send next, so `server.stall_timeout` applies.
-    Owed,
+    Timed,
     /// Exempt from `server.stall_timeout`: another timeout covers the wait, or this client is not its cause.
-    Excused,
+    Untimed,
 }
 
 /// Why a wait is to end.
@@ -85,7 +85,7 @@ struct Waiting {
 
 /// Eviction priority, first evicted first. All but `Stalled` are evicted only when memory is urgently short.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum EvictionPriority {
     Stalled,
     /// Data that nothing has begun to use, so that dropping it wastes the least.
     Unread,
@@ -96,16 +96,23 @@ enum Standing {
 
 impl Waiting {
     /// The wait's eviction priority, or `None` if it must not be evicted for `resource`.
-    fn standing(&self, resource: Resource, now: Instant, is_urgent: bool) -> Option<Standing> {
+    fn standing(
+        &self,
+        resource: Resource,
+        now: Instant,
+        is_urgent: bool,
+    ) -> Option<EvictionPriority> {
         let (frees, waited) = (self.frees[resource as usize], now - self.since);
         let is_small = resource == Resource::Memory && frees < LARGE;
         match self.kind {
             _ if frees == 0 || self.cut == Some(Cut::Evicted) => None,
-            _ if waited >= if is_small { LONG_GRACE } else { GRACE } => Some(Standing::Stalled),
+            _ if waited >= if is_small { LONG_GRACE } else { GRACE } => {
+                Some(EvictionPriority::Stalled)
+            }
             _ if !is_urgent => None,
-            _ if is_small => (waited >= GRACE).then_some(Standing::Small),
-            Wait::Excused => Some(Standing::Unread),
-            Wait::Owed => Some(Standing::Moving),
+            _ if is_small => (waited >= GRACE).then_some(EvictionPriority::Small),
+            Wait::Untimed => Some(EvictionPriority::Unread),
+            Wait::Timed => Some(EvictionPriority::Moving),
         }
     }
 }
@@ -122,9 +129,9 @@ pub(super) struct Holds {
     list: Mutex<List>,
     /// The amounts that evicted holds have not released yet, indexed by [`Resource`].
     promised: [AtomicUsize; 3],
-    /// Whether the stall timer is running. If not, a new `Wait::Owed` starts it through `first_owed`.
+    /// Whether the stall timer is running. If not, a new `Wait::Timed` starts it through `first_timed`.
     is_timing: AtomicBool,
-    first_owed: Notify,
+    first_timed: Notify,
 }
 
 #[derive(Default)]
@@ -165,9 +172,9 @@ impl Hold {
     }
 
     /// Begins or continues a wait. Ready once the wait has timed out or been evicted.
-    pub(crate) fn poll_wait(&self, cx: &Context<'_>, kind: Wait, stake: Stake) -> Poll<Cut> {
+    pub(crate) fn poll_wait(&self, cx: &Context<'_>, kind: Wait, held: Held) -> Poll<Cut> {
         let mut state = lock(&self.state);
-        let frees = [state.kept + stake.memory, stake.descriptors, stake.requests];
+        let frees = [state.kept + held.memory, held.descriptors, held.requests];
         let (since, timed_from) = match &mut state.waiting {
             Some(Waiting { cut: Some(Cut::Evicted), .. }) => return self.count(Cut::Evicted),
             Some(waiting) if waiting.kind == kind => match waiting.cut {
@@ -180,8 +187,8 @@ impl Hold {
             Some(Waiting { since, timed_from, kind, frees, waker: cx.waker().clone(), cut: None });
         drop(state);
         let holds = &self.load.holds;
-        if kind == Wait::Owed && !holds.is_timing.load(SeqCst) {
-            holds.first_owed.notify_one();
+        if kind == Wait::Timed && !holds.is_timing.load(SeqCst) {
+            holds.first_timed.notify_one();
         }
         Poll::Pending
     }
@@ -215,7 +222,7 @@ impl Hold {
         tokio::select! {
             biased;
             output = work => output.inspect(|_| self.moved()),
-            _ = poll_fn(|cx| self.poll_wait(cx, Wait::Excused, Stake::CONNECTION)) => None,
+            _ = poll_fn(|cx| self.poll_wait(cx, Wait::Untimed, Held::CONNECTION)) => None,
         }
     }
 }
@@ -246,7 +253,7 @@ impl Load {
         let used = match resource {
             Resource::Memory => self.memory.used(),
             Resource::Descriptors => self.descriptors.used(),
-            Resource::Requests => self.in_flight.count().saturating_sub(self.placeless.count()),
+            Resource::Requests => self.in_flight.count().saturating_sub(self.over_capacity.count()),
         };
         used.saturating_sub(self.holds.promised[resource as usize].load(Relaxed))
     }
@@ -263,8 +270,8 @@ impl Load {
         if !self.holds.is_timing.load(SeqCst) {
             return false;
         }
-        self.let_stalls_show().await;
-        self.placeless.leave();
+        self.sleep_past_grace().await;
+        self.over_capacity.leave();
         self.take_place()
     }
 
@@ -289,7 +296,7 @@ impl Load {
             let waiting = state.waiting.as_ref()?;
             let standing = waiting.standing(resource, now, is_urgent)?;
             // Among clients that have not stalled, the largest go first, so that as few as possible are evicted.
-            let size = if standing == Standing::Moving { waiting.frees[index] } else { 0 };
+            let size = if standing == EvictionPriority::Moving { waiting.frees[index] } else { 0 };
             Some((standing, Reverse(size), waiting.since))
         };
         let ranked = list.states.values().filter_map(|state| Some((rank(&lock(state))?, state)));
@@ -300,9 +307,9 @@ impl Load {
         let (goal, mut wakers) = (limit - limit / 16, Vec::new());
         for (ranked_as @ (standing, ..), state) in ranked {
             let enough = match standing {
-                Standing::Stalled => goal,
-                Standing::Unread => limit,
-                Standing::Moving | Standing::Small => limit + limit / 8,
+                EvictionPriority::Stalled => goal,
+                EvictionPriority::Unread => limit,
+                EvictionPriority::Moving | EvictionPriority::Small => limit + limit / 8,
             };
             let mut state = lock(state);
             if used <= enough {
@@ -342,7 +349,7 @@ impl Load {
     pub(super) async fn time_stalls(&self) {
         let holds = &self.holds;
         loop {
-            holds.first_owed.notified().await;
+            holds.first_timed.notified().await;
             loop {
                 holds.is_timing.store(true, SeqCst);
                 sleep(self.stall_timeout / 16).await;
@@ -354,13 +361,13 @@ impl Load {
         }
     }
 
-    /// Marks the waits that have passed the stall timeout, and returns whether any `Wait::Owed` was still being timed.
+    /// Marks the waits that have passed the stall timeout, and returns whether any `Wait::Timed` was still being timed.
     fn cut_stalled(&self) -> bool {
         let (list, now, mut is_any_owed) = (lock(&self.holds.list), Instant::now(), false);
         for state in list.states.values() {
             let mut state = lock(state);
             let Some(waiting) =
-                state.waiting.as_mut().filter(|it| it.kind == Wait::Owed && it.cut.is_none())
+                state.waiting.as_mut().filter(|it| it.kind == Wait::Timed && it.cut.is_none())
             else {
                 continue;
             };

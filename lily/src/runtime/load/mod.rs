@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 pub use budget::{Budget, ClientBuffers};
-pub(crate) use hold::{Cut, Hold, Stake, Wait};
+pub(crate) use hold::{Cut, Held, Hold, Wait};
 pub(crate) use queue::{Lane, Turn};
 pub use quota::Reservation;
 pub(crate) use system::raise_descriptor_limit;
@@ -28,7 +28,7 @@ use crate::settings::ServerSettings;
 pub(crate) struct Load {
     pub(crate) in_flight: Gauge,
     /// The in-flight requests that are over `max_in_flight`. They await a retry or a refusal, and do not occupy a slot.
-    pub(crate) placeless: Gauge,
+    pub(crate) over_capacity: Gauge,
     max_in_flight: usize,
     pub(crate) memory: Quota,
     descriptors: Quota,
@@ -58,7 +58,7 @@ impl Load {
     pub(crate) fn new(settings: &ServerSettings) -> Arc<Self> {
         Arc::new(Self {
             in_flight: Gauge::default(),
-            placeless: Gauge::default(),
+            over_capacity: Gauge::default(),
             max_in_flight: settings.max_in_flight,
             memory: Quota::new(settings.buffered_bodies),
             descriptors: Quota::new(system::descriptors_for_clients()),
@@ -83,7 +83,7 @@ impl Load {
     fn take_place(&self) -> bool {
         let has_place = self.make_room(Resource::Requests);
         if !has_place {
-            self.placeless.enter();
+            self.over_capacity.enter();
         }
         has_place
     }
@@ -101,7 +101,7 @@ impl Load {
     }
 
     /// Runs the stall timer and the admission queue's pacer. The app's control task polls this, and it never returns.
-    pub(crate) async fn oversee(&self, workers: &Workers) {
+    pub(crate) async fn spawn_control_thread(&self, workers: &Workers) {
         let with_a_thread = async {
             // On a current-thread runtime the pacer would share the thread whose delay it measures, so there is none.
             if !workers.is_single_threaded() {

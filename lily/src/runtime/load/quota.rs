@@ -105,7 +105,7 @@ impl Load {
     }
 
     /// Sleeps past the grace period, so that clients which have just begun to wait count as stalled.
-    pub(crate) async fn let_stalls_show(&self) {
+    pub(crate) async fn sleep_past_grace(&self) {
         sleep(GRACE + RETRY).await;
     }
 

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use super::{CleanupCounts, Outcome, ShutdownReport, contain};
+use super::{CleanupCounts, Outcome, ShutdownReport, catch_panic};
 use crate::error::Result;
 use crate::runtime::time::{Stage, Timeline};
 use crate::support::sync::lock;
@@ -59,7 +59,7 @@ impl CleanupLog {
     /// Drops the application's value, whose destructor may panic.
     #[inline]
     pub(crate) fn release(&self, value: impl Sized, owner: &dyn Display, timeline: &Timeline) {
-        if let Err(panic) = contain(|| drop(value)) {
+        if let Err(panic) = catch_panic(|| drop(value)) {
             self.record(
                 format_args!("a destructor of {owner}"),
                 Outcome::Panicked(panic),

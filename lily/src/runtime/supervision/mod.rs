@@ -16,7 +16,7 @@ pub(crate) use cleanup_log::CleanupLog;
 pub(crate) use gauge::{Counted, Entry, Gauge};
 pub use report::{CleanupCounts, ShutdownError, ShutdownReport};
 pub(crate) use shutdown::{Shutdown, Workload, drive_shutdown};
-pub(crate) use supervise::{Outcome, contain, poll_supervised, supervise};
+pub(crate) use supervise::{Outcome, catch_panic, poll_supervised, supervise};
 pub(crate) use workers::Workers;
 
 use super::time::Timeline;

@@ -30,7 +30,7 @@ impl error::Error for Panic {}
 
 /// Runs application code, and catches its panic.
 #[inline]
-pub(crate) fn contain<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
+pub(crate) fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
     catch_unwind(AssertUnwindSafe(code)).map_err(|payload| Panic::new(&*payload))
 }
 
@@ -58,11 +58,11 @@ pub(crate) fn poll_supervised<F: Future>(
     time_is_up: impl FnOnce(&mut Context<'_>) -> Poll<()>,
 ) -> Poll<Outcome<F::Output>> {
     let poll = || work.as_mut().as_pin_mut().map_or(Poll::Pending, |work| work.poll(cx));
-    let outcome = match contain(poll) {
+    let outcome = match catch_panic(poll) {
         Ok(Poll::Ready(output)) => return Poll::Ready(Outcome::Returned(output)),
         Ok(Poll::Pending) if time_is_up(cx).is_pending() => return Poll::Pending,
         Ok(Poll::Pending) => Outcome::Dropped,
         Err(panic) => Outcome::Panicked(panic),
     };
-    Poll::Ready(contain(|| work.set(None)).map_or_else(Outcome::Panicked, |()| outcome))
+    Poll::Ready(catch_panic(|| work.set(None)).map_or_else(Outcome::Panicked, |()| outcome))
 }

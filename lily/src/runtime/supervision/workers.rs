@@ -16,7 +16,7 @@ static CONTROL_THREADS: LazyLock<Arc<Gauge>> = LazyLock::new(Arc::default);
 
 /// A handle to the tokio runtime that application code runs on.
 ///
-/// On a current-thread runtime, `spawn_apart` and `oversee` use that runtime too, so that a test's paused clock
+/// On a current-thread runtime, `spawn_apart` and `spawn_control_thread` use that runtime too, so that a test's paused clock
 /// applies.
 #[derive(Clone)]
 pub(crate) struct Workers(Handle);
@@ -54,7 +54,7 @@ impl Workers {
 
     /// Runs Lily's own control logic on a new thread with its own runtime, so that application code cannot block its
     /// timers or its signal handling.
-    pub(crate) fn oversee(&self, control: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn spawn_control_thread(&self, control: impl Future<Output = ()> + Send + 'static) {
         if self.is_single_threaded() {
             self.spawn(control);
             return;
@@ -76,7 +76,7 @@ impl Workers {
     }
 
     /// Waits until every shutdown that a control thread oversees has ended.
-    pub(crate) async fn all_overseen() {
+    pub(crate) async fn control_threads_ended() {
         CONTROL_THREADS.empty().await;
     }
 

@@ -17,11 +17,11 @@ use std::task::Poll;
 
 use tokio::time::Instant;
 
-use self::relay::Relay;
+use self::relay::HyperWaker;
 use self::session::{Session, SessionEnd};
 use super::connection::{CloseMode, Connection};
-use super::idle_timer::{IdleTimer, LAST_CALL};
-use crate::runtime::load::Stake;
+use super::idle_timer::{IdleTimer, SHUTDOWN_GRACE};
+use crate::runtime::load::Held;
 use crate::runtime::time::Alarm;
 
 /// Up to this size, copying a body into the buffer of its head is cheaper than a vectored write.
@@ -62,7 +62,7 @@ pub(super) async fn serve(
     first_head_by: Instant,
 ) -> CloseMode {
     let mut history = History { waiting: Waiting::Head(first_head_by), small_in_a_row: 0 };
-    let relay = Relay::for_this_task().await;
+    let relay = HyperWaker::for_this_task().await;
     loop {
         let mut session = Box::pin(Session::run(&connection, &relay, &mut history, alarm));
         let ending = poll_fn(|cx| relay.around(|| session.as_mut().poll(cx))).await;
@@ -72,9 +72,9 @@ pub(super) async fn serve(
             SessionEnd::Close(close_mode) => return close_mode,
             SessionEnd::Renew => {}
             SessionEnd::Rest { until } => {
-                let (mut idle_timer, wire) = (IdleTimer::new(LAST_CALL), connection.wire);
+                let (mut idle_timer, wire) = (IdleTimer::new(SHUTDOWN_GRACE), connection.wire);
                 let has_input = poll_fn(|cx| match wire.poll_has_input(cx) {
-                    Poll::Pending if wire.poll_wait(cx, 0, Stake::CONNECTION).is_ready() => {
+                    Poll::Pending if wire.poll_wait(cx, 0, Held::CONNECTION).is_ready() => {
                         false.into()
                     }
                     Poll::Pending => idle_timer.poll_over(cx, alarm, until).map(|()| false),

@@ -15,7 +15,7 @@ const DUE: u8 = 2;
 
 /// hyper's waker. Reading a request's body wakes hyper from within the task that is about to poll hyper anyway. The
 /// relay drops such a wake-up, which would cost a trip through the scheduler.
-pub(super) struct Relay {
+pub(super) struct HyperWaker {
     state: Arc<State>,
     waker: Waker,
 }
@@ -37,7 +37,7 @@ impl Wake for State {
     }
 }
 
-impl Relay {
+impl HyperWaker {
     pub(super) async fn for_this_task() -> Self {
         let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let state = Arc::new(State { flags: AtomicU8::new(0), task });

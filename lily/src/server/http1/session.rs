@@ -15,13 +15,13 @@ use tokio::task::coop;
 use tokio::time::Instant;
 
 use super::mailbox::{BodyProgress, Mailbox, MailboxService, TrackedBody};
-use super::relay::Relay;
+use super::relay::HyperWaker;
 use super::{History, Waiting};
 use crate::pipeline::{Delivery, Exchange, Outgoing, RawConnection, Transport};
-use crate::runtime::load::Stake;
+use crate::runtime::load::Held;
 use crate::runtime::time::{Alarm, Stage};
 use crate::server::connection::{CloseMode, Connection};
-use crate::server::idle_timer::{IdleTimer, LAST_CALL};
+use crate::server::idle_timer::{IdleTimer, SHUTDOWN_GRACE};
 use crate::server::wire::Wire;
 use crate::support::sync::lock;
 use crate::web::request::Interest;
@@ -33,7 +33,7 @@ const COPIED_PORTION: usize = 64 * 1024;
 /// About what hyper keeps for a connection that waits for the rest of a head.
 const HEAD_BUFFER: usize = 24 * 1024;
 /// How long a connection idles before its session ends, which frees hyper's buffers.
-const REST_AFTER: Duration = Duration::from_millis(500);
+const FREE_BUFFERS_AFTER: Duration = Duration::from_millis(500);
 
 /// Why a session ended.
 pub(super) enum SessionEnd {
@@ -58,7 +58,7 @@ pub(super) struct Session<'a> {
     hyper: Option<hyper_http1::Connection<TokioIo<&'a Wire>, MailboxService<'a>>>,
     connection: &'a Connection<'a>,
     mailbox: &'a Mailbox<'a>,
-    relay: &'a Relay,
+    relay: &'a HyperWaker,
     history: &'a mut History,
     progress: Arc<BodyProgress>,
     is_copying: bool,
@@ -75,7 +75,7 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     pub(super) async fn run(
         connection: &Connection<'_>,
-        relay: &Relay,
+        relay: &HyperWaker,
         history: &mut History,
         alarm: &mut Alarm,
     ) -> SessionEnd {
@@ -88,7 +88,7 @@ impl<'a> Session<'a> {
         };
         let mut session = Session::new(connection, &mailbox, relay, history);
         loop {
-            let mut idle_timer = IdleTimer::new(LAST_CALL);
+            let mut idle_timer = IdleTimer::new(SHUTDOWN_GRACE);
             let exchange =
                 match poll_fn(|cx| session.poll_request(cx, alarm, &mut idle_timer)).await {
                     Ok(exchange) => exchange,
@@ -116,7 +116,7 @@ impl<'a> Session<'a> {
     fn new(
         connection: &'a Connection<'a>,
         mailbox: &'a Mailbox<'a>,
-        relay: &'a Relay,
+        relay: &'a HyperWaker,
         history: &'a mut History,
     ) -> Self {
         let (head_limit, is_copying) =
@@ -185,17 +185,19 @@ impl<'a> Session<'a> {
         if is_between_requests && self.is_copying != self.history.favours_copying() {
             return Poll::Ready(Err(SessionEnd::Renew));
         }
-        if matches!(self.history.waiting, Waiting::Idle(_)) && wire.has_news() {
+        if matches!(self.history.waiting, Waiting::Idle(_)) && wire.has_read_since_write() {
             self.history.waiting = Waiting::Head(Instant::now() + settings.head_timeout);
         }
         let buffers =
             if matches!(self.history.waiting, Waiting::Head(_)) { HEAD_BUFFER } else { 0 };
         match self.history.waiting {
-            Waiting::Idle(since) if is_between_requests && settings.idle_timeout > REST_AFTER => {
+            Waiting::Idle(since)
+                if is_between_requests && settings.idle_timeout > FREE_BUFFERS_AFTER =>
+            {
                 let rest = || SessionEnd::Rest { until: since + settings.idle_timeout };
-                idle_timer.poll_over(cx, alarm, since + REST_AFTER).map(|()| Err(rest()))
+                idle_timer.poll_over(cx, alarm, since + FREE_BUFFERS_AFTER).map(|()| Err(rest()))
             }
-            _ if wire.poll_wait(cx, buffers, Stake::CONNECTION).is_ready() => {
+            _ if wire.poll_wait(cx, buffers, Held::CONNECTION).is_ready() => {
                 Poll::Ready(Err(SessionEnd::Close(CloseMode::Close)))
             }
             waiting => {
@@ -237,7 +239,7 @@ impl<'a> Session<'a> {
         }
         if wire.is_write_blocked() {
             let unsent = HEAD_BUFFER + self.whole_length + progress.unsent.load(Relaxed);
-            return wire.poll_wait(cx, unsent, Stake::BOTH).map(Delivery::Cut);
+            return wire.poll_wait(cx, unsent, Held::BOTH).map(Delivery::Cut);
         }
         wire.end_wait();
         if progress.is_full() {

@@ -24,9 +24,9 @@ use self::frame::Frame;
 use self::paced::Paced;
 use self::stream::{Http2Stream, Streams};
 use super::connection::{CloseMode, Connection};
-use super::idle_timer::{IdleTimer, LAST_CALL};
+use super::idle_timer::{IdleTimer, SHUTDOWN_GRACE};
 use super::wire::Wire;
-use crate::runtime::load::Stake;
+use crate::runtime::load::Held;
 use crate::runtime::time::{Alarm, Stage};
 use crate::support::syntax::content_length;
 use crate::web::request::{CONNECTION_WINDOW, Expectation, Inbox, Incoming, Inflow};
@@ -65,10 +65,10 @@ pub(super) async fn serve(connection: Connection<'_>, alarm: &mut Alarm) -> Clos
         read,
         streams: Arc::new(Streams::new(load)),
         inflow: Arc::default(),
-        unanswerable: 0,
+        requests_since_write: 0,
         quiet: None,
         is_draining: false,
-        has_given_way: false,
+        has_yielded: false,
         last_deadline: Instant::now(),
     };
     if poll_fn(|cx| http2.poll_serve(cx, alarm)).await == Ending::GaveUp {
@@ -77,7 +77,7 @@ pub(super) async fn serve(connection: Connection<'_>, alarm: &mut Alarm) -> Clos
             read.store(0, Ordering::Relaxed);
             http2.h2.poll_closed(cx)
         });
-        IdleTimer::new(LAST_CALL).wait(alarm, LAST_CALL, closed).await;
+        IdleTimer::new(SHUTDOWN_GRACE).wait(alarm, SHUTDOWN_GRACE, closed).await;
     }
     // A client that is still reading sends window updates. Linger, or a closed socket would answer them with a reset.
     let quiet_for = http2.quiet.map_or(Duration::ZERO, |quiet| quiet.since.elapsed());
@@ -113,17 +113,17 @@ struct Http2<'a> {
     streams: Arc<Streams>,
     inflow: Arc<Inflow>,
     /// How many requests have arrived since the socket last accepted a write.
-    unanswerable: usize,
+    requests_since_write: usize,
     quiet: Option<Quiet>,
     is_draining: bool,
-    has_given_way: bool,
+    has_yielded: bool,
     /// The latest deadline among the connection's requests.
     last_deadline: Instant,
 }
 
 impl Http2<'_> {
     fn poll_serve(&mut self, cx: &mut Context<'_>, alarm: &mut Alarm) -> Poll<Ending> {
-        ready!(self.poll_give_way(cx));
+        ready!(self.poll_yield(cx));
         if !self.is_draining && alarm.watch_stage(cx) > Stage::Serving {
             self.is_draining = true;
             self.h2.graceful_shutdown();
@@ -175,14 +175,14 @@ impl Http2<'_> {
         let is_blocked = wire.is_write_blocked();
         self.streams.is_blocked.store(is_blocked, Ordering::Relaxed);
         if !is_blocked || wire.has_moved() {
-            self.unanswerable = 0;
-        } else if self.unanswerable > MOST_IN_A_FLOOD {
+            self.requests_since_write = 0;
+        } else if self.requests_since_write > MOST_IN_A_FLOOD {
             // Until it can write again, `h2` keeps the state of every stream, even of one that was reset.
             return Poll::Ready(());
         }
         let frames = self.inflow.most_frames.load(Ordering::Relaxed);
         let queue = if frames > MOST_STREAMS as usize { frames * FRAME_OVERHEAD } else { 0 };
-        let kept = queue + self.unanswerable * 4 * FRAME_OVERHEAD;
+        let kept = queue + self.requests_since_write * 4 * FRAME_OVERHEAD;
         // Each `Frame` has already counted these bytes against the budget, so they are not part of `kept`.
         let memory = self.streams.queued.load(Ordering::Relaxed);
         let is_at_work = !is_blocked && !is_quiet;
@@ -191,17 +191,17 @@ impl Http2<'_> {
         }
         let stake = match is_at_work {
             true if kept + memory == 0 => return Poll::Pending,
-            true => Stake::default(),
-            false => Stake::CONNECTION,
+            true => Held::default(),
+            false => Held::CONNECTION,
         };
-        wire.poll_wait(cx, kept, Stake { memory, ..stake }).map(drop)
+        wire.poll_wait(cx, kept, Held { memory, ..stake }).map(drop)
     }
 
     /// Yields on every other poll while streams are running, so that the responses that are ready leave in one write.
     /// tokio would otherwise run this task straight after each stream's task that wakes it.
-    fn poll_give_way(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.has_given_way = !self.has_given_way && self.streams.is_any_running();
-        if self.has_given_way {
+    fn poll_yield(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.has_yielded = !self.has_yielded && self.streams.is_any_running();
+        if self.has_yielded {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
@@ -210,7 +210,7 @@ impl Http2<'_> {
 
     fn spawn(&mut self, request: http::Request<h2::RecvStream>, respond: SendResponse<Frame>) {
         let Connection { server, wire, peer } = self.connection;
-        (self.quiet, self.unanswerable) = (None, self.unanswerable + 1);
+        (self.quiet, self.requests_since_write) = (None, self.requests_since_write + 1);
         if !wire.is_write_blocked() {
             wire.end_wait();
         }

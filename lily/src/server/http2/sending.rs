@@ -10,7 +10,7 @@ use h2::SendStream;
 use super::frame::Frame;
 use super::stream::Streams;
 use crate::pipeline::{Delivery, Outgoing};
-use crate::runtime::load::{Hold, Stake, Wait};
+use crate::runtime::load::{Held, Hold, Wait};
 
 /// The approximate memory use of a stream and its task.
 const FOOTPRINT: usize = 6 * 1024;
@@ -87,15 +87,15 @@ impl Sending {
             }
         }
         // A streamed body most likely reads a file or a socket, so evicting it would also free a descriptor.
-        let stake = if body.length().is_none() { Stake::BOTH } else { Stake::REQUEST };
-        self.poll_wait(cx, stake, streams).map(Err)
+        let held = if body.length().is_none() { Held::BOTH } else { Held::REQUEST };
+        self.poll_wait(cx, held, streams).map(Err)
     }
 
     /// Registers a wait for the client. Ready if the response must be aborted, because it has stalled or is evicted.
     pub(super) fn poll_wait(
         &mut self,
         cx: &Context<'_>,
-        stake: Stake,
+        held: Held,
         streams: &Streams,
     ) -> Poll<Delivery> {
         let hold = self.hold.get_or_insert_with(|| Hold::new(&streams.load));
@@ -104,6 +104,6 @@ impl Sending {
         if self.sent > 0 && streams.is_blocked.load(Ordering::Relaxed) {
             hold.restart_timeout();
         }
-        hold.poll_wait(cx, Wait::Owed, stake).map(Delivery::Cut)
+        hold.poll_wait(cx, Wait::Timed, held).map(Delivery::Cut)
     }
 }

@@ -18,7 +18,7 @@ use super::frame::Frame;
 use super::sending::Sending;
 use super::{MOST_STREAMS, head};
 use crate::pipeline::{Delivery, Outgoing, Transport};
-use crate::runtime::load::{Lane, Load, Stake};
+use crate::runtime::load::{Held, Lane, Load};
 use crate::web::request::{Expectation, Intake, Interest};
 
 /// A response up to this size counts as sent once `h2` has it, which spares its task a wake-up.
@@ -72,16 +72,16 @@ pub(super) struct Http2Stream {
     /// Kept until the response is sent or aborted, so that the cancellation signal fires before the body is dropped.
     body: Outgoing,
     progress: Progress,
-    place: Place,
+    place: StreamSlot,
 }
 
 /// A guard that counts one stream in its connection's `open` and `running`.
-struct Place {
+struct StreamSlot {
     streams: Arc<Streams>,
     is_open: bool,
 }
 
-impl Place {
+impl StreamSlot {
     /// Stops counting against `MOST_STREAMS`. This must happen before the client can see the stream end, or the
     /// client's next stream could be refused.
     fn vacate(&mut self) {
@@ -91,7 +91,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for StreamSlot {
     fn drop(&mut self) {
         self.vacate();
         if self.streams.running.fetch_sub(1, Ordering::AcqRel) == 1 {
@@ -136,7 +136,7 @@ impl Http2Stream {
         }
         streams.open.fetch_add(1, Ordering::AcqRel);
         streams.running.fetch_add(1, Ordering::AcqRel);
-        let place = Place { streams: Arc::clone(streams), is_open: true };
+        let place = StreamSlot { streams: Arc::clone(streams), is_open: true };
         Some(Self {
             is_reset: false,
             expectation: None,
@@ -236,7 +236,7 @@ impl Transport for Http2Stream {
         if let Progress::Flushing(sending, written, _) = &mut self.progress
             && Pin::new(written).poll(cx).is_pending()
         {
-            return sending.poll_wait(cx, Stake::REQUEST, &self.place.streams);
+            return sending.poll_wait(cx, Held::REQUEST, &self.place.streams);
         }
         match mem::replace(&mut self.progress, Progress::Executing) {
             Progress::Flushing(_, _, delivery) | Progress::Ended(delivery) => {

@@ -70,7 +70,10 @@ impl<T: Send + Sync + 'static> FromRequest for Local<T> {
 
     async fn from_request(request: &mut Request) -> Result<Self> {
         request.local().share().ok_or_else(|| {
-            Error::internal(format!("the policy that sets `{}` did not insert one", Key::of::<T>()))
+            Error::internal(format!(
+                "the guard or middleware that sets `{}` did not insert one",
+                Key::of::<T>()
+            ))
         })
     }
 }

@@ -7,7 +7,7 @@ use super::parsing::{as_text, unsupported};
 use super::urlencoded::Source;
 use super::{FromRequest, OptionalFromRequest, wrapper};
 use crate::error::Result;
-use crate::support::syntax::{is_plainly, media_type};
+use crate::support::syntax::{content_type_equals, media_type};
 use crate::web::request::Request;
 
 const MEDIA_TYPE: &str = "application/x-www-form-urlencoded";
@@ -41,7 +41,8 @@ impl<T: DeserializeOwned + Send> FromRequest for Form<T> {
 
     async fn from_request(request: &mut Request) -> Result<Self> {
         let headers = request.headers();
-        if !is_plainly(headers, MEDIA_TYPE) && !media_type(headers).eq_ignore_ascii_case(MEDIA_TYPE)
+        if !content_type_equals(headers, MEDIA_TYPE)
+            && !media_type(headers).eq_ignore_ascii_case(MEDIA_TYPE)
         {
             return Err(unsupported("a form", MEDIA_TYPE));
         }

@@ -85,7 +85,7 @@ impl Request {
         Ok(whole.into())
     }
 
-    /// Takes the body as a stream, within `request.upload_limit`.
+    /// Takes the body as a stream, within `request.upload_limit`. A body that was already read whole stays readable.
     ///
     /// # Errors
     ///
@@ -108,7 +108,7 @@ impl Request {
                 }
             }
             RequestBody::Whole(whole) => {
-                self.body = RequestBody::Whole(Bytes::new());
+                self.body = RequestBody::Whole(whole.clone());
                 Source::Rest(whole)
             }
             taken => return Err(self.refuse(taken)),

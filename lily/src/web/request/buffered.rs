@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use super::Request;
 use super::reader::check_length;
 use crate::error::Result;
-use crate::runtime::load::{Hold, Shortage, Stake, Wait};
+use crate::runtime::load::{Held, Hold, Shortage, Wait};
 
 /// Counts the bytes of a streamed body that are collected in memory. Until this value is dropped, they count against
 /// the route's body limit and the app's memory budget.
@@ -27,7 +27,7 @@ impl Buffered {
         self.hold.keep(self.bytes);
         let load = self.hold.load();
         if !load.makes_room_for_body(self.bytes) {
-            load.let_stalls_show().await;
+            load.sleep_past_grace().await;
             if !load.makes_room_for_body(self.bytes) {
                 return Err(load.refuse(Shortage::Memory));
             }
@@ -41,7 +41,7 @@ impl Buffered {
             self.hold.moved();
             return read;
         }
-        let evicted = self.hold.poll_wait(cx, Wait::Excused, Stake::default());
+        let evicted = self.hold.poll_wait(cx, Wait::Untimed, Held::default());
         evicted.map(|_| Err(self.hold.load().refuse(Shortage::Memory)))
     }
 }

@@ -17,7 +17,7 @@ use bytes::{Bytes, BytesMut};
 
 use super::incoming::broken;
 use crate::error::{Error, Result};
-use crate::runtime::load::{Hold, Load, Shortage, Stake, Wait};
+use crate::runtime::load::{Held, Hold, Load, Shortage, Wait};
 use crate::support::sync::lock;
 
 /// The connection's flow-control window. It is larger than a stream's, so that one unread body does not block the
@@ -146,7 +146,7 @@ impl Intake {
         if shared.unread > 0 {
             let hold = shared.hold.get_or_insert_with(|| Hold::new(load));
             hold.keep(shared.unread);
-            if hold.poll_wait(cx, Wait::Excused, Stake::default()).is_ready() {
+            if hold.poll_wait(cx, Wait::Untimed, Held::default()).is_ready() {
                 shared.discard(load.refuse(Shortage::Memory));
             }
         }

@@ -27,7 +27,7 @@ impl BodyMemory {
             return Ok(());
         }
         self.give_back(load, more);
-        load.let_stalls_show().await;
+        load.sleep_past_grace().await;
         if self.take(load, more) || load.makes_room_for_body(length) {
             Ok(())
         } else {

@@ -47,7 +47,7 @@ use crate::container::{Binding, Locals, Resolving, Scope, ScopeContext, Scoped};
 use crate::error::{Error, Result};
 use crate::runtime::cancellation::ExecutionCancellation;
 use crate::runtime::load::Budget;
-use crate::runtime::supervision::contain;
+use crate::runtime::supervision::catch_panic;
 use crate::settings::Settings;
 use crate::support::syntax::parameter_names;
 
@@ -156,7 +156,7 @@ impl Request {
         #[cfg(feature = "cookies")]
         cookies.take();
         if !extensions.is_empty() {
-            let _ = contain(|| extensions.clear());
+            let _ = catch_panic(|| extensions.clear());
         }
         self.release_memory();
     }

@@ -10,7 +10,7 @@ use http::StatusCode;
 
 use super::Incoming;
 use crate::error::{Cancelled, Error, Result};
-use crate::runtime::load::{Cut, Hold, Load, Shortage, Stake, Wait};
+use crate::runtime::load::{Cut, Held, Hold, Load, Shortage, Wait};
 
 /// The estimated memory use of a replaced body's stream, which is most often a decompressor.
 const DECODER_MEMORY: usize = 64 * 1024;
@@ -93,13 +93,13 @@ impl Reader {
         if self.incoming.is_held_back() {
             hold.restart_timeout();
         }
-        let (kind, stake) = match self.incoming {
-            Incoming::Http1(_) => (Wait::Owed, Stake::BOTH),
+        let (kind, held) = match self.incoming {
+            Incoming::Http1(_) => (Wait::Timed, Held::BOTH),
             // No stall timeout here: the stream that the replacement reads from has its own.
-            Incoming::Replaced(_) => (Wait::Excused, Stake::default()),
-            _ => (Wait::Owed, Stake::REQUEST),
+            Incoming::Replaced(_) => (Wait::Untimed, Held::default()),
+            _ => (Wait::Timed, Held::REQUEST),
         };
-        hold.poll_wait(cx, kind, Stake { memory: self.kept, ..stake }).map(|cut| match cut {
+        hold.poll_wait(cx, kind, Held { memory: self.kept, ..held }).map(|cut| match cut {
             Cut::Stalled => {
                 Error::new(StatusCode::REQUEST_TIMEOUT, "The request's body stopped coming.")
             }

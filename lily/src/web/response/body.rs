@@ -105,7 +105,7 @@ impl Body {
 
     /// Makes the real response for the placeholder `stand_in`, whose headers override those of the result.
     pub(crate) async fn complete(stand_in: Response, request: &mut Request) -> Result<Response> {
-        let (head, Self(Kind::Deferred(make))) = stand_in.into_parts() else {
+        let (mut head, Self(Kind::Deferred(make))) = stand_in.into_parts() else {
             unreachable!("the caller has checked")
         };
         if head.status != StatusCode::OK {
@@ -120,6 +120,10 @@ impl Body {
             make.into_inner().unwrap_or_else(PoisonError::into_inner)(request, &head.headers)
                 .await?;
         response.headers_mut().extend(head.headers);
+        for (name, value) in super::RequiredHeaders::take(&mut head.extensions) {
+            super::require_header(&mut response, name, value);
+        }
+        response.extensions_mut().extend(head.extensions);
         if response.status() == StatusCode::OK {
             *response.status_mut() = head.status;
         }

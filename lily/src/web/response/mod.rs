@@ -5,6 +5,7 @@ mod event;
 mod json;
 mod problem;
 mod redirect;
+mod required;
 mod sse;
 mod streaming;
 
@@ -17,6 +18,8 @@ pub use event::Event;
 pub use json::Created;
 pub(crate) use problem::{Reshape, render};
 pub use redirect::Redirect;
+pub(crate) use required::RequiredHeaders;
+pub use required::require_header;
 pub use sse::{Sse, SseClosed, SseSender};
 pub use streaming::Streaming;
 

@@ -6,7 +6,7 @@ use http::{HeaderValue, StatusCode};
 
 use super::{Response, with_content_type};
 use crate::error::{Details, Error};
-use crate::runtime::supervision::contain;
+use crate::runtime::supervision::catch_panic;
 use crate::web::request::Request;
 
 const PROBLEM: HeaderValue = HeaderValue::from_static("application/problem+json");
@@ -36,7 +36,8 @@ pub(crate) fn render(error: Error, request: &Request, reshape: Option<&Reshape>)
             "request refused"
         );
     }
-    let reshaped = reshape.map(|reshape| contain(|| reshape(&error, request, as_problem(&error))));
+    let reshaped =
+        reshape.map(|reshape| catch_panic(|| reshape(&error, request, as_problem(&error))));
     match reshaped {
         Some(Ok(response)) if !response.status().is_informational() => return response,
         Some(_) => tracing::error!(

@@ -61,7 +61,8 @@ impl Sse {
     /// Makes a response that sends what the sender is given, and ends when every sender is gone.
     /// Senders wait while `capacity` events (at least one) are unsent.
     pub fn channel(capacity: usize) -> (SseSender, Self) {
-        let (sender, receiver) = mpsc::channel(capacity.max(1));
+        let (sender, receiver) =
+            mpsc::channel(capacity.clamp(1, tokio::sync::Semaphore::MAX_PERMITS));
         (
             SseSender(sender),
             Self { events: Events::Channel(receiver), heartbeat: DEFAULT_HEARTBEAT },

@@ -9,7 +9,7 @@ use serde::de::{
 };
 
 use crate::parse::forward::{forward_deserialize_others, forward_visit, forward_visit_scalars};
-use crate::parse::validation::collector::{marked, unswallowed};
+use crate::parse::validation::collector::{fail_on_swallowed_error, marked};
 
 /// From this value on, an `f64` cannot represent every integer.
 const LARGEST_EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
@@ -112,7 +112,11 @@ impl<'de, V: Visitor<'de>, const MARKS: bool> Visitor<'de> for Adapter<V, MARKS>
     #[inline(always)]
     fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {
         let entries = Entries::<_, MARKS> { access, position: 0 };
-        if MARKS { unswallowed(|| self.0.visit_map(entries)) } else { self.0.visit_map(entries) }
+        if MARKS {
+            fail_on_swallowed_error(|| self.0.visit_map(entries))
+        } else {
+            self.0.visit_map(entries)
+        }
     }
 
     fn visit_enum<A: EnumAccess<'de>>(self, access: A) -> Result<V::Value, A::Error> {

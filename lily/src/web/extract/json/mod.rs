@@ -15,7 +15,7 @@ use super::{FromRequest, OptionalFromRequest, wrapper};
 use crate::error::{Error, Result};
 use crate::parse::validation;
 use crate::parse::validation::collector::{self, Fault};
-use crate::support::syntax::{is_plainly, media_type, shorten};
+use crate::support::syntax::{content_type_equals, media_type, shorten};
 use crate::web::request::Request;
 
 /// A JSON body, of a request or of a response.
@@ -58,7 +58,7 @@ fn check_content_type(request: &Request) -> Result<()> {
             .strip_prefix("application/")
             .is_some_and(|kind| kind == "json" || kind.ends_with("+json"))
     };
-    let is_plainly_json = is_plainly(request.headers(), "application/json");
+    let is_plainly_json = content_type_equals(request.headers(), "application/json");
     if is_plainly_json || is_json() { Ok(()) } else { Err(unsupported("JSON", "application/json")) }
 }
 

@@ -11,14 +11,14 @@ use crate::support::syntax::shorten;
 
 /// The path from the root to the current value.
 #[derive(Default)]
-struct Place<'a> {
+struct JsonPath<'a> {
     /// For each level, the entry's index in its array or object.
     positions: Vec<u32>,
     /// For each level, the entry's key, or `None` in an array.
     keys: Vec<Option<Cow<'a, str>>>,
 }
 
-impl Place<'_> {
+impl JsonPath<'_> {
     /// The path as text. It is shortened after each level, since a thousand faults may lie below the same long keys.
     fn name(&self) -> String {
         let mut name = String::new();
@@ -76,15 +76,15 @@ pub(in crate::web::extract) fn keys(json: &str, each: &mut dyn FnMut(&str)) {
     });
 }
 
-fn walk(json: &str, on: &mut dyn FnMut(&Place<'_>, Found<'_>)) {
-    let mut walker = Walker { place: Place::default(), on };
+fn walk(json: &str, on: &mut dyn FnMut(&JsonPath<'_>, Found<'_>)) {
+    let mut walker = Walker { place: JsonPath::default(), on };
     // Ignore a parse error: the faults after it just get no path.
     let _ = (&mut walker).deserialize(&mut serde_json::Deserializer::from_str(json));
 }
 
 struct Walker<'de, 'a> {
-    place: Place<'de>,
-    on: &'a mut dyn FnMut(&Place<'_>, Found<'_>),
+    place: JsonPath<'de>,
+    on: &'a mut dyn FnMut(&JsonPath<'_>, Found<'_>),
 }
 
 impl<'de> Walker<'de, '_> {
