@@ -87,7 +87,7 @@ enum Shape {
     Dot {
         #[serde(default)]
         x: f32,
-        y: Option<f32>,
+        y: std::option::Option<f32>,
     },
     Count {
         count: u32,

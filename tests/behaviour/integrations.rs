@@ -186,10 +186,25 @@ impl ServiceTrait for SingletonUnit {
     }
 }
 
+#[service(transient)]
+struct TransientUnit;
+
+impl ServiceTrait for TransientUnit {
+    async fn complete_scope(&self, _: bool) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[service(group = "singleton unit")]
+struct Holder {
+    _unit: Arc<TransientUnit>,
+}
+
 #[lily::test]
 async fn a_singleton_that_would_never_be_completed_fails_the_build() {
     let error = app("singleton unit").build().await.unwrap_err().to_string();
     assert!(error.contains("SingletonUnit") && error.contains("complete_scope"), "{error}");
+    assert!(error.contains("Holder -> TransientUnit"), "{error}");
 }
 
 trait Plan: Send + Sync + 'static {
@@ -288,6 +303,18 @@ impl Extended {
         std::future::pending().await
     }
 
+    #[get("/download")]
+    async fn download(&self) -> Result<Response> {
+        let mut response = Download::new("Cargo.toml").into_response()?;
+        let policy = HeaderValue::from_static("frame-ancestors 'none'");
+        lily::integration::require_header(
+            &mut response,
+            "content-security-policy".parse()?,
+            policy,
+        );
+        Ok(response)
+    }
+
     #[get("/shout")]
     async fn shout(&self) -> Response {
         let mut response = switch_to(Shout(Arc::clone(&self.journal)));
@@ -337,9 +364,18 @@ async fn a_protocol_gets_the_bytes_behind_the_request_and_is_signalled_at_shutdo
 async fn a_protocol_cannot_take_an_http2_connection() -> Result<()> {
     let (builder, journal) = journaled("extended");
     let app = TestApp::start(builder).await?;
-    assert_eq!(app.get("/shout").await.status(), 500);
+    assert_eq!(app.get("/shout").await.status(), 426);
     app.close().await?;
     assert_eq!(journal.events(), [""; 0]);
+    Ok(())
+}
+
+#[lily::test(real_time)]
+async fn required_headers_add_up() -> Result<()> {
+    let app = TestApp::start(journaled("extended").0).await?;
+    let response = app.get("/download").await;
+    let policies = response.headers().get_all("content-security-policy");
+    assert_eq!(Vec::from_iter(policies), ["sandbox", "frame-ancestors 'none'"]);
     Ok(())
 }
 
@@ -445,9 +481,15 @@ impl Search {
 
 struct Search;
 
-#[service(group = "library")]
+#[controller]
 struct Finder {
     _search: Arc<Search>,
+}
+
+#[controller("/", group = "library")]
+impl Finder {
+    #[get("/")]
+    async fn find(&self) {}
 }
 
 #[lily::test]

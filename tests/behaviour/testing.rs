@@ -289,6 +289,8 @@ async fn a_guard_and_an_extractor_are_tested_without_an_app() -> Result<()> {
     assert_eq!(request.client_ip().to_string(), "192.0.2.1");
     assert_eq!(Service::<dyn Named>::from_request(&mut request).await?.name(), "fake1");
     assert_eq!(Json::<Vec<u8>>::from_request(&mut request).await?.0, [1, 2]);
+    assert_eq!(request.body_stream()?.chunk().await?.unwrap(), "[1, 2]");
+    assert_eq!(request.bytes().await?, "[1, 2]");
     let guard = RequireRole::new("clerk");
     let refusal = guard.can_activate(&mut request, ExecutionCancellation::never());
     assert_eq!(refusal.await.unwrap_err().status(), 401);

@@ -300,3 +300,32 @@ async fn an_empty_chunked_body_is_no_body() {
         raw.until(expected).await;
     }
 }
+
+macro_rules! with_aliases {
+    ($($alias:literal)*) => {
+        #[validated]
+        #[derive(Debug, Deserialize)]
+        struct ManyAliases {
+            #[garde(range(min = 1))]
+            #[serde($(alias = $alias),*)]
+            count: u8,
+        }
+    };
+}
+
+with_aliases! {
+    "a0" "a1" "a2" "a3" "a4" "a5" "a6" "a7" "a8" "a9" "a10" "a11" "a12" "a13" "a14" "a15" "a16" "a17" "a18"
+    "a19" "a20" "a21" "a22" "a23" "a24" "a25" "a26" "a27" "a28" "a29" "a30" "a31" "a32" "a33" "a34" "a35"
+    "a36" "a37" "a38" "a39" "a40" "a41" "a42" "a43" "a44" "a45" "a46" "a47" "a48" "a49" "a50" "a51" "a52"
+    "a53" "a54" "a55" "a56" "a57" "a58" "a59" "a60" "a61" "a62" "a63" "a64" "a65"
+}
+
+#[test]
+fn a_fault_has_the_name_that_was_sent_however_many_aliases_a_type_has() {
+    for alias in ["a0", "a63", "a64", "a65"] {
+        let json = format!(r#"{{"{alias}": 0}}"#);
+        let error =
+            lily::parse_validated(|| Ok(serde_json::from_str::<ManyAliases>(&json)?)).unwrap_err();
+        assert_eq!(Vec::from_iter(error.fields().map(|(field, _)| field)), [alias]);
+    }
+}

@@ -65,8 +65,9 @@ pub trait Protocol: Send + 'static {
     }
 }
 
-/// A 101 response, to which the caller adds the headers of its handshake. Check the request first: only HTTP/1.1 can
-/// switch. If the response is replaced or cannot be sent, `protocol` is dropped without running.
+/// A 101 response, to which the caller adds the headers of its handshake. Check first that the request asks for your
+/// protocol. Only HTTP/1.1 can switch, and a request of another version gets 426. Then, or if the response is replaced
+/// or cannot be sent, `protocol` is dropped without running.
 pub fn switch_to(protocol: impl Protocol) -> Response {
     let mut response = Response::default();
     *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;

@@ -3,7 +3,7 @@
 
 use std::task::{Context, Poll};
 
-use http::StatusCode;
+use http::{StatusCode, Version};
 
 use super::Owner;
 use crate::error::{CancelReason, Cancelled, Error};
@@ -14,7 +14,7 @@ use crate::web::response::Response;
 
 impl<T: Transport> Owner<'_, T> {
     /// The response for an execution that panicked, was dropped or returned a 1xx status. A 101 with a protocol to
-    /// switch to passes unchanged.
+    /// switch to passes unchanged on HTTP/1.1, the only version that can switch.
     #[cold]
     pub(super) fn response_for(
         &mut self,
@@ -27,7 +27,10 @@ impl<T: Transport> Owner<'_, T> {
                 if response.status() == StatusCode::SWITCHING_PROTOCOLS
                     && exchange.next_protocol.is_some() =>
             {
-                return response;
+                if request.version() == Version::HTTP_11 {
+                    return response;
+                }
+                Error::new(StatusCode::UPGRADE_REQUIRED, "This route needs HTTP/1.1.")
             }
             Outcome::Returned(_) => Error::internal("a 1xx status is not a final response"),
             Outcome::Panicked(panic) => {
