@@ -133,7 +133,7 @@
 //! #[controller]
 //! struct Profile;
 //!
-//! #[controller("/me")]
+//! #[controller("/profile")]
 //! #[guard(SignedIn)]
 //! impl Profile {
 //!     #[get("/")]

@@ -157,6 +157,7 @@ async fn a_scope_is_completed_between_the_action_and_its_response() -> Result<()
     for (target, failing, status, events) in [
         ("/200", "", 200, format!("Second true, First true, saw 200, {disposed}")),
         ("/303", "", 303, format!("Second true, First true, saw 303, {disposed}")),
+        ("/102", "", 500, format!("Second false, First false, saw 102, {disposed}")),
         ("/404", "", 404, format!("Second false, First false, saw 404, {disposed}")),
         ("/error", "", 403, format!("Second false, First false, saw 403, {disposed}")),
         ("/200", "Second", 409, format!("Second true, First false, saw 409, {disposed}")),
@@ -317,7 +318,9 @@ impl Extended {
 
     #[get("/shout")]
     async fn shout(&self) -> Response {
-        let mut response = switch_to(Shout(Arc::clone(&self.journal)));
+        let switching = switch_to(Shout(Arc::clone(&self.journal)));
+        let mut response =
+            Response::new(lily::Body::deferred(|_, _| Box::pin(async { Ok(switching) })));
         response.headers_mut().insert("connection", HeaderValue::from_static("upgrade"));
         response.headers_mut().insert("upgrade", HeaderValue::from_static("shout"));
         response
@@ -390,6 +393,7 @@ impl Observer for Recorder {
     }
 
     fn delivered(&self, target: &mut String, request: &Request, response: &Delivered) {
+        assert_eq!(request.param("id"), None);
         let (route, status) = (request.route(), response.status.as_u16());
         self.0
             .record(format_args!("> {target} {route:?} {status} {}s", response.elapsed.as_secs()));

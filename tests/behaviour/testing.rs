@@ -279,13 +279,15 @@ async fn a_guard_and_an_extractor_are_tested_without_an_app() -> Result<()> {
     let head = |target: &str| {
         lily::http::Request::post(target).header("content-type", "application/json").body("[1, 2]")
     };
-    let builder = Request::builder(head("/shops/a%20b")?).route("/shops/{name}");
+    let builder =
+        Request::builder(head("https://shop.example/shops/a%20b")?).route("/shops/{name}");
     let builder = builder.peer("192.0.2.1:5000".parse()?).instance::<dyn Named>(Arc::new(Fake(1)));
     let mut request = builder.build().await?;
     assert_eq!(
         (request.route(), request.param("name").as_deref()),
         (Some("/shops/{name}"), Some("a b"))
     );
+    assert_eq!((request.host(), request.uri().host()), (Some("shop.example"), None));
     assert_eq!(request.client_ip().to_string(), "192.0.2.1");
     assert_eq!(Service::<dyn Named>::from_request(&mut request).await?.name(), "fake1");
     assert_eq!(Json::<Vec<u8>>::from_request(&mut request).await?.0, [1, 2]);

@@ -1,7 +1,7 @@
 //! Runs an app from the end of its build to its shutdown report: `Control::run`, which runs once for each app.
 //!
-//! On a multi-thread runtime it has its own thread (see `Workers::spawn_control_thread`), and `App` only asks it to start or to
-//! close. So a dropped `start` or `close` future, or a blocked worker, cannot leave shutdown half done.
+//! On a multi-thread runtime it has its own thread (see `Workers::spawn_control_thread`), and `App` only asks it to
+//! start or to close. So a dropped `start` or `close` future, or a blocked worker, cannot leave shutdown half done.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -89,7 +89,7 @@ impl Control {
     pub(super) async fn run(self: Arc<Self>, started: oneshot::Receiver<Start>) {
         tokio::select! {
             () = self.live(started) => {}
-            () = self.server.pipeline.load.spawn_control_thread(&self.container.instances().supervisor.workers) => {}
+            () = self.server.pipeline.load.run_timers(&self.container.instances().supervisor.workers) => {}
             () = async {
                 Process::main_returned().await;
                 self.shutdown.requested.cancel();

@@ -1,6 +1,8 @@
 //! The optional parts of Lily. Each reaches the core as `lily::…`, and so uses only what any other crate could.
 //! `tests/integrations` compiles this folder again outside the crate to show that.
 
+#[cfg(any(feature = "jwt", feature = "otlp"))]
+mod blocking_http;
 #[cfg(feature = "client")]
 pub mod client;
 #[cfg(feature = "compression")]

@@ -12,15 +12,15 @@ use crate::web::request::Request;
 /// ```
 /// use lily::prelude::*;
 ///
-/// struct InvocationGuard(String);
+/// struct Caller(String);
 ///
-/// #[guard(sets = InvocationGuard)]
+/// #[guard(sets = Caller)]
 /// struct Named;
 ///
 /// impl Guard for Named {
 ///     async fn can_activate(&self, request: &mut Request, _: ExecutionCancellation) -> Result<()> {
 ///         let name = request.headers().get("x-caller").and_then(|name| name.to_str().ok());
-///         let caller = InvocationGuard(name.ok_or_else(|| Error::unauthorized("Say who you are."))?.into());
+///         let caller = Caller(name.ok_or_else(|| Error::unauthorized("Say who you are."))?.into());
 ///         request.local_mut().insert(caller);
 ///         Ok(())
 ///     }

@@ -165,17 +165,27 @@ impl Next<'_> {
         caller.unfinished = None;
         let exchange = &mut *caller.exchange;
         let completing = match result {
-            Ok(mut response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
-                // Move the protocol to the exchange, because a middleware may replace the response with a new 101.
-                exchange.next_protocol =
-                    response.extensions_mut().remove().or(exchange.next_protocol.take());
-                return response;
+            Ok(response) if !response.body().is_deferred() => {
+                return exchange.keep_protocol(response);
             }
-            Ok(response) if !response.body().is_deferred() => return response,
             Ok(stand_in) => Box::pin(Body::complete(stand_in, &mut exchange.request)),
             Err(error) => return route.render(error, &exchange.request),
         };
-        completing.await.unwrap_or_else(|error| route.render(error, &caller.exchange.request))
+        match completing.await {
+            Ok(response) => caller.exchange.keep_protocol(response),
+            Err(error) => route.render(error, &caller.exchange.request),
+        }
+    }
+}
+
+impl Exchange {
+    /// Moves the protocol of a 101 to the exchange, because a middleware may replace the response with a new 101.
+    #[inline(always)]
+    fn keep_protocol(&mut self, mut response: Response) -> Response {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            self.next_protocol = response.extensions_mut().remove().or(self.next_protocol.take());
+        }
+        response
     }
 }
 
@@ -187,7 +197,14 @@ async fn call_and_complete(route: &Route, request: &mut Request) -> Result<Respo
         Ok(stand_in) if stand_in.body().is_deferred() => Body::complete(stand_in, request).await,
         result => result,
     };
-    let has_succeeded = result.as_ref().is_ok_and(|response| response.status().as_u16() < 400);
+    let has_succeeded = result.as_ref().is_ok_and(|response| match response.status().as_u16() {
+        // Any other 1xx is replaced by an error before it is sent.
+        101 => {
+            request.version() == http::Version::HTTP_11
+                && response.extensions().get::<super::protocol::NextProtocol>().is_some()
+        }
+        status => (200..400).contains(&status),
+    });
     request.scope.complete(&route.endpoint.instances, has_succeeded).await.and(result)
 }
 

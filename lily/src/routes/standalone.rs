@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::Method;
+use http::header::HOST;
+use http::{HeaderValue, Method};
 
 use crate::container::ContainerBuilder;
 use crate::error::{Error, Location, Mistakes, Result};
@@ -87,7 +88,12 @@ impl RequestBuilder {
         *request.extensions_mut() = std::mem::take(&mut head.extensions);
         // Passed as an unread body, so that the body limits apply when it is read.
         let unread = |body| Incoming::Peeked(Box::new((body, Incoming::Empty)));
+        if head.uri.authority().is_none() {
+            head.headers.entry(HOST).or_insert(HeaderValue::from_static("localhost"));
+        }
         request.begin(head, unread(body));
+        let normalized = request.normalize_head(&mut Default::default());
+        normalized.map_err(|why| Error::internal(format!("the request's host {why}")))?;
         if let Some(path) = self.route {
             let (mut router, mut mistakes) = (Router::default(), Mistakes::default());
             let (action, timeout) = ("a test".to_owned(), self.settings.request.timeout);

@@ -18,8 +18,6 @@
 //! }
 //! ```
 
-#[cfg(any(feature = "jwt", feature = "otlp"))]
-pub(super) mod blocking;
 mod durations;
 mod pem;
 mod verifier;

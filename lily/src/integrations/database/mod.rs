@@ -3,10 +3,12 @@
 //! A [`Monitor`] reports under OpenTelemetry's conventions for databases, and costs next to nothing while nothing is
 //! exported.
 
-pub(super) mod monitor;
+mod monitor;
+mod recorder;
 mod text;
 mod url;
 
 pub use monitor::{Count, Description, Monitor, OTHER, Operation, Wait};
+pub use recorder::{Recorder, Recording, monitors};
 pub use text::{before, leading_words};
 pub use url::{split_port, unambiguous, unreachable};

@@ -1,16 +1,13 @@
 //! Reports a database's operations and pool as spans and metrics, under OpenTelemetry's conventions for databases.
 
-#![cfg_attr(not(feature = "otlp"), expect(dead_code))]
-
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use tracing::field::Empty;
 use tracing::{Level, Span};
 
-#[cfg(feature = "otlp")]
-use crate::integrations::otlp::databases;
+use super::recorder::{is_recording, record, register};
 
 /// A number of connections or of waits.
 #[derive(Debug, Default)]
@@ -35,20 +32,26 @@ impl Count {
 
 /// Reports the operations and the connections of one database.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Monitor {
-    pub(crate) system: &'static str,
-    pub(crate) host: String,
-    pub(crate) port: u16,
-    pub(crate) namespace: String,
+    /// OpenTelemetry's `db.system.name`.
+    pub system: &'static str,
+    /// The server's host.
+    pub host: String,
+    /// The server's port.
+    pub port: u16,
+    /// The database's name or number.
+    pub namespace: String,
     /// The most connections, if there is a limit.
-    pub(crate) size: Option<usize>,
+    pub size: Option<usize>,
     /// The connections that are open.
     pub open: Count,
     /// The open connections that are in use.
     pub used: Count,
-    pub(crate) waiting: Count,
+    /// The calls that wait for a connection. They are counted only while there is a [`Recorder`](super::Recorder).
+    pub waiting: Count,
     /// Waits that ended without a connection.
-    pub(crate) timeouts: AtomicU64,
+    pub timeouts: Count,
 }
 
 /// What a span says of its operation.
@@ -90,10 +93,9 @@ impl Monitor {
             open: Count::default(),
             used: Count::default(),
             waiting: Count::default(),
-            timeouts: AtomicU64::new(0),
+            timeouts: Count::default(),
         });
-        #[cfg(feature = "otlp")]
-        databases::register(&monitor);
+        register(&monitor);
         monitor
     }
 
@@ -102,7 +104,7 @@ impl Monitor {
     /// Its span is at `info` while Lily exports, and otherwise at `debug`, where it costs nothing by default.
     #[inline]
     pub fn operation(&self, describe: impl FnOnce() -> Description) -> Operation {
-        let is_wanted = is_exported() || tracing::span_enabled!(Level::DEBUG);
+        let is_wanted = is_recording() || tracing::span_enabled!(Level::DEBUG);
         Operation(is_wanted.then(|| self.begin(describe())))
     }
 
@@ -132,7 +134,7 @@ impl Monitor {
                 )
             };
         }
-        let span = if is_exported() { span_at!(Level::INFO) } else { span_at!(Level::DEBUG) };
+        let span = if is_recording() { span_at!(Level::INFO) } else { span_at!(Level::DEBUG) };
         let mut attributes = vec![
             ("db.system.name", self.system.to_owned()),
             ("db.namespace", namespace),
@@ -147,19 +149,11 @@ impl Monitor {
     /// Counts a wait for a connection.
     #[inline]
     pub fn wait(self: &Arc<Self>) -> Wait {
-        Wait(is_exported().then(|| {
+        Wait(is_recording().then(|| {
             self.waiting.increment();
             Box::new(Waiting { monitor: Arc::clone(self), began: Instant::now(), is_served: false })
         }))
     }
-}
-
-#[inline]
-fn is_exported() -> bool {
-    #[cfg(feature = "otlp")]
-    return databases::are_exported();
-    #[cfg(not(feature = "otlp"))]
-    false
 }
 
 const CANCELLED: &str = "cancelled";
@@ -202,12 +196,7 @@ impl Drop for Running {
                 self.attributes.push((key, error.clone()));
             }
         }
-        #[cfg(feature = "otlp")]
-        databases::record_operation(
-            std::mem::take(&mut self.attributes),
-            self.port,
-            self.began.elapsed(),
-        );
+        record(|recorder| recorder.operation(&self.attributes, self.port, self.began.elapsed()));
     }
 }
 
@@ -236,10 +225,9 @@ impl Drop for Waiting {
     fn drop(&mut self) {
         self.monitor.waiting.decrement();
         if self.is_served {
-            #[cfg(feature = "otlp")]
-            databases::record_wait(&self.monitor, self.began.elapsed());
+            record(|recorder| recorder.wait(&self.monitor, self.began.elapsed()));
         } else {
-            self.monitor.timeouts.fetch_add(1, Ordering::Relaxed);
+            self.monitor.timeouts.increment();
         }
     }
 }

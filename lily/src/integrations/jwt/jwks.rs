@@ -15,7 +15,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use super::JwtConfig;
 use super::key::Key;
-use crate::integrations::client::blocking::{agent, is_loopback};
+use crate::integrations::blocking_http::{agent, is_loopback};
 use crate::support::address::split_authority;
 use crate::support::sync::lock;
 

@@ -1,24 +1,19 @@
 //! The metrics of database clients. A client can be made outside any app, so these metrics belong to the process. Like
 //! spans, they are exported by the oldest app that is still open.
-//!
-//! The `MONITORS` and `OPEN` locks are never held together.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 use std::time::Duration;
 
+use lily::database::{Monitor, Recorder, Recording, monitors};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Histogram, Meter};
 
-use crate::integrations::database::Monitor;
 use crate::support::sync::lock;
 
 /// The buckets that the conventions advise, in seconds.
 const BUCKETS: [f64; 9] = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0];
 
-static MONITORS: Mutex<Vec<Weak<Monitor>>> = Mutex::new(Vec::new());
 static OPEN: RwLock<Vec<Arc<Histograms>>> = RwLock::new(Vec::new());
-static ARE_EXPORTED: AtomicBool = AtomicBool::new(false);
 
 struct Histograms {
     operations: Histogram<f64>,
@@ -26,7 +21,10 @@ struct Histograms {
 }
 
 /// Registers an app as a candidate to export the database metrics, until this is closed or dropped.
-pub(super) struct Export(Arc<Histograms>);
+pub(super) struct Export {
+    histograms: Arc<Histograms>,
+    recording: Mutex<Option<Recording>>,
+}
 
 impl Export {
     pub(super) fn new(meter: &Meter) -> Self {
@@ -39,16 +37,15 @@ impl Export {
             waits: histogram("db.client.connection.wait_time", "The wait for a connection"),
         });
         observe_pools(meter, &Arc::downgrade(&histograms));
-        let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
-        open.push(Arc::clone(&histograms));
-        ARE_EXPORTED.store(true, Ordering::Relaxed);
-        Self(histograms)
+        OPEN.write().unwrap_or_else(PoisonError::into_inner).push(Arc::clone(&histograms));
+        let recording = Mutex::new(Some(Recording::start(Arc::clone(&histograms) as _)));
+        Self { histograms, recording }
     }
 
     pub(super) fn close(&self) {
+        drop(lock(&self.recording).take());
         let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
-        open.retain(|other| !Arc::ptr_eq(other, &self.0));
-        ARE_EXPORTED.store(!open.is_empty(), Ordering::Relaxed);
+        open.retain(|other| !Arc::ptr_eq(other, &self.histograms));
     }
 }
 
@@ -95,46 +92,39 @@ fn observe_pools(meter: &Meter, app: &Weak<Histograms>) {
         .with_unit("{timeout}")
         .with_callback(move |counter| {
             for monitor in monitors_of(&app) {
-                counter.observe(monitor.timeouts.load(Ordering::Relaxed), &[pool(&monitor)]);
+                counter.observe(monitor.timeouts.get() as u64, &[pool(&monitor)]);
             }
         })
         .build();
 }
 
 fn monitors_of(app: &Weak<Histograms>) -> Vec<Arc<Monitor>> {
-    match oldest().is_some_and(|oldest| app.as_ptr() == Arc::as_ptr(&oldest)) {
-        true => lock(&MONITORS).iter().filter_map(Weak::upgrade).collect(),
-        false => Vec::new(),
-    }
+    if is_oldest(app.as_ptr()) { monitors() } else { Vec::new() }
 }
 
-fn oldest() -> Option<Arc<Histograms>> {
-    OPEN.read().unwrap_or_else(PoisonError::into_inner).first().cloned()
+fn is_oldest(app: *const Histograms) -> bool {
+    let open = OPEN.read().unwrap_or_else(PoisonError::into_inner);
+    open.first().is_some_and(|oldest| Arc::as_ptr(oldest) == app)
 }
 
 fn pool(Monitor { host, port, namespace, .. }: &Monitor) -> KeyValue {
     KeyValue::new("db.client.connection.pool.name", format!("{host}:{port}/{namespace}"))
 }
 
-pub(crate) fn register(monitor: &Arc<Monitor>) {
-    let mut monitors = lock(&MONITORS);
-    monitors.retain(|monitor| monitor.strong_count() > 0);
-    monitors.push(Arc::downgrade(monitor));
-}
+impl Recorder for Histograms {
+    fn operation(&self, attributes: &[(&'static str, String)], port: u16, time: Duration) {
+        if is_oldest(self) {
+            let attributes =
+                attributes.iter().map(|(key, value)| KeyValue::new(*key, value.clone()));
+            let attributes: Vec<_> =
+                attributes.chain([KeyValue::new("server.port", i64::from(port))]).collect();
+            self.operations.record(time.as_secs_f64(), &attributes);
+        }
+    }
 
-#[inline]
-pub(crate) fn are_exported() -> bool {
-    ARE_EXPORTED.load(Ordering::Relaxed)
-}
-
-pub(crate) fn record_wait(monitor: &Monitor, time: Duration) {
-    oldest().inspect(|oldest| oldest.waits.record(time.as_secs_f64(), &[pool(monitor)]));
-}
-
-pub(crate) fn record_operation(attributes: Vec<(&'static str, String)>, port: u16, time: Duration) {
-    let Some(oldest) = oldest() else { return };
-    let attributes = attributes.into_iter().map(|(key, value)| KeyValue::new(key, value));
-    let attributes: Vec<_> =
-        attributes.chain([KeyValue::new("server.port", i64::from(port))]).collect();
-    oldest.operations.record(time.as_secs_f64(), &attributes);
+    fn wait(&self, monitor: &Monitor, time: Duration) {
+        if is_oldest(self) {
+            self.waits.record(time.as_secs_f64(), &[pool(monitor)]);
+        }
+    }
 }

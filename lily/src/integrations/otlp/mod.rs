@@ -1,7 +1,7 @@
 //! Traces and metrics, sent as OTLP over HTTP from threads of the SDK's own.
 
 #[cfg(feature = "database")]
-pub(super) mod databases;
+mod databases;
 mod losses;
 mod meters;
 mod observer;

@@ -11,7 +11,7 @@ use lily::{Error, OtlpSettings, Result};
 use opentelemetry_http::{HttpClient, HttpError};
 
 use super::variables::{Signal, http_url, signal_url};
-use crate::integrations::client::blocking;
+use crate::integrations::blocking_http;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -54,7 +54,7 @@ impl Sender {
         })?;
         let own_file = Some(&settings.ca_file).filter(|file| !file.is_empty());
         let ca_file = own_file.or(variables.ca_file.as_ref()).map(Path::new);
-        let agent = blocking::agent(&uri, ca_file, variables.timeout.unwrap_or(TIMEOUT))?;
+        let agent = blocking_http::agent(&uri, ca_file, variables.timeout.unwrap_or(TIMEOUT))?;
         let agent = agent.http_status_as_error(false).build().into();
         Ok(Some(Self { signal, url, agent, is_failing: Arc::default() }))
     }

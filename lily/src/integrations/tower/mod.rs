@@ -61,8 +61,8 @@ impl<S: HttpService> Handler for Mounted<S> {
 
     async fn handle(&self, request: &mut Request) -> Result<Response> {
         let path = Some(request.path_below_mount()).filter(|path| !path.is_empty()).unwrap_or("/");
-        let uri =
-            with_path(request.uri(), path).expect("a part of a path is no longer than the whole");
+        let uri = with_path(request.uri(), path)
+            .ok_or_else(|| Error::bad_request("The target has no path."))?;
         let mut outgoing = convert::request(request)?;
         *outgoing.uri_mut() = uri;
         call(self.0.clone(), outgoing).await

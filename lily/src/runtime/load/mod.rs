@@ -101,7 +101,7 @@ impl Load {
     }
 
     /// Runs the stall timer and the admission queue's pacer. The app's control task polls this, and it never returns.
-    pub(crate) async fn spawn_control_thread(&self, workers: &Workers) {
+    pub(crate) async fn run_timers(&self, workers: &Workers) {
         let with_a_thread = async {
             // On a current-thread runtime the pacer would share the thread whose delay it measures, so there is none.
             if !workers.is_single_threaded() {

@@ -72,7 +72,12 @@ pub(crate) async fn drive_shutdown(
         timeline.advance(stage);
         let _ = timeout_at(timeline.end_of(stage), workload.ended(stage)).await;
     }
+    let background_ends = timeline.end_of(Stage::StoppingBackground);
     timeline.advance(Stage::Disposing);
+    // Only now are new jobs and tracked tasks refused, so one may have begun since the last wait ended.
+    if Instant::now() < background_ends {
+        let _ = timeout_at(background_ends, workload.ended(Stage::StoppingBackground)).await;
+    }
     let report = workload.dispose().await;
     timeline.advance(Stage::Closed);
     ShutdownReport { elapsed: began.elapsed(), ..report }

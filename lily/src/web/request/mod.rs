@@ -209,9 +209,9 @@ impl Request {
 
     /// The decoded path parameter `name`, as the action gets it.
     pub fn param(&self, name: &str) -> Option<Cow<'_, str>> {
-        parameter_names(self.route()?)
-            .position(|declared| declared == name)
-            .map(|index| self.parameter(index))
+        let index = parameter_names(self.route()?).position(|declared| declared == name)?;
+        // The target is gone once the response has been committed, which only an observer can see.
+        (self.uri.path() != "/").then(|| self.parameter(index))
     }
 
     /// The decoded path parameter at `index`, counting from the left.

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use http::Uri;
 use lily::Result;
+use lily::client::authorities;
 use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, TlsConfig};
 use ureq::typestate::AgentScope;
 
-use super::pem::authorities;
 use crate::support::address::Host;
 
 /// An HTTP client for `url`, which trusts the certificates in `ca_file`, or else the system's.
