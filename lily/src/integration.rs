@@ -32,7 +32,7 @@ pub use crate::web::response::require_header;
 #[macro_export]
 macro_rules! __register {
     ($constant:expr $(,)?) => {
-        $crate::__private::submit! { $constant }
+        $crate::__private::submit! { $crate::__private::Extension { item: &$constant } }
     };
 }
 

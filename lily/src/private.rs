@@ -16,8 +16,8 @@ pub use crate::app::run_main;
 pub use crate::container::{
     Built, Component, Group, Key, Lifetime, NotImplemented, Registration, Role,
 };
-pub use crate::error::Location;
 pub use crate::error::{AsError, Inside, NoError, NotAProblem, Problem, ProblemType};
+pub use crate::error::{Extension, Location, Registered};
 #[cfg(feature = "openapi")]
 pub use crate::openapi::probes::Undescribed;
 pub use crate::parse::validation::validate;

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use lily::FromRequest;
 use lily::http::HeaderValue;
 use lily::integration::{
     Delivered, ErrorAdapter, Handler, MountKind, Observer, Protocol, Tracker, Upgraded, register,
@@ -246,11 +247,20 @@ struct Taken(&'static str);
 #[error("the row {0} is corrupt")]
 struct Corrupt(&'static str);
 
-register!(
-    ErrorAdapter::new()
-        .response(|error| error.is::<Taken>().then(|| Error::conflict("That exists already.")))
-        .log_text(|error| error.is::<Corrupt>().then(|| "a row is corrupt".to_owned()))
-);
+register!(ErrorAdapter::<Taken>::new().response(|_| Some(Error::conflict("That exists already."))));
+register!(ErrorAdapter::<Corrupt>::new().log_text(|_| "a row is corrupt".to_owned()));
+
+#[test]
+fn an_adapter_sees_through_a_box_an_arc_and_a_debug_quote() {
+    #[derive(Debug, thiserror::Error)]
+    #[error("wrapped {0:?}")]
+    struct Wrapper(#[source] Box<Corrupt>);
+
+    assert_eq!(Error::from(Box::new(Taken("ada"))).status(), 409);
+    assert_eq!(Error::from(Arc::new(Corrupt("ada"))).to_string(), "a row is corrupt");
+    let wrapped = Error::from(Wrapper(Box::new(Corrupt("ada"))));
+    assert_eq!(wrapped.to_string(), "wrapped a row is corrupt: a row is corrupt");
+}
 
 struct Shout(Arc<Journal>);
 
@@ -364,10 +374,11 @@ async fn a_protocol_gets_the_bytes_behind_the_request_and_is_signalled_at_shutdo
 }
 
 #[lily::test]
-async fn a_protocol_cannot_take_an_http2_connection() -> Result<()> {
+async fn a_protocol_takes_only_a_connection_that_asks_to_switch() -> Result<()> {
     let (builder, journal) = journaled("extended");
     let app = TestApp::start(builder).await?;
     assert_eq!(app.get("/shout").await.status(), 426);
+    assert_eq!(app.get("/shout").http1().await.status(), 426);
     app.close().await?;
     assert_eq!(journal.events(), [""; 0]);
     Ok(())
@@ -446,7 +457,12 @@ impl Handler for PathEcho {
         self.0
     }
 
+    fn declare(needs: &mut lily::Needs) {
+        Service::<Journal>::declare(needs);
+    }
+
     async fn handle(&self, request: &mut Request) -> Result<Response> {
+        Service::<Journal>::from_request(request).await?.record("handled");
         request.path_below_mount().to_owned().into_response()
     }
 }

@@ -161,6 +161,11 @@ async fn a_request_can_go_over_http1() -> Result<()> {
     assert_eq!(app.get("/version?a").http1().await.text().await, "HTTP/1.1 localhost /version?a");
     let named = app.get("/version").http1().header("host", "shop.example");
     assert_eq!(named.await.text().await, "HTTP/1.1 shop.example /version");
+    for named in
+        [app.get("/version").header("host", "shop.example"), app.get("http://shop.example/version")]
+    {
+        assert_eq!(named.await.text().await, "HTTP/2.0 shop.example /version");
+    }
     let doubled = app.put("/double").http1().header("x-unit", "kg").json(&21);
     assert_eq!(doubled.await.text().await, "42 \"kg\"");
 

@@ -113,5 +113,8 @@ async fn a_mounted_router_is_held_to_the_deadline() {
     let served = Served::start(Protocol::Http1, builder.mount("/", old_app(&journal))).await;
     assert_eq!(served.fetch("GET /wait").await.0, 504);
     journal.expect("dropped").await;
+    let mut raw = served.raw().await;
+    raw.send("CONNECT a:80 HTTP/1.1\r\nhost: a:80\r\n\r\n").await;
+    assert!(raw.until("\r\n").await.starts_with("HTTP/1.1 400"));
     served.stop().await;
 }

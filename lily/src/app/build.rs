@@ -32,7 +32,8 @@ impl AppBuilder {
     /// If the future is dropped, the services constructed so far are disposed in the background, unless the caller
     /// supplied the container.
     pub async fn build(self) -> Result<App, BuildError> {
-        let Self { defaults, edits, observers, mut routes, services, container, .. } = self;
+        let builder = self.with_plugins()?;
+        let Self { defaults, edits, observers, mut routes, services, container, .. } = builder;
         let mut mistakes = Mistakes::default();
         let sources = Sources::read(services.config_file.as_deref())?;
         let settings = settings::load(apply(defaults), &sources, apply(edits), &mut mistakes);
@@ -67,9 +68,9 @@ impl AppBuilder {
 
         let polls = Arc::<Polls>::default();
         let health = |at| health::routes(at, shutdown.requested.clone(), Arc::clone(&polls));
-        routes.mounts.extend(self.health.into_iter().flat_map(health));
+        routes.mounts.extend(builder.health.into_iter().flat_map(health));
         #[cfg(feature = "openapi")]
-        let document = self.openapi.map(|api| super::openapi::Served::mount(api, &mut routes));
+        let document = builder.openapi.map(|api| super::openapi::Served::mount(api, &mut routes));
         let table = RouteTable::collect(&instances.graph, group, routes, &settings, &mut mistakes);
         let plan = container.plan(Some(&table.consumers()), &mut mistakes);
         mistakes.check()?;

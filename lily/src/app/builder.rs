@@ -4,7 +4,6 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Plugin;
 use crate::container::{Container, ContainerBuilder, Key};
 use crate::error::{Error, Location};
 use crate::pipeline::{Cors, Guard, Middleware};
@@ -58,7 +57,7 @@ impl AppBuilder {
 
     /// An app that will listen on `server.address`, which is `127.0.0.1:8080` unless it is set.
     pub fn from_config() -> Self {
-        let builder = Self {
+        Self {
             defaults: Vec::new(),
             edits: Vec::new(),
             observers: Vec::new(),
@@ -68,8 +67,7 @@ impl AppBuilder {
             health: None,
             #[cfg(feature = "openapi")]
             openapi: None,
-        };
-        inventory::iter::<Plugin>().fold(builder, |builder, plugin| plugin.0(builder))
+        }
     }
 
     /// Reads this file, which must exist, in place of `lily.toml` in the working directory.

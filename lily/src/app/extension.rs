@@ -1,20 +1,44 @@
 //! The builder's methods for integrations.
 
+use std::any::Any;
+
 use super::AppBuilder;
-use crate::error::{Location, Result};
+use crate::error::{BuildError, Location, Registered, Result, extensions};
 use crate::pipeline::Handler;
 use crate::routes::Mount;
 use crate::settings::Settings;
 use crate::telemetry::{Erased, Observer};
 
-/// Changes every new [`AppBuilder`], so that settings can enable an integration without a call in the application. See
-/// [`register!`](crate::integration::register). Plugins run in no fixed order.
+/// Changes every app as its build begins, for an integration that its settings alone turn on. Plugins run in no fixed
+/// order, and an error fails the build.
+///
+/// ```standalone_crate
+/// use lily::integration::{Plugin, register};
+///
+/// #[lily::config("probes", library)]
+/// #[derive(serde::Deserialize)]
+/// struct ProbesConfig {
+///     #[serde(default)]
+///     enabled: bool,
+/// }
+///
+/// register!(Plugin(|builder| {
+///     Ok(if builder.config::<ProbesConfig>()?.enabled { builder.health() } else { builder })
+/// }));
+/// # fn main() {}
+/// ```
 #[derive(Clone, Copy, Debug)]
-pub struct Plugin(pub fn(AppBuilder) -> AppBuilder);
+pub struct Plugin(pub fn(AppBuilder) -> Result<AppBuilder, BuildError>);
 
-inventory::collect!(Plugin);
+impl Registered for Plugin {}
 
 impl AppBuilder {
+    pub(super) fn with_plugins(self) -> Result<Self, BuildError> {
+        let mut plugins =
+            extensions().filter_map(|item| (item as &dyn Any).downcast_ref::<Plugin>());
+        plugins.try_fold(self, |builder, plugin| plugin.0(builder))
+    }
+
     /// Mounts `handler` at `path`. Its [`kind`](Handler::kind) decides whether it also gets the paths below `path`.
     #[track_caller]
     pub fn handler(mut self, path: &'static str, handler: impl Handler) -> Self {

@@ -48,14 +48,15 @@ pub trait ServiceTrait: Send + Sync + 'static {
         async { Ok(()) }
     }
 
-    /// Runs on a scoped service once its scope's work has ended, to commit what it has done or to roll it back.
+    /// Runs on a scoped or transient service once its scope's work has ended, to commit that work or to roll it back.
     ///
     /// In a request, it runs when the action has returned, before any middleware or client sees the response, and
     /// `has_succeeded` says whether the action's status is below 400. In a job, it runs when the closure has returned,
     /// and `has_succeeded` says whether the closure returned `Ok`.
     ///
-    /// It runs under the request's deadline. It does not run if the action was never called, panicked or was
-    /// dropped, or on a service that is created later. So `dispose` must undo what was never completed.
+    /// It runs under the request's deadline. A failed extractor counts as a failed action. It does not run if a guard
+    /// or a middleware answers first, if the action panics or is dropped, or on a service that is created later. So
+    /// `dispose` must undo what was never completed.
     ///
     /// # Errors
     /// If `has_succeeded` was true, the error replaces the successful result, and the services created before this one

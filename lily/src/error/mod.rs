@@ -14,7 +14,8 @@ use std::{fmt, io, iter};
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-pub use adapter::ErrorAdapter;
+pub(crate) use adapter::extensions;
+pub use adapter::{ErrorAdapter, Extension, Registered};
 pub(crate) use build::Mistakes;
 pub use build::{BuildError, Location};
 pub use cancelled::{CancelReason, Cancelled};

@@ -3,7 +3,6 @@
 use std::any::TypeId;
 use std::error::Error as StdError;
 use std::ops::Deref;
-use std::sync::Arc;
 
 use http::StatusCode;
 
@@ -87,11 +86,7 @@ impl ProblemType {
     /// The entry for `P`.
     pub const fn of<P: Problem + Send + Sync>(cases: fn() -> Vec<Statuses>) -> Self {
         Self {
-            recover: |error| {
-                let boxed = || error.downcast_ref::<Box<P>>().map(Box::as_ref);
-                let shared = || error.downcast_ref::<Arc<P>>().map(Arc::as_ref);
-                Some(error.downcast_ref::<P>().or_else(boxed).or_else(shared)?)
-            },
+            recover: |error| Some(super::adapter::downcast::<P>(error)?),
             recover_context: |error| Some(error.downcast_ref::<P>()?),
             id: TypeId::of::<P>,
             cases,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Call;
 use crate::container::Instance;
 use crate::error::Result;
+use crate::web::extract::Needs;
 use crate::web::request::Request;
 use crate::web::response::Response;
 
@@ -46,6 +47,12 @@ pub trait Handler: Send + Sync + 'static {
     /// An error makes `build()` fail with the error's text.
     fn check(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// Declares the services that `handle` takes, as an extractor does: with `Service::<T>::declare(needs)` here, and
+    /// `Service::<T>::from_request(request)` there.
+    fn declare(needs: &mut Needs) {
+        let _ = needs;
     }
 
     /// Answers one request.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use http::StatusCode;
 
+use super::protocol::{NextProtocol, may_switch};
 use super::route::{Route, Step};
 use super::{Exchange, TerminationContext};
 use crate::error::Result;
@@ -199,10 +200,7 @@ async fn call_and_complete(route: &Route, request: &mut Request) -> Result<Respo
     };
     let has_succeeded = result.as_ref().is_ok_and(|response| match response.status().as_u16() {
         // Any other 1xx is replaced by an error before it is sent.
-        101 => {
-            request.version() == http::Version::HTTP_11
-                && response.extensions().get::<super::protocol::NextProtocol>().is_some()
-        }
+        101 => may_switch(request) && response.extensions().get::<NextProtocol>().is_some(),
         status => (200..400).contains(&status),
     });
     request.scope.complete(&route.endpoint.instances, has_succeeded).await.and(result)

@@ -6,13 +6,15 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::StatusCode;
+use http::header::UPGRADE;
+use http::{StatusCode, Version};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::error::{CancelReason, Result};
 use crate::runtime::cancellation::ExecutionCancellation;
 use crate::support::opaque_debug;
 use crate::support::sync::{BoxFuture, lock};
+use crate::web::request::Request;
 use crate::web::response::Response;
 
 /// A protocol that takes over a connection once the 101 response has been sent. See [`switch_to`].
@@ -66,8 +68,8 @@ pub trait Protocol: Send + 'static {
 }
 
 /// A 101 response, to which the caller adds the headers of its handshake. Check first that the request asks for your
-/// protocol. Only HTTP/1.1 can switch, and a request of another version gets 426. Then, or if the response is replaced
-/// or cannot be sent, `protocol` is dropped without running.
+/// protocol. One that is not HTTP/1.1, or has no `Upgrade` header, gets 426. Then, or if the response is replaced or
+/// cannot be sent, `protocol` is dropped without running.
 pub fn switch_to(protocol: impl Protocol) -> Response {
     let mut response = Response::default();
     *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
@@ -187,3 +189,8 @@ impl AsyncWrite for Upgraded {
 }
 
 opaque_debug!(Upgraded);
+
+/// Whether a 101 may answer `request`.
+pub(super) fn may_switch(request: &Request) -> bool {
+    request.version() == Version::HTTP_11 && request.headers().contains_key(UPGRADE)
+}

@@ -218,7 +218,7 @@ impl Collector<'_> {
         needs.dependencies.into_iter().map(|need| self.graph.link(need)).collect()
     }
 
-    fn add_mount(&mut self, Mount { path, name, location, kind, handler }: Mount) {
+    fn add_mount(&mut self, Mount { path, name, location, kind, declare, handler }: Mount) {
         let handler = match handler {
             Ok(handler) => handler,
             Err(error) => return self.mistakes.add_at(location, error.to_string()),
@@ -231,9 +231,11 @@ impl Collector<'_> {
         let (app, guards) =
             (&self.table.unmatched, if is_public { &[][..] } else { &self.app_guards });
         let chain = Chain { cors: app.cors.clone(), policies: [&app.policies, guards].concat() };
+        let mut needs = Needs { dependencies: Vec::new(), location };
+        declare(&mut needs);
         self.table.routes.push(RouteEntry {
             info: RouteInfo { method, path, action: name, location, timeout },
-            needs: self.link(Needs { dependencies: Vec::new(), location }, &chain),
+            needs: self.link(needs, &chain),
             chain,
             target: Target::Handler(kind, handler),
             body_limit: None,

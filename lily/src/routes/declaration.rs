@@ -31,18 +31,20 @@ pub(crate) struct Mount {
     pub(super) name: String,
     pub(super) location: Location,
     pub(super) kind: MountKind,
+    pub(super) declare: fn(&mut Needs),
     /// The type-erased handler, or the error of its `Handler::check`.
     pub(super) handler: Result<(Instance, Call)>,
 }
 
 impl Mount {
-    pub(crate) fn new(path: &'static str, location: Location, handler: impl Handler) -> Self {
+    pub(crate) fn new<H: Handler>(path: &'static str, location: Location, handler: H) -> Self {
         let (name, kind) = (handler.name(), handler.kind());
         Self {
             path,
             name,
             location,
             kind,
+            declare: H::declare,
             handler: handler.check().map(|()| erase_handler(handler)),
         }
     }

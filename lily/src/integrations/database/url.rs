@@ -38,6 +38,7 @@ pub fn unambiguous<'a>(key: &str, url: &'a Secret) -> Result<&'a str> {
 pub fn split_port(address: &str) -> (&str, &str) {
     match address.strip_prefix('[').and_then(|address| address.split_once(']')) {
         Some((host, port)) => (host, port.strip_prefix(':').unwrap_or(port)),
+        None if address.parse::<std::net::Ipv6Addr>().is_ok() => (address, ""),
         None => address.split_once(':').unwrap_or((address, "")),
     }
 }

@@ -7,9 +7,7 @@ use lily::integration::{ErrorAdapter, register};
 /// Where serde begins to quote the value that it could not read.
 const SERDE_VALUES: &[&str] = &[": string \"", ": integer `", ": floating point `", "variant `"];
 
-register!(
-    ErrorAdapter::new().log_text(|error| error.downcast_ref().map(without_data)).trim_text(trim)
-);
+register!(ErrorAdapter::new().log_text(without_data).trim_text(trim));
 
 fn without_data(error: &Error) -> String {
     match &*error.kind {

@@ -13,9 +13,8 @@ use super::variables::Variables;
 use super::{Exporter, tracer};
 
 register!(Plugin(|builder| {
-    builder
-        .default_settings(|settings| Variables::read().set_defaults(&mut settings.otlp))
-        .observer(Otlp::new)
+    let defaults = |settings: &mut Settings| Variables::read().set_defaults(&mut settings.otlp);
+    Ok(builder.default_settings(defaults).observer(Otlp::new))
 }));
 
 struct Otlp {

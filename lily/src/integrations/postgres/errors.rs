@@ -5,12 +5,7 @@ use lily::database::{before, leading_words};
 use lily::integration::{ErrorAdapter, register};
 use tokio_postgres::error::{DbError, ErrorPosition, SqlState};
 
-register!(
-    ErrorAdapter::new()
-        .response(|error| response(error.downcast_ref()?))
-        .log_text(|error| error.downcast_ref().map(without_data))
-        .trim_text(trim)
-);
+register!(ErrorAdapter::new().response(response).log_text(without_data).trim_text(trim));
 
 /// 400 for a NUL character in text, an error that only a client's input can cause.
 fn response(error: &DbError) -> Option<Error> {

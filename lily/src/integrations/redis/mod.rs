@@ -31,7 +31,7 @@ use self::server::{Server, Topology};
 
 // Keep data out of the log: these two phrases are where the driver's and the server's errors begin to quote it.
 register!(
-    ErrorAdapter::new()
+    ErrorAdapter::<::redis::RedisError>::new()
         .trim_text(|text| before(text, &[" (value was ", ", with args beginning with"]))
 );
 

@@ -40,10 +40,11 @@ pub(super) async fn send_http1(
 ) -> Result<ResponseHead, BoxError> {
     let (mut client, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io)).await?;
     tokio::spawn(close.run_until_cancelled_owned(connection.with_upgrades()));
+    let host = HeaderValue::try_from(request.uri().authority().map_or("", |host| host.as_str()))?;
+    request.headers_mut().entry(HOST).or_insert(host);
     // hyper writes the target as it is given, and only a proxy expects a scheme and a host there.
     *request.uri_mut() =
         request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
-    request.headers_mut().entry(HOST).or_insert(HeaderValue::from_static(super::HOST));
     let response = client.send_request(request.map(Body::from));
     Ok(Box::pin(async { Ok(response.await?.map(ResponseBody::Http1)) }))
 }

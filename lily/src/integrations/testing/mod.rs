@@ -80,7 +80,7 @@ impl TestApp {
         Ok(Self { app, connections })
     }
 
-    /// Prepares a request, which gets a connection of its own.
+    /// Prepares a request, which gets a connection of its own. `target` is a path with any query, or a whole URL.
     pub fn request(&self, method: Method, target: &str) -> TestRequest {
         TestRequest::new(self.clone(), method, target)
     }

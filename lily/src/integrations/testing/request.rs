@@ -29,7 +29,8 @@ pub struct TestRequest {
 
 impl TestRequest {
     pub(super) fn new(app: TestApp, method: Method, target: &str) -> Self {
-        let head = http::Request::builder().method(method).uri(format!("http://{HOST}{target}"));
+        let origin = if target.starts_with('/') { format!("http://{HOST}") } else { String::new() };
+        let head = http::Request::builder().method(method).uri(origin + target);
         Self { app, head: head.version(Version::HTTP_2), body: Bytes::new() }
     }
 
@@ -68,7 +69,19 @@ impl TestRequest {
 
     /// Sends the request, and returns when the app has taken it as far as it can without time passing.
     pub async fn send(self) -> Call {
-        let request = self.head.body(self.body).expect("the request is malformed");
+        let mut request = self.head.body(self.body).expect("the request is malformed");
+        assert!(
+            request.uri().scheme().is_some(),
+            "a target is a path that starts with `/`, or a URL"
+        );
+        // HTTP/2 sends the host as the target's authority, and refuses a header that disagrees.
+        if let Some(host) = request.headers().get(http::header::HOST)
+            && let Ok(authority) = host.as_bytes().try_into()
+        {
+            let mut parts = request.uri().clone().into_parts();
+            parts.authority = Some(authority);
+            *request.uri_mut() = parts.try_into().expect("it has a scheme and a path");
+        }
         let route = self.app.route_for(request.method(), request.uri());
         let deadline = route.map(|route| Instant::now() + route.timeout);
         let (io, close) = (self.app.connect(), CancellationToken::new());

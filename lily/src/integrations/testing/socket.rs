@@ -14,6 +14,10 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig
 use super::{TestRequest, TestResponse, settle};
 use crate::integrations::websocket::Message;
 
+const SEND_LIMIT: std::time::Duration = std::time::Duration::from_secs(10);
+const NOT_TAKEN: &str =
+    "the app does not read; it may be waiting for the test to `recv` what it has sent";
+
 impl TestRequest {
     /// Sends the request as a WebSocket handshake, over HTTP/1.1. Needs the `websocket` feature.
     ///
@@ -57,13 +61,15 @@ impl TestSocket {
     /// Sends a message, and returns when the app has taken it as far as it can without time passing.
     ///
     /// # Panics
-    /// If the socket is closed.
+    /// If the socket is closed, or the app does not take the message. Each direction holds only 64 KiB, so `recv` the
+    /// app's large answers between sends.
     pub async fn send(&mut self, message: impl Into<Message>) {
         let frame = match message.into() {
             Message::Text(text) => Frame::text(text),
             Message::Binary(bytes) => Frame::Binary(bytes),
         };
-        self.stream.send(frame).await.expect("the socket is closed");
+        let sent = tokio::time::timeout(SEND_LIMIT, self.stream.send(frame)).await;
+        sent.expect(NOT_TAKEN).expect("the socket is closed");
         settle().await;
     }
 

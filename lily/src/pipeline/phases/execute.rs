@@ -3,10 +3,11 @@
 
 use std::task::{Context, Poll};
 
-use http::{StatusCode, Version};
+use http::StatusCode;
 
 use super::Owner;
 use crate::error::{CancelReason, Cancelled, Error};
+use crate::pipeline::protocol::may_switch;
 use crate::pipeline::{Exchange, TerminationReason, Transport};
 use crate::runtime::supervision::Outcome;
 use crate::web::request::Tasks;
@@ -14,7 +15,7 @@ use crate::web::response::Response;
 
 impl<T: Transport> Owner<'_, T> {
     /// The response for an execution that panicked, was dropped or returned a 1xx status. A 101 with a protocol to
-    /// switch to passes unchanged on HTTP/1.1, the only version that can switch.
+    /// switch to passes unchanged if the request can switch.
     #[cold]
     pub(super) fn response_for(
         &mut self,
@@ -27,10 +28,13 @@ impl<T: Transport> Owner<'_, T> {
                 if response.status() == StatusCode::SWITCHING_PROTOCOLS
                     && exchange.next_protocol.is_some() =>
             {
-                if request.version() == Version::HTTP_11 {
+                if may_switch(request) {
                     return response;
                 }
-                Error::new(StatusCode::UPGRADE_REQUIRED, "This route needs HTTP/1.1.")
+                Error::new(
+                    StatusCode::UPGRADE_REQUIRED,
+                    "This route needs HTTP/1.1 and an `Upgrade` header.",
+                )
             }
             Outcome::Returned(_) => Error::internal("a 1xx status is not a final response"),
             Outcome::Panicked(panic) => {

@@ -53,7 +53,8 @@ impl<T: ?Sized + Send + Sync + 'static> FromRequest for Service<T> {
             |link: &&Link| link.dependency.key == key && link.dependency.want == Want::One;
         let Some(link) = request.endpoint().needs.iter().find(is_declared) else {
             return Err(Error::internal(format!(
-                "an extractor took `Service<{key}>` without declaring it"
+                "`Service<{key}>` was taken without declaring it: call its `declare` in your own, or give it to \
+                 `Request::builder` with `.instance(..)`"
             )));
         };
         let binding = &link.bindings[0];
