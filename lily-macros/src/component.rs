@@ -3,13 +3,14 @@
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Item, Type};
+use syn::{Item, LitStr, Type};
 
+use crate::config::check_table_name;
 use crate::constructor::{Constructor, refuse_impl};
 use crate::errors::Errors;
-use crate::misplaced;
 use crate::options::{Macro, Options};
 use crate::tokens::{hidden, local};
+use crate::{factory, misplaced};
 
 pub(crate) fn expand(owner: Macro, options: TokenStream, tokens: TokenStream) -> TokenStream {
     // The compiler reports a syntax error better than a macro can.
@@ -28,17 +29,45 @@ pub(crate) fn expand(owner: Macro, options: TokenStream, tokens: TokenStream) ->
             errors.add(&item.self_ty, message);
             Some(Constructor::stub(item))
         }),
+        Item::Fn(function) if owner == Macro::Service => errors
+            .keep(factory::product(&function.sig))
+            .map(|product| Constructor::of_factory(function, product, &mut errors)),
         _ => {
             errors.keep::<()>(Err(wrong_item(owner)));
             None
         }
     };
+    if !matches!(item, Item::Fn(_)) {
+        factory::refuse_options(&options, &mut errors);
+    }
+    let second = options.table.as_ref().and_then(|table| second_service(table, &item, &mut errors));
     let generated = constructor.map(|constructor| match owner {
         Macro::Service => service(&constructor, &options, &mut errors),
         _ => policy(owner, &constructor, &options),
     });
-    let generated = generated.map(|items| hidden(&options, items));
+    let generated = generated.map(|items| hidden(&options, quote!(#items #second)));
     quote!(#item #generated #errors)
+}
+
+/// For `table = ".."`: checks that the item wraps one service, and lets it dereference to that.
+fn second_service(table: &LitStr, item: &Item, errors: &mut Errors) -> Option<TokenStream> {
+    check_table_name(table, errors);
+    if let Item::Struct(item) = item
+        && let (1, Some((field, member))) =
+            (item.fields.len(), item.fields.iter().zip(item.fields.members()).next())
+        && let Some(inner) = factory::argument_of(&field.ty, "Arc")
+        && item.generics.params.is_empty()
+    {
+        let name = &item.ident;
+        return Some(quote! {
+            impl ::core::ops::Deref for #name {
+                type Target = #inner;
+                fn deref(&self) -> &#inner { &self.#member }
+            }
+        });
+    }
+    errors.add(table, "`table` names a second service of one kind; write it as `struct Reporting(Arc<Postgres>);`");
+    None
 }
 
 pub(crate) fn wrong_item(owner: Macro) -> syn::Error {
@@ -86,23 +115,40 @@ fn service(constructor: &Constructor, options: &Options, errors: &mut Errors) ->
         let cast = quote_spanned!(interface.span()=> |instance| { let service = #recover(instance); service });
         quote!(#[allow(clippy::let_and_return)] #component.provides::<#interface>(#cast);)
     });
+    let never_runs = (!is_background).then(|| {
+        let message = "this service implements `BackgroundService`, but would never run; mark it `#[service(background)]`";
+        panic_when(self_ty, &quote!(RUN.is_some()), message)
+    });
+    let (inner_check, outer_check) = place_check(constructor, never_runs.unwrap_or_default());
+    let (table, factory_hooks) = (options.table.iter(), factory::hooks(self_ty, options));
+    if let Some(group) = options.group.as_ref().filter(|_| constructor.is_generic()) {
+        errors.add(
+            group,
+            "a generic service is built for whatever asks for it, so it has no group; remove this",
+        );
+    }
     let details = quote! {
         #[allow(unused_imports)]
         use __lily::NotImplemented as _;
-        #component.provides(#recover).hooks(__lily::Probe::<Self>::HOOKS);
-        #(#provides)* #background #on_demand #library
+        #component.provides(#recover).hooks(__lily::Probe::<#self_ty>::HOOKS);
+        #(#component.wraps_table(#table);)*
+        #(#provides)* #background #on_demand #library #factory_hooks #inner_check
     };
     let registration = constructor.expand(
         options,
         &quote!(__lily::Role::Service(__lily::Lifetime::#lifetime)),
         &details,
     );
-    let never_runs = (!is_background).then(|| {
-        let message = "this service implements `BackgroundService`, but would never run; mark it `#[service(background)]`";
-        let check = panic_when(self_ty, &quote!(RUN.is_some()), message);
-        quote!(const _: () = { #check };)
-    });
-    quote!(#registration #never_runs)
+    quote!(#registration #outer_check)
+}
+
+/// Makes `check` a constant inside the type's impl, or else outside it. Only inside are a generic type's parameters in
+/// scope, and only outside does `cargo check` evaluate it.
+fn place_check(constructor: &Constructor, check: TokenStream) -> (TokenStream, TokenStream) {
+    match constructor.is_generic() {
+        true => (quote!(const { #check };), TokenStream::new()),
+        false => (TokenStream::new(), quote!(const _: () = { #check };)),
+    }
 }
 
 fn policy(owner: Macro, constructor: &Constructor, options: &Options) -> TokenStream {
@@ -111,13 +157,9 @@ fn policy(owner: Macro, constructor: &Constructor, options: &Options) -> TokenSt
         Macro::Guard => quote!(<#self_ty as __lily::GuardValue>::IS_IMPLEMENTED),
         _ => quote!(<#self_ty as __lily::MiddlewareValue>::IS_IMPLEMENTED),
     };
-    let hooks = hooks_check(self_ty);
-    // A generic type's parameters are in scope only inside its impl, so its check must go there.
-    let (inner_check, outer_check) = match constructor.is_generic() {
-        true => (Some(quote!(const { #hooks };)), None),
-        false => (None, Some(refuse_hooks(self_ty))),
-    };
-    let details = quote!(#check; #inner_check #(#component.sets::<#sets>();)*);
+    let library = options.library.as_ref().map(|_| quote!(#component.library();));
+    let (inner_check, outer_check) = place_check(constructor, hooks_check(self_ty));
+    let details = quote!(#check; #inner_check #library #(#component.sets::<#sets>();)*);
     let registration = constructor.expand(options, &quote!(__lily::Role::Policy), &details);
     quote!(#registration #outer_check)
 }

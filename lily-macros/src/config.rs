@@ -2,7 +2,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
-use syn::DeriveInput;
+use syn::{DeriveInput, LitStr};
 
 use crate::constructor::refuse_generics;
 use crate::errors::Errors;
@@ -21,8 +21,8 @@ fn register(options: TokenStream, item: TokenStream, errors: &mut Errors) -> Opt
     let options = errors.unless_any(|errors| Options::parse(Macro::Config, options, errors))?;
     let table = errors.keep(
         options
-            .text
-            .as_ref()
+            .texts
+            .first()
             .ok_or_else(|| mistake("name the table to read: `#[config(\"mail\")]`")),
     )?;
     let item = errors.keep(
@@ -31,6 +31,16 @@ fn register(options: TokenStream, item: TokenStream, errors: &mut Errors) -> Opt
     )?;
     refuse_generics(Macro::Config, &item.generics, errors);
 
+    check_table_name(table, errors);
+    let (name, here) = (&item.ident, location(item.ident.span()));
+    let is_library = options.library.is_some();
+    let registration = quote!(
+        __lily::submit! { __lily::Registration(|| <#name as __lily::ConfigTable>::component(#table, #here, #is_library)) }
+    );
+    Some(hidden(&options, registration))
+}
+
+pub(crate) fn check_table_name(table: &LitStr, errors: &mut Errors) {
     let is_word = |part: &str| {
         !part.is_empty() && part.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'))
     };
@@ -39,10 +49,4 @@ fn register(options: TokenStream, item: TokenStream, errors: &mut Errors) -> Opt
                        so that an environment variable can name it too";
         errors.add(table, message);
     }
-    let (name, here) = (&item.ident, location(item.ident.span()));
-    let is_library = options.library.is_some();
-    let registration = quote!(
-        __lily::submit! { __lily::Registration(|| <#name as __lily::ConfigTable>::component(#table, #here, #is_library)) }
-    );
-    Some(hidden(&options, registration))
 }

@@ -1,23 +1,25 @@
-//! Parses and expands the constructor of a `#[service]`, `#[controller]`, `#[middleware]` or `#[guard]`: either the
-//! struct's fields or the arguments of `new`.
+//! Parses and expands the constructor of a `#[service]`, `#[controller]`, `#[middleware]` or `#[guard]`: the
+//! struct's fields, or the arguments of `new` or of a factory function.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{
-    Attribute, Field, FnArg, Generics, ImplItem, ItemImpl, ItemStruct, Member, Meta, ReturnType,
-    Signature, Type, parse_quote,
+    Attribute, Field, FnArg, Generics, Ident, ImplItem, ItemFn, ItemImpl, ItemStruct, Member, Meta,
+    ReturnType, Signature, Type, parse_quote,
 };
 
 use crate::errors::Errors;
 use crate::options::{Macro, Options};
-use crate::tokens::{cfgs, local, location, mentions};
+use crate::tokens::{cfgs, local, location, mention, mentions};
 
 pub(crate) struct Constructor {
     pub(crate) self_ty: Type,
     generics: Generics,
     /// `None` after an error. A stub is then generated, so that code which uses the type reports no further errors.
     form: Option<Form>,
+    /// The function that makes `self_ty`, which may then be another crate's type.
+    factory: Option<Ident>,
 }
 
 enum Form {
@@ -33,17 +35,20 @@ struct Input {
     value: Option<TokenStream>,
 }
 
-/// Reports a generic type, which cannot be registered, and returns whether it did. A guard or a middleware may be
-/// generic except over lifetimes: each use names its arguments, so it needs no registration.
+/// Reports a generic type, which cannot be registered, and returns whether it did. A service, a guard or a middleware
+/// may be generic except over lifetimes: each use names its arguments, so it needs no registration.
 pub(crate) fn refuse_generics(owner: Macro, generics: &Generics, errors: &mut Errors) -> bool {
-    if matches!(owner, Macro::Guard | Macro::Middleware) && generics.lifetimes().next().is_none() {
+    if matches!(owner, Macro::Service | Macro::Guard | Macro::Middleware)
+        && generics.lifetimes().next().is_none()
+    {
         return false;
     }
     if !generics.params.is_empty() {
-        let message = format!(
-            "`#[{}]` cannot be put on a generic type; make it concrete, and take what varies as `Arc<dyn Trait>`",
-            owner.name()
-        );
+        let fault = match generics.lifetimes().next() {
+            Some(_) => "a type with a lifetime; let it own its data, or share that as `Arc<T>`",
+            None => "a generic type; make it concrete, and take what varies as `Arc<dyn Trait>`",
+        };
+        let message = format!("`#[{}]` cannot be put on {fault}", owner.name());
         errors.add(generics, message);
     }
     !generics.params.is_empty()
@@ -80,6 +85,7 @@ impl Constructor {
             self_ty: parse_quote!(#name #arguments),
             generics,
             form,
+            factory: None,
         })
     }
 
@@ -98,7 +104,20 @@ impl Constructor {
     }
 
     pub(crate) fn stub(item: &ItemImpl) -> Self {
-        Self { self_ty: (*item.self_ty).clone(), generics: item.generics.clone(), form: None }
+        Self {
+            self_ty: (*item.self_ty).clone(),
+            generics: item.generics.clone(),
+            form: None,
+            factory: None,
+        }
+    }
+
+    /// A constructor that injects the arguments of `function`, which makes a `product`.
+    pub(crate) fn of_factory(function: &mut ItemFn, product: Type, errors: &mut Errors) -> Self {
+        function.attrs.push(parse_quote!(#[allow(clippy::needless_pass_by_value, clippy::too_many_arguments, clippy::unused_async)]));
+        let form = errors.unless_any(|errors| Form::of_new(&function.sig, errors));
+        let factory = Some(function.sig.ident.clone());
+        Self { self_ty: product, generics: Generics::default(), form, factory }
     }
 
     pub(crate) fn is_generic(&self) -> bool {
@@ -115,11 +134,13 @@ impl Constructor {
         let (self_ty, component) = (&self.self_ty, local("component"));
         let body = match &self.form {
             Some(form) => {
+                let new =
+                    self.factory.as_ref().map_or(quote!(Self::new), ToTokens::to_token_stream);
                 let (here, construct, needs) =
-                    (location(self_ty.span()), form.construct(self_ty), form.needs());
+                    (location(self_ty.span()), form.construct(self_ty, &new), form.needs());
                 let group = options.group.iter();
                 quote! {
-                    let mut #component = __lily::Component::new(__lily::Key::of::<Self>(), #role, #here, #construct);
+                    let mut #component = __lily::Component::new(__lily::Key::of::<#self_ty>(), #role, #here, #construct);
                     #needs
                     #(#component.group(#group);)*
                     #details
@@ -128,6 +149,9 @@ impl Constructor {
             }
             None => quote!(::core::unreachable!()),
         };
+        if self.factory.is_some() {
+            return quote!(__lily::submit! { __lily::Registration(|| { #body }) });
+        }
         let describe = quote! {
             #[allow(unused_mut, unused_variables)]
             fn describe() -> __lily::Component { #body }
@@ -140,7 +164,13 @@ impl Constructor {
             });
             generics.make_where_clause().predicates.extend(bounds);
             let (parameters, _, bounds) = generics.split_for_impl();
-            return quote!(impl #parameters __lily::OneConstructorPerType for #self_ty #bounds { #describe });
+            return quote! {
+                impl #parameters __lily::OneConstructorPerType for #self_ty #bounds { #describe }
+                impl #parameters __lily::Generic for #self_ty #bounds {
+                    type Target = Self;
+                    fn instantiate() -> __lily::Component { <Self as __lily::OneConstructorPerType>::describe() }
+                }
+            };
         }
         let constructor = quote_spanned!(self_ty.span()=> impl __lily::OneConstructorPerType for #self_ty { #describe });
         quote! {
@@ -152,22 +182,26 @@ impl Constructor {
 
 impl Form {
     fn of_new(signature: &Signature, errors: &mut Errors) -> Self {
+        let name = &signature.ident;
         if !signature.generics.params.is_empty() {
             errors.add(
                 &signature.generics,
-                "`new` cannot be generic, since Lily must know each type that it injects",
+                format!(
+                    "`{name}` cannot be generic, since Lily must know each type that it injects"
+                ),
             );
         }
         let mut inputs = Vec::new();
         for argument in &signature.inputs {
             match argument {
-                FnArg::Receiver(receiver) => {
-                    errors.add(receiver, "`new` is the constructor, so it cannot take `self`")
-                }
+                FnArg::Receiver(receiver) => errors.add(
+                    receiver,
+                    format!("`{name}` is the constructor, so it cannot take `self`"),
+                ),
                 FnArg::Typed(argument) if mentions(&argument.ty, "impl") => {
                     errors.add(
                         &argument.ty,
-                        "`new` cannot be generic; take `Arc<dyn Trait>` in place of `impl Trait`",
+                        format!("`{name}` cannot be generic; take `Arc<dyn Trait>` in place of `impl Trait`"),
                     );
                 }
                 FnArg::Typed(argument) => {
@@ -194,15 +228,15 @@ impl Form {
         };
         let needs = inputs.into_iter().filter(|input| input.value.is_none()).map(
             |Input { cfgs, ty, .. }| {
-                let here = location(ty.span());
-                quote!(#cfgs #component.needs(<#ty as __lily::Inject>::dependency(#here));)
+                let (here, mention) = (location(ty.span()), mention(ty));
+                quote!(#cfgs #component.needs(<#ty as __lily::Inject>::dependency(#here), #mention);)
             },
         );
         let is_async = is_async.then(|| quote!(#component.is_async();));
-        quote!(#(#needs)* #is_async)
+        quote!(#[allow(unused_imports)] use __lily::NotGeneric as _; #(#needs)* #is_async)
     }
 
-    fn construct(&self, self_ty: &Type) -> TokenStream {
+    fn construct(&self, self_ty: &Type, new: &TokenStream) -> TokenStream {
         let arguments = local("arguments");
         let take = |Input { ty, value, .. }: &Input| {
             value.clone().unwrap_or_else(|| quote!(<#ty as __lily::Inject>::take(#arguments)?))
@@ -224,8 +258,8 @@ impl Form {
                 let wait = is_async.then(|| quote!(.await));
                 let made = local("made");
                 let instance = quote! {{
-                    let #made = Self::new(#(#cfgs #names),*) #wait;
-                    <#output as __lily::Constructed<Self>>::into_result(#made).map(<#self_ty as __lily::ThreadSafe>::share)
+                    let #made = #new(#(#cfgs #names),*) #wait;
+                    <#output as __lily::Constructed<#self_ty>>::into_result(#made).map(<#self_ty as __lily::ThreadSafe>::share)
                 }};
                 let built = if *is_async {
                     quote!(__lily::Built::Later(__lily::Box::pin(async move #instance)))

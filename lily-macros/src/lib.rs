@@ -9,6 +9,7 @@ mod constructor;
 mod controller;
 mod entry;
 mod errors;
+mod factory;
 mod garde_version;
 mod misplaced;
 mod options;
@@ -24,7 +25,7 @@ use crate::options::Macro;
 
 /// Marks a controller: its constructor, and the impl that holds its actions.
 ///
-/// On a **struct** it injects the fields. On an **impl** it takes the path prefix, turns each method with a route
+/// On a **struct** it injects the fields. On an **impl** it takes one or more path prefixes, turns each method with a route
 /// attribute into an action, and injects the arguments of `new` if there is one. Policy attributes such as `#[timeout]`
 /// that apply to all actions go on the impl, below `#[controller]`.
 ///
@@ -54,10 +55,42 @@ pub fn controller(options: TokenStream, item: TokenStream) -> TokenStream {
     controller::expand(options.into(), item.into()).into()
 }
 
+/// Makes the path of an action from its parameters, as a `lily::Result<String>`.
+///
+/// The first argument is the `Request` or the `App`, which knows the app's prefix. The second names the action, with
+/// the parameters of its whole path from left to right. The compiler checks the name, their number and their types,
+/// which must implement `Display`. An action with several routes gives its first.
+///
+/// Each value is escaped. One that no request could carry, such as an empty text or `..`, gives an error.
+///
+/// ```standalone_crate
+/// use lily::prelude::*;
+///
+/// #[controller]
+/// struct Orders;
+///
+/// #[controller("/tenants/{tenant}/orders")]
+/// impl Orders {
+///     #[get("/{id}")]
+///     async fn find(&self, id: u64) {}
+///
+///     #[get("/latest")]
+///     async fn latest(&self, tenant: String, request: &Request) -> Result<Redirect> {
+///         Ok(Redirect::to(path_to!(request, Self::find(tenant, 7))?))
+///     }
+/// }
+/// ```
+#[proc_macro]
+pub fn path_to(tokens: TokenStream) -> TokenStream {
+    controller::path_to::expand(tokens.into()).into()
+}
+
 /// Marks a service, which other types can then have injected as `Arc<T>`.
 ///
 /// On a **struct** it injects the fields, except those marked `#[init]` (the default value) or `#[init(value)]`. On an
-/// **impl** it injects the arguments of `new`, which may be async and fallible.
+/// **impl** it injects the arguments of `new`, which may be async and fallible. On a **function** it does the same, and
+/// the service is what the function returns, which may be another crate's type. A generic struct or impl gives one
+/// service for each list of type arguments that something asks for.
 ///
 /// | Option | Meaning |
 /// |---|---|
@@ -68,6 +101,9 @@ pub fn controller(options: TokenStream, item: TokenStream) -> TokenStream {
 /// | `provides = dyn Trait` | also injectable as `Arc<dyn Trait>`; takes a `[list]` too |
 /// | `on_demand` | built only if something needs it |
 /// | `library` | `on_demand`, and a failure to start points at the application's code that asks for it |
+/// | `dispose = function` | on a function: an `async fn(&T, CleanupCancellation) -> Result<()>` that closes the service |
+/// | `check = function` | on a function: an `async fn(&T, ExecutionCancellation) -> Result<()>` for readiness |
+/// | `table = "name"` | on `struct Name(Arc<S>);`: a second `S`, configured by that table; `Name` dereferences to it |
 /// | `group = "name"` | built only by `.group("name")` |
 /// | `crate = path` | where `lily` is, if the dependency was renamed |
 ///
@@ -93,8 +129,8 @@ pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
 /// Defines a middleware, or puts middleware on routes.
 ///
 /// On a struct or an impl with a `new`, it injects as [`macro@service`] does. `sets = T` declares a `Local<T>` that the
-/// middleware inserts. `group` and `crate` mean the same as for a service. The type may be generic, and is then
-/// constructed once for each list of type arguments that routes use.
+/// middleware inserts. `library` turns off the warning that no route uses it. `group` and `crate` mean the same as for
+/// a service. The type may be generic, and is then constructed once for each list of type arguments that routes use.
 ///
 /// Below `#[controller]` or on an action it takes a list of middleware, outermost first. A path names a type to inject,
 /// and any other expression gives a value.

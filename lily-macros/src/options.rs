@@ -45,10 +45,13 @@ impl Macro {
                 "provides",
                 "on_demand",
                 "library",
+                "dispose",
+                "check",
+                "table",
                 "group",
                 "crate",
             ],
-            Self::Middleware | Self::Guard => &["sets", "group", "crate"],
+            Self::Middleware | Self::Guard => &["sets", "library", "group", "crate"],
             Self::Test => &["real_time", "crate"],
             Self::Config => &["library", "crate"],
             Self::Validated | Self::Main => &["crate"],
@@ -58,8 +61,11 @@ impl Macro {
 
 #[derive(Default)]
 pub(crate) struct Options {
-    /// The leading string literal: a controller's path prefix, or the table name of a `#[config]`.
-    pub(crate) text: Option<LitStr>,
+    /// The leading string literals: a controller's path prefixes, or the table name of a `#[config]`.
+    pub(crate) texts: Vec<LitStr>,
+    pub(crate) table: Option<LitStr>,
+    pub(crate) dispose: Option<Path>,
+    pub(crate) check: Option<Path>,
     pub(crate) group: Option<LitStr>,
     /// `scoped`, `transient` or `background`.
     pub(crate) kind: Option<Ident>,
@@ -75,8 +81,11 @@ impl Options {
     pub(crate) fn parse(owner: Macro, tokens: TokenStream, errors: &mut Errors) -> Self {
         let mut options = Self::default();
         let parser = |input: ParseStream<'_>| {
-            if matches!(owner, Macro::Controller | Macro::Config) && input.peek(LitStr) {
-                options.text = Some(input.parse()?);
+            while input.peek(LitStr)
+                && (owner == Macro::Controller
+                    || owner == Macro::Config && options.texts.is_empty())
+            {
+                options.texts.push(input.parse()?);
                 comma(input)?;
             }
             while !input.is_empty() {
@@ -121,6 +130,12 @@ impl Options {
             "crate" => {
                 equals("path").and_then(|()| Ok(self.krate.replace(input.parse()?).is_some()))?
             }
+            "table" => equals("\"name\"")
+                .and_then(|()| Ok(self.table.replace(input.parse()?).is_some()))?,
+            "dispose" => equals("function")
+                .and_then(|()| Ok(self.dispose.replace(input.parse()?).is_some()))?,
+            "check" => equals("function")
+                .and_then(|()| Ok(self.check.replace(input.parse()?).is_some()))?,
             "provides" => equals("dyn Trait").and_then(|()| types(input, &mut self.provides))?,
             "sets" => equals("Type").and_then(|()| types(input, &mut self.sets))?,
             "real_time" => self.real_time.replace(name.clone()).is_some(),

@@ -74,3 +74,8 @@ pub(crate) fn docs(attributes: &[Attribute]) -> Vec<syn::Expr> {
     let docs = attributes.iter().filter(|attribute| attribute.path().is_ident("doc"));
     docs.filter_map(|doc| Some(doc.meta.require_name_value().ok()?.value.clone())).collect()
 }
+
+/// An expression that tells whether `ty` names a generic component. It needs `NotGeneric` in scope.
+pub(crate) fn mention(ty: &impl ToTokens) -> TokenStream {
+    quote!(__lily::Mention { generic: __lily::Probe::<#ty>::GENERIC, hooks: __lily::Probe::<#ty>::GENERIC_HOOKS })
+}

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | Give a foreign error its status and a safe text | [`ErrorAdapter`] |
 //! | Run work that shutdown waits for | [`Tracker`] |
+//! | Give a job or a message a deadline, and catch its panic | [`run_with_deadline`] |
 //! | Commit between an action's return and its response | [`ServiceTrait::complete_scope`](crate::ServiceTrait::complete_scope) |
 //! | Watch requests, or add a layer to the log | [`Observer`] |
 //! | Answer under a path, without a controller | [`Handler`] |
@@ -23,6 +24,7 @@ pub use crate::app::Plugin;
 pub use crate::container::Tracker;
 pub use crate::error::ErrorAdapter;
 pub use crate::pipeline::{Disconnect, Handler, MountKind, Protocol, Upgraded, switch_to};
+pub use crate::runtime::cancellation::run_with_deadline;
 pub use crate::runtime::load::{Budget, ClientBuffers, Reservation};
 pub use crate::telemetry::{Delivered, Interest, LogLayer, Observer, Statistics};
 pub use crate::web::response::require_header;

@@ -179,8 +179,9 @@
 //! | For | Features |
 //! |---|---|
 //! | Testing an app in memory, on a paused clock | `testing` |
-//! | More of HTTP | `compression`, `cookies`, `files`, `headers`, `multipart`, `tower`, `websocket`, or `full` for all seven |
+//! | More of HTTP | `compression`, `cookies`, `etag`, `files`, `headers`, `multipart`, `tower`, `uploads`, `websocket`, or `full` for all |
 //! | Databases that obey cancellation | `postgres`, `mongodb`, `redis` |
+//! | Scheduled jobs | `schedule` |
 //! | Sign-in and rate limits | `jwt`, `rate-limit` |
 //! | An [OpenAPI](openapi) document, traces and metrics | `openapi`, `openapi-ui`, `otlp` |
 //! | An [integration] of your own | None, or `client` and `database` |
@@ -216,7 +217,8 @@ pub use bytes::Bytes;
 pub use futures_core::Stream;
 pub use lily_macros::{
     Problem, body_limit, config, controller, cors, delete, get, guard, head, main, middleware,
-    on_disconnect, options, patch, post, put, route, service, skip_guard, timeout, validated,
+    on_disconnect, options, patch, path_to, post, put, route, service, skip_guard, timeout,
+    validated,
 };
 pub use tokio_util::sync::CancellationToken;
 pub use {garde, http, tokio, tracing};
@@ -230,10 +232,10 @@ pub use crate::error::{
 };
 pub use crate::parse::validation::{parse_validated, validate};
 pub use crate::pipeline::{
-    AllowOrigin, Cors, Exchange, Guard, Middleware, Next, RequireRole, RouteInfo,
+    AllowOrigin, Cors, Exchange, Guard, Middleware, Next, RequireRole, RequireUser, RouteInfo,
     TerminationContext, TerminationReason, TerminationState,
 };
-pub use crate::routes::RequestBuilder;
+pub use crate::routes::{InspectedRoute, Inspection, RequestBuilder};
 pub use crate::runtime::cancellation::{CleanupCancellation, ExecutionCancellation};
 pub use crate::runtime::supervision::{CleanupCounts, ShutdownError, ShutdownReport};
 pub use crate::settings::{
@@ -246,7 +248,8 @@ pub use crate::web::extract::{
 };
 pub use crate::web::request::{BodyStream, Principal, Request, Tasks};
 pub use crate::web::response::{
-    Body, Created, Event, IntoResponse, Redirect, Response, Sse, SseClosed, SseSender, Streaming,
+    Body, Created, Event, Html, IntoResponse, Redirect, Response, Sse, SseClosed, SseSender,
+    Status, Streaming, WithHeaders,
 };
 
 /// Re-exports items behind their features, and puts a badge with those before each item's docs. rustdoc's own badges
@@ -266,6 +269,7 @@ behind_features! {
     "cookies" => pub use crate::web::extract::{PrivateCookies, SignedCookies};
     "cookies" => pub use crate::web::request::{CookieKey, Cookies, SecuredCookies};
     "database" => pub use crate::integrations::database;
+    "etag" => pub use crate::integrations::etag::ETag;
     "files" => pub use crate::integrations::files::{Download, Folder};
     "headers" => pub use headers;
     "headers" => pub use crate::web::extract::Header;
@@ -277,9 +281,11 @@ behind_features! {
     "rate-limit" => pub use crate::integrations::rate_limit::RateLimit;
     "rate-limit", "redis" => pub use crate::integrations::rate_limit::SharedRateLimit;
     "redis" => pub use crate::integrations::redis;
+    "schedule" => pub use crate::integrations::schedule;
     "testing" => pub use crate::integrations::testing;
     "testing" => pub use lily_macros::test;
     "tower" => pub use crate::integrations::tower::{HttpService, Inner};
+    "uploads" => pub use crate::integrations::uploads::{MultipartForm, UploadedFile};
     "websocket" => pub use crate::integrations::websocket::{Message, WebSocket, WebSocketUpgrade};
 }
 

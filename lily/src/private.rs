@@ -4,6 +4,7 @@ pub use std::boxed::Box;
 pub use std::option::Option::{self, None, Some};
 pub use std::process::ExitCode;
 pub use std::result::Result::{self, Ok};
+pub use std::string::String;
 pub use std::time::Duration;
 pub use std::vec;
 
@@ -14,7 +15,8 @@ pub use {garde, serde};
 
 pub use crate::app::run_main;
 pub use crate::container::{
-    Built, Component, Group, Key, Lifetime, NotImplemented, Registration, Role,
+    Built, Component, Group, Key, Lifetime, Mention, Mentions, NotGeneric, NotImplemented,
+    Registration, Role,
 };
 pub use crate::error::{AsError, Inside, NoError, NotAProblem, Problem, ProblemType};
 pub use crate::error::{Extension, Location, Registered};
@@ -32,10 +34,11 @@ pub use crate::support::probe::Probe;
 pub use crate::web::extract::FromRequest;
 pub use crate::web::extract::{NotAWrapper, NotAnExtractor, named_as_sent};
 pub use crate::web::response::{IntoResponse, NotAResponse, Response};
+pub use crate::web::template::Template;
 
-/// Downcasts `instance` to the controller that an action is a method of.
-pub fn controller<T: 'static>(instance: &crate::container::Instance) -> &T {
-    instance.downcast_ref().expect("an action is called with its own controller")
+/// Downcasts `instance` to the controller of an action, or to the product of a factory.
+pub fn downcast<T: 'static>(instance: &crate::container::Instance) -> &T {
+    instance.downcast_ref().expect("generated code is called with its own instance")
 }
 
 /// Gives an action its part of the OpenAPI document.

@@ -4,10 +4,11 @@
 
 use std::sync::Arc;
 
-pub use crate::container::{Constructed, Inject, Injectable, OneConstructorPerType};
+pub use crate::container::{Constructed, Generic, Inject, Injectable, OneConstructorPerType};
 pub use crate::parse::validation::HasLength;
 pub use crate::routes::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
 pub use crate::web::extract::{Borrowed, PathParameter};
+pub use crate::web::template::{PathArgument, PathArguments};
 
 use crate::container::{BackgroundService, Component, Instance, Run, concrete};
 use crate::error::Location;

@@ -36,3 +36,32 @@ impl crate::AppBuilder {
         self.handler(prefix, crate::integrations::tower::Mounted(service))
     }
 }
+
+#[cfg(feature = "schedule")]
+macro_rules! schedule_on {
+    ($($builder:ty),*) => {$(
+        impl $builder {
+            /// Runs the service `J` on a [schedule](crate::schedule), while the app serves. Needs the `schedule` feature.
+            #[track_caller]
+            pub fn schedule<J: crate::schedule::ScheduledJob>(
+                self,
+                schedule: crate::schedule::Schedule<impl crate::schedule::Coordinator>,
+            ) -> Self {
+                #[track_caller]
+                fn add<J: crate::schedule::ScheduledJob, C: crate::schedule::Coordinator>(
+                    builder: $builder,
+                    schedule: crate::schedule::Schedule<C>,
+                ) -> $builder {
+                    use crate::integrations::schedule::runner::{Plan, Scheduler};
+
+                    let plan = Plan::<J>::new(schedule, builder.supplied());
+                    builder.instance(plan).service::<Scheduler<J, C>>()
+                }
+                add::<J, _>(self, schedule)
+            }
+        }
+    )*};
+}
+
+#[cfg(feature = "schedule")]
+schedule_on!(crate::AppBuilder, crate::ContainerBuilder);

@@ -1,6 +1,7 @@
 //! Lily's behaviour, through its public API. Each module's items are in groups of their own, so that
 //! all tests share one binary and run in parallel.
 
+mod admin;
 mod architecture;
 mod background;
 mod bodies;
@@ -15,9 +16,11 @@ mod cookies;
 mod cors;
 mod deadline;
 mod disconnect;
+mod environments;
 mod errors;
 mod events;
 mod extractors;
+mod factories;
 mod faults;
 mod files;
 mod form_types;
@@ -25,12 +28,14 @@ mod forms;
 mod heads;
 mod helpers;
 mod hooks;
+mod inspection;
 mod integrations;
 mod limits;
 mod multipart;
 mod nested_forms;
 mod overload;
 mod policies;
+mod prefixes;
 mod process;
 mod responses;
 mod rollback;
@@ -44,6 +49,8 @@ mod stuck_work;
 mod testing;
 mod tls;
 mod tower;
+mod typed_responses;
+mod uploads;
 mod validation;
 mod variables;
 mod websockets;

@@ -4,9 +4,11 @@ mod health;
 mod jwt;
 mod logs;
 mod openapi;
+mod optional_sign_in;
 mod otlp;
 mod published_rules;
 mod rate_limit;
+mod schedule;
 mod skipped_guards;
 
 use lily_tests::{Client, Process, Protocol};

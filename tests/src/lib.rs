@@ -83,6 +83,7 @@ mod manual {
 
     #[cfg(all(feature = "stores", feature = "operations"))]
     pages! {
+        jobs: "../../docs/jobs.md",
         openapi: "../../docs/openapi.md",
         sign_in: "../../docs/sign-in.md",
         stores: "../../docs/stores.md",

@@ -11,3 +11,4 @@ mod postgres_storm;
 #[cfg(feature = "operations")]
 mod rate_limit;
 mod redis;
+mod schedule;

@@ -13,6 +13,7 @@ use super::attributes::Marks;
 use super::path::{Path, Segment};
 use super::policies::Policies;
 use crate::errors::{Errors, nearest};
+use crate::factory::argument_of;
 use crate::tokens::{bare, cfgs, docs, mentions};
 
 pub(super) struct Action {
@@ -47,12 +48,12 @@ pub(super) enum Source {
 }
 
 impl Action {
-    /// Returns `None` after a mistake that would make the generated code cause a second error. `prefix` is `None` if
-    /// the controller's prefix is invalid; the action is then only checked for its own mistakes.
+    /// Returns `None` after a mistake that would make the generated code cause a second error. `prefixes` is `None` if
+    /// one of them is invalid; the action is then only checked for its own mistakes.
     pub(super) fn parse(
         method: &mut ImplItemFn,
         marks: Marks,
-        prefix: Option<&Path>,
+        prefixes: Option<&[Path]>,
         errors: &mut Errors,
     ) -> Option<Self> {
         // Lily dictates an action's signature, so the user cannot act on these lints.
@@ -64,13 +65,17 @@ impl Action {
         let policies = Policies::parse(marks.policies, errors);
         let route = |(name, attribute): (&str, Attribute)| {
             let (method, literal) = errors.keep(route_attribute(name, &attribute))?;
-            let path = errors.keep(prefix.unwrap_or(&Path::default()).join(&literal, false))?;
-            let arguments =
-                errors.unless_any(|errors| bind(signature, &path, prefix, &literal, errors))?;
-            Some(Route { method, path, span: literal.span(), arguments })
+            // Stops at the first prefix that gives a mistake, since the others would repeat it.
+            let under = |prefix: &Path| {
+                let path = errors.keep(prefix.join(&literal, false))?;
+                let arguments =
+                    errors.unless_any(|errors| bind(signature, &path, prefix, &literal, errors))?;
+                Some(Route { method: method.clone(), path, span: literal.span(), arguments })
+            };
+            prefixes.unwrap_or(&[Path::default()]).iter().map(under).collect::<Option<Vec<_>>>()
         };
-        let routes: Vec<_> = marks.routes.into_iter().filter_map(route).collect();
-        (is_callable && prefix.is_some()).then(|| Self {
+        let routes: Vec<_> = marks.routes.into_iter().filter_map(route).flatten().collect();
+        (is_callable && prefixes.is_some()).then(|| Self {
             name: signature.ident.clone(),
             cfgs: cfgs(&method.attrs),
             docs: docs(&method.attrs),
@@ -152,7 +157,7 @@ fn name_of(argument: &PatType) -> Option<String> {
 fn bind(
     signature: &Signature,
     path: &Path,
-    prefix: Option<&Path>,
+    prefix: &Path,
     literal: &LitStr,
     errors: &mut Errors,
 ) -> Vec<Argument> {
@@ -165,12 +170,23 @@ fn bind(
     let mut strays: Vec<_> =
         typed(signature).filter(|argument| segment_of(argument).is_none()).collect();
     for (index, parameter) in path.parameters().filter(|(index, _)| !is_bound(*index)) {
-        let is_own = index >= prefix.map_or(0, |prefix| prefix.0.len());
+        let is_own = index >= prefix.0.len();
         let is_misspelt = |argument: &&PatType| {
             (is_own || is_plain(&argument.ty))
                 && name_of(argument).is_some_and(|name| nearest(&name, [parameter]).is_some())
         };
-        if let Some(stray) =
+        if let Some(position) =
+            strays.iter().position(|stray| argument_of(&stray.ty, "Path").is_some())
+        {
+            let stray = strays.remove(position);
+            let ty = argument_of(&stray.ty, "Path").filter(|ty| is_plain(ty));
+            let ty = ty.map_or("T".to_owned(), |ty| ty.to_token_stream().to_string());
+            let message = format!(
+                "Lily has no `Path` extractor, as axum and actix-web have; take each parameter by its name: `{parameter}: {ty}`"
+            );
+            errors.add(stray, message);
+            break;
+        } else if let Some(stray) =
             strays.iter().position(is_misspelt).map(|position| strays.remove(position))
         {
             let name = name_of(stray).unwrap_or_default();

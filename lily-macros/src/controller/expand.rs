@@ -8,11 +8,12 @@ use syn::spanned::Spanned;
 use syn::{Ident, ReturnType, Type};
 
 use super::action::{Action, Argument, Route, Source};
+use super::path_to;
 use super::policies::{Policies, optional};
 use super::uniqueness::claim;
 use crate::garde_version;
 use crate::options::Options;
-use crate::tokens::{local, location, mentions, without_self};
+use crate::tokens::{local, location, mention, mentions, without_self};
 
 pub(super) fn routes(
     self_ty: &Type,
@@ -26,6 +27,8 @@ pub(super) fn routes(
         each_route().map(|(action, route)| claim(route, options.group.as_ref(), &action.cfgs));
     let body_checks = each_route().map(|(action, route)| one_body(self_ty, action, route));
     let declarations = each_route().map(|(action, route)| declare(self_ty, action, route));
+    let mentions = mentions_of(self_ty, policies, actions);
+    let templates = actions.iter().filter_map(|action| path_to::template(self_ty, action));
     let (group, policies) = (optional(options.group.as_ref()), policies.expand(self_ty));
     let only_one =
         quote_spanned!(self_ty.span()=> impl __lily::OneRoutedImplPerController for #self_ty {});
@@ -35,6 +38,8 @@ pub(super) fn routes(
         #(#claims)*
         #(#body_checks)*
         #only_one
+        #mentions
+        impl #self_ty { #(#templates)* }
         #[allow(unused_imports)]
         use __lily::{NotAnExtractor as _, NotAResponse as _, NotAWrapper as _, NotValidated as _};
         __lily::submit! {
@@ -46,6 +51,27 @@ pub(super) fn routes(
             })
         }
     }
+}
+
+/// Registers the types that the actions and the attributes name, among which may be generic services.
+fn mentions_of(self_ty: &Type, shared: &Policies, actions: &[Action]) -> Option<TokenStream> {
+    let mut mentions: Vec<_> = shared.injected(self_ty).map(|ty| mention(&ty)).collect();
+    for action in actions {
+        let arguments = action.routes.iter().take(1).flat_map(|route| extractors(self_ty, route));
+        let arguments = arguments.map(|(argument, ty)| (argument.cfgs.clone(), ty));
+        let policies = action.policies.injected(self_ty).map(|ty| (TokenStream::new(), ty));
+        mentions.extend(arguments.chain(policies).map(|(own, ty)| {
+            let (cfgs, mention) = (&action.cfgs, mention(&ty));
+            quote!(#cfgs #own #mention)
+        }));
+    }
+    (!mentions.is_empty()).then(|| {
+        quote! {
+            #[allow(unused_imports)]
+            use __lily::NotGeneric as _;
+            __lily::submit! { __lily::Mentions(&[#(#mentions),*]) }
+        }
+    })
 }
 
 fn extractors<'a>(
@@ -164,7 +190,7 @@ fn call(self_ty: &Type, action: &Action, route: &Route) -> TokenStream {
     let returned = Ident::new("returned", Span::mixed_site().located_at(span));
     let body = quote! {
         #(#steps)*
-        let #returned = __lily::controller::<#self_ty>(#controller).#method(#(#cfgs #names),*).await;
+        let #returned = __lily::downcast::<#self_ty>(#controller).#method(#(#cfgs #names),*).await;
         <#output as __lily::IntoResponse>::into_response(#returned)
     };
     // The compiler reports a future that is not `Send` at this span, so use the span of the action's name.

@@ -4,6 +4,7 @@ mod action;
 mod attributes;
 mod expand;
 pub(crate) mod path;
+pub(crate) mod path_to;
 mod policies;
 pub(crate) mod uniqueness;
 
@@ -37,7 +38,7 @@ pub(crate) fn expand(options: TokenStream, tokens: TokenStream) -> TokenStream {
 }
 
 fn on_struct(options: &Options, item: &mut ItemStruct, errors: &mut Errors) -> TokenStream {
-    if let Some(prefix) = &options.text {
+    if let Some(prefix) = options.texts.first() {
         let (path, name) = (prefix.value(), &item.ident);
         let message = format!(
             "the prefix goes on the impl: leave `#[controller]` here, and write `#[controller({path:?})] impl {name}`"
@@ -50,10 +51,12 @@ fn on_struct(options: &Options, item: &mut ItemStruct, errors: &mut Errors) -> T
 
 fn on_impl(options: &Options, item: &mut ItemImpl, errors: &mut Errors) -> Option<TokenStream> {
     let is_refused = refuse_impl(Macro::Controller, item, errors);
-    let prefix = match &options.text {
-        Some(literal) => errors.keep(Path::default().join(literal, true)),
-        None => Some(Path::default()),
-    };
+    let prefixes = errors.unless_any(|errors| match &options.texts[..] {
+        [] => vec![Path::default()],
+        texts => {
+            texts.iter().filter_map(|text| errors.keep(Path::default().join(text, true))).collect()
+        }
+    });
     let mut shared = Marks::take(&mut item.attrs, options, errors);
     shared.refuse_routes(errors);
 
@@ -63,7 +66,7 @@ fn on_impl(options: &Options, item: &mut ItemImpl, errors: &mut Errors) -> Optio
         let marks = Marks::take(&mut method.attrs, options, errors);
         has_routes |= marks.is_action;
         if marks.is_action {
-            actions.extend(Action::parse(method, marks, prefix.as_ref(), errors));
+            actions.extend(Action::parse(method, marks, prefixes.as_deref(), errors));
         } else {
             marks.refuse_policies(
                 "this method has no route; add one such as `#[get(\"/\")]`",

@@ -10,7 +10,8 @@ const MOST_PARAMETERS: usize = 25;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Segment {
     Literal(String),
-    Parameter(String),
+    /// `{name}`, with the literal that follows it in its segment, which may be empty.
+    Parameter(String, String),
     /// `{*name}`.
     Rest(String),
 }
@@ -19,7 +20,7 @@ impl Segment {
     pub(crate) fn parameter(&self) -> Option<&str> {
         match self {
             Self::Literal(_) => None,
-            Self::Parameter(name) | Self::Rest(name) => Some(name),
+            Self::Parameter(name, _) | Self::Rest(name) => Some(name),
         }
     }
 
@@ -45,12 +46,28 @@ impl Segment {
             (opened, closed) if opened != closed => Err(format!(
                 "the braces in `{text}` do not match; a parameter is written `{{name}}`"
             )),
-            _ => match text.strip_prefix('{').and_then(|text| text.strip_suffix('}')) {
-                Some(inside) if !inside.contains(['{', '}']) => Self::named(inside),
+            (count, _) => match text.strip_prefix('{').and_then(|text| text.split_once('}')) {
+                Some((inside, suffix)) if count == 1 => Self::named(inside)?.followed_by(suffix),
                 _ => Err(format!(
-                    "a parameter must be a whole segment, and `{text}` is more; take the segment as `{{name}}` and split it in the action"
+                    "a segment has at most one parameter, at its start, as in `{{id}}.json`; take `{text}` as `{{name}}` and split it in the action"
                 )),
             },
+        }
+    }
+
+    fn followed_by(self, suffix: &str) -> Result<Self, String> {
+        match self {
+            whole if suffix.is_empty() => Ok(whole),
+            // A letter or a digit could be the end of a percent-escape in the parameter.
+            Self::Parameter(name, _) if suffix.starts_with(char::is_alphanumeric) => Err(format!(
+                "nothing would mark where `{{{name}}}` ends; put a sign before `{suffix}`, as in `{{{name}}}.{suffix}`"
+            )),
+            Self::Parameter(name, _) => Self::literal(&format!("x{suffix}"))
+                .map(|_| Self::Parameter(name, suffix.to_owned())),
+            rest => Err(format!(
+                "`{{*{}}}` takes all that follows, so `{suffix}` cannot come after it; check for that in the action",
+                rest.parameter().unwrap_or_default()
+            )),
         }
     }
 
@@ -89,7 +106,11 @@ impl Segment {
                 "`{name}` cannot be an argument's name; use letters, digits and `_`, as in `{{order_id}}`"
             ));
         }
-        Ok(if is_rest { Self::Rest(name.to_owned()) } else { Self::Parameter(name.to_owned()) })
+        Ok(if is_rest {
+            Self::Rest(name.to_owned())
+        } else {
+            Self::Parameter(name.to_owned(), String::new())
+        })
     }
 }
 
@@ -165,7 +186,7 @@ impl fmt::Display for Path {
         }
         self.0.iter().try_for_each(|segment| match segment {
             Segment::Literal(text) => write!(f, "/{text}"),
-            Segment::Parameter(name) => write!(f, "/{{{name}}}"),
+            Segment::Parameter(name, suffix) => write!(f, "/{{{name}}}{suffix}"),
             Segment::Rest(name) => write!(f, "/{{*{name}}}"),
         })
     }

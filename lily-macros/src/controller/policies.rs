@@ -56,6 +56,16 @@ impl Policies {
         policies
     }
 
+    /// The types of the guards and middleware that Lily constructs.
+    pub(super) fn injected(&self, self_ty: &Type) -> impl Iterator<Item = TokenStream> {
+        self.guards.iter().chain(&self.middleware).filter_map(|mut policy| {
+            while let Expr::Group(group) = policy {
+                policy = &group.expr;
+            }
+            matches!(policy, Expr::Path(_)).then(|| without_self(policy, self_ty))
+        })
+    }
+
     pub(super) fn expand(&self, self_ty: &Type) -> TokenStream {
         let guards = self.guards.iter().map(|guard| use_of("Guard", guard, self_ty));
         let middleware =

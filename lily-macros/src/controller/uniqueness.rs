@@ -35,7 +35,7 @@ pub(crate) fn claim_name(method: &str, segments: &[Segment], group: Option<Strin
         name += "__";
         name += &match segment {
             Segment::Literal(text) => spell(text),
-            Segment::Parameter(_) => "PARAM".to_owned(),
+            Segment::Parameter(_, suffix) => format!("PARAM{}", spell(suffix)),
             Segment::Rest(_) => "REST".to_owned(),
         };
     }

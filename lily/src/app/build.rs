@@ -1,14 +1,15 @@
 //! `AppBuilder::build`: reads the settings, runs every check, and only then constructs services and routes.
 
+use std::mem;
 use std::sync::Arc;
 
-use super::builder::Edit;
 use super::control::Control;
 use super::health::{self, Polls};
 use super::{App, AppBuilder, interrupt};
-use crate::container::{Container, ContainerBuilder, check_group};
+use crate::container::{Container, ContainerBuilder, Edit, check_group};
 use crate::error::{BuildError, Mistakes};
 use crate::routes::RouteTable;
+use crate::runtime::supervision::Shutdown;
 use crate::server::{Certificate, Server};
 use crate::settings::{self, Settings, Sources};
 use crate::telemetry::{Statistics, Telemetry};
@@ -32,78 +33,140 @@ impl AppBuilder {
     /// If the future is dropped, the services constructed so far are disposed in the background, unless the caller
     /// supplied the container.
     pub async fn build(self) -> Result<App, BuildError> {
-        let builder = self.with_plugins()?;
-        let Self { defaults, edits, observers, mut routes, services, container, .. } = builder;
-        let mut mistakes = Mistakes::default();
-        let sources = Sources::read(services.config_file.as_deref())?;
-        let settings = settings::load(apply(defaults), &sources, apply(edits), &mut mistakes);
-        if !cfg!(feature = "otlp") && !settings.otlp.endpoint.is_empty() {
-            mistakes.add("`otlp.endpoint` is set, but Lily was built without its `otlp` feature");
-        }
-        let observers = observers.into_iter().map(|make| make(&settings));
+        let mut draft = Draft::read(self)?;
         let observers =
-            observers.filter_map(|made| made.map_err(|error| mistakes.add(error.to_string())).ok());
-        let telemetry = Arc::new(Telemetry::start(&settings.log, observers.collect()));
-        let tls = Certificate::load(&settings.tls, &mut mistakes);
+            mem::take(&mut draft.builder.observers).into_iter().map(|make| make(&draft.settings));
+        let observers = observers
+            .filter_map(|made| made.map_err(|error| draft.mistakes.add(error.to_string())).ok());
+        let telemetry = Arc::new(Telemetry::start(&draft.settings.log, observers.collect()));
+        let tls = Certificate::load(&draft.settings.tls, &mut draft.mistakes);
 
-        let owns_container = container.is_none();
-        let containers_group = container.as_ref().and_then(|it| it.instances().graph.group.clone());
-        let group = services.group.clone().or(containers_group);
-        let group = group.as_deref();
-        check_group(group, &mut mistakes);
-        let container = match container {
-            Some(container) => {
-                check_supplied(&container, &services, group, &mut mistakes);
-                container
-            }
-            None => services.assemble(sources, &settings, &mut mistakes),
-        };
-        let instances = container.instances();
-        // An app shares one shutdown with a container that it owns. With a borrowed container the app's shutdown is a
-        // child, so that closing the container closes the app first.
-        let (shutdown, timeline) = match owns_container {
-            true => (Arc::clone(container.shutdown()), Arc::clone(&instances.supervisor.timeline)),
-            false => (Arc::new(container.shutdown().child()), Arc::default()),
-        };
-
-        let polls = Arc::<Polls>::default();
-        let health = |at| health::routes(at, shutdown.requested.clone(), Arc::clone(&polls));
-        routes.mounts.extend(builder.health.into_iter().flat_map(health));
-        #[cfg(feature = "openapi")]
-        let document = builder.openapi.map(|api| super::openapi::Served::mount(api, &mut routes));
-        let table = RouteTable::collect(&instances.graph, group, routes, &settings, &mut mistakes);
+        let linked = draft.link();
+        let Draft { settings, mut mistakes, .. } = draft;
+        let Linked { container, owns_container, group, shutdown, polls, table, .. } = linked;
         let plan = container.plan(Some(&table.consumers()), &mut mistakes);
         mistakes.check()?;
         #[cfg(feature = "openapi")]
-        document.map(|document| document.write(&table)).transpose()?;
+        linked.document.map(|document| document.write(&table)).transpose()?;
         container.attach(&mut mistakes);
         mistakes.check()?;
 
+        let instances = container.instances();
         let constructed = async {
             instances.start(&plan).await?;
-            table.construct(instances, &plan, &settings, timeline).await
+            let timeline = if owns_container {
+                Arc::clone(&instances.supervisor.timeline)
+            } else {
+                Arc::default()
+            };
+            let watching = telemetry.watches_requests().then(|| Arc::clone(&telemetry));
+            table.construct(instances, &plan, &settings, timeline, watching).await
         };
         let constructed = interrupt::unless_signalled(settings.shutdown.timeout, constructed).await;
-        let mut pipeline = match constructed.unwrap_or_else(|| Err(BuildError::interrupted())) {
-            Ok(pipeline) => pipeline,
+        let (pipeline, admin) = match constructed.unwrap_or_else(|| Err(BuildError::interrupted()))
+        {
+            Ok(pipelines) => pipelines,
             Err(error) if owns_container => return Err(container.roll_back(error).await),
             Err(error) => return Err(error),
         };
         let cleanup_log = Arc::clone(&instances.supervisor.cleanup_log);
         let statistics = Statistics { load: Arc::clone(&pipeline.load), cleanup_log };
         telemetry.tell(|observer| observer.built(statistics.clone()));
-        pipeline.telemetry = telemetry.watches_requests().then(|| Arc::clone(&telemetry));
-        let server =
-            Server { pipeline: Arc::new(pipeline), settings, connections: Arc::default(), tls };
+        let connections = Arc::default();
+        let server = |pipeline| Server {
+            pipeline: Arc::new(pipeline),
+            settings: settings.clone(),
+            connections: Arc::clone(&connections),
+            tls: tls.clone(),
+        };
+        let servers = (server(pipeline), admin.map(server));
+        let group = group.as_deref();
         Ok(App::new(Control::new(
             container,
             owns_container,
-            server,
+            servers,
             group,
             shutdown,
             polls,
             telemetry,
         )))
+    }
+}
+
+/// A builder whose settings have been read.
+pub(super) struct Draft {
+    builder: AppBuilder,
+    sources: Sources,
+    pub(super) settings: Settings,
+    pub(super) mistakes: Mistakes,
+}
+
+/// An app's services and routes, linked and not yet constructed.
+pub(super) struct Linked {
+    pub(super) container: Container,
+    pub(super) table: RouteTable,
+    owns_container: bool,
+    group: Option<String>,
+    shutdown: Arc<Shutdown>,
+    polls: Arc<Polls>,
+    #[cfg(feature = "openapi")]
+    document: Option<super::openapi::Served>,
+}
+
+impl Draft {
+    pub(super) fn read(builder: AppBuilder) -> Result<Self, BuildError> {
+        let (mut builder, mut mistakes) = (builder.with_plugins()?, Mistakes::default());
+        let containers_files = builder.container.as_ref().map_or(&[][..], Container::config_files);
+        let sources = Sources::read(&[containers_files, &builder.services.config_files].concat())?;
+        let (defaults, edits) = (mem::take(&mut builder.defaults), mem::take(&mut builder.edits));
+        let settings = settings::load(apply(defaults), &sources, apply(edits), &mut mistakes);
+        if !cfg!(feature = "otlp") && !settings.otlp.endpoint.is_empty() {
+            mistakes.add("`otlp.endpoint` is set, but Lily was built without its `otlp` feature");
+        }
+        Ok(Self { builder, sources, settings, mistakes })
+    }
+
+    /// Takes the builder's services and routes, and adds the mistakes that linking them shows.
+    pub(super) fn link(&mut self) -> Linked {
+        let Self { builder, sources, settings, mistakes } = self;
+        let (services, mut routes) =
+            (mem::take(&mut builder.services), mem::take(&mut builder.routes));
+        let owns_container = builder.container.is_none();
+        let containers_group =
+            builder.container.as_ref().and_then(|it| it.instances().graph.group.clone());
+        let group = services.group.clone().or(containers_group);
+        check_group(group.as_deref(), mistakes);
+        let container = match builder.container.take() {
+            Some(container) => {
+                check_supplied(&container, &services, group.as_deref(), mistakes);
+                container
+            }
+            None => services.assemble(mem::take(sources), settings, mistakes),
+        };
+        // An app shares one shutdown with a container that it owns. With a borrowed container the app's shutdown is a
+        // child, so that closing the container closes the app first.
+        let shutdown = match owns_container {
+            true => Arc::clone(container.shutdown()),
+            false => Arc::new(container.shutdown().child()),
+        };
+        let polls = Arc::<Polls>::default();
+        let health = |at| health::routes(at, shutdown.requested.clone(), Arc::clone(&polls));
+        routes.mounts.extend(builder.health.into_iter().flat_map(health));
+        #[cfg(feature = "openapi")]
+        let document =
+            builder.openapi.take().map(|api| super::openapi::Served::mount(api, &mut routes));
+        let graph = &container.instances().graph;
+        let table = RouteTable::collect(graph, group.as_deref(), routes, settings, mistakes);
+        Linked {
+            container,
+            table,
+            owns_container,
+            group,
+            shutdown,
+            polls,
+            #[cfg(feature = "openapi")]
+            document,
+        }
     }
 }
 
@@ -119,13 +182,16 @@ fn check_supplied(
     mistakes: &mut Mistakes,
 ) {
     if services.has_replacements() {
-        mistakes.add("the container is already built, so give instances and replacements to `Container::builder()`");
+        mistakes.add("the container is already built, so give instances, replacements, bindings and jobs to `Container::builder()`");
     }
-    if let Some(group) = group.filter(|&group| container.instances().graph.lacks_services_of(group))
-    {
-        mistakes.add(format!(
-            "the container was built without the services of the group \"{group}\"\n\
-             add `.group(\"{group}\")` to `Container::builder()`"
-        ));
+    for (method, group) in [("group", group), ("admin_group", services.admin_group.as_deref())] {
+        if let Some(group) =
+            group.filter(|&group| container.instances().graph.lacks_services_of(group))
+        {
+            mistakes.add(format!(
+                "the container was built without the services of the group \"{group}\"\n\
+                 add `.{method}(\"{group}\")` to `Container::builder()`"
+            ));
+        }
     }
 }

@@ -4,18 +4,17 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::container::{Container, ContainerBuilder, Key};
-use crate::error::{Error, Location};
+use crate::container::{Container, ContainerBuilder, Edit, Generic, Key};
+use crate::error::{BuildError, Error, Location};
 use crate::pipeline::{Cors, Guard, Middleware};
 use crate::routes::{
-    AppDeclaration, GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue,
+    AppDeclaration, GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue, Policy,
 };
 use crate::settings::{Settings, Tls, TlsChoice};
 use crate::telemetry::BoxObserver;
 use crate::web::request::Request;
 use crate::web::response::Response;
 
-pub(super) type Edit = Box<dyn FnOnce(&mut Settings) + Send>;
 pub(super) type MakeObserver = Box<dyn FnOnce(&Settings) -> Result<BoxObserver, Error> + Send>;
 
 /// Builds an [`App`](crate::App) from everything annotated that is linked into the program.
@@ -70,10 +69,24 @@ impl AppBuilder {
         }
     }
 
-    /// Reads this file, which must exist, in place of `lily.toml` in the working directory.
+    /// Reads this file, which must exist, in place of `lily.toml` in the working directory. A later file overrides an
+    /// earlier one, key by key.
     pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.services = self.services.config_file(path);
         self
+    }
+
+    /// Reads a `#[config]` table now, for a choice that the builder needs. Give the files, a container, or an
+    /// [`instance`](Self::instance) of the table first.
+    ///
+    /// # Errors
+    /// Fails if a file cannot be read, if the table is wrong, or if `T` has no `#[config]`.
+    #[track_caller]
+    pub fn config<T: Send + Sync + 'static>(&self) -> Result<Arc<T>, BuildError> {
+        match &self.container {
+            Some(container) => container.config(Location::here()),
+            None => self.services.config(),
+        }
     }
 
     /// Changes settings, after the file and the environment have been read.
@@ -92,10 +105,19 @@ impl AppBuilder {
         self.settings(|settings| settings.tls = TlsChoice::Disabled)
     }
 
+    /// Puts `prefix`, such as `/api`, before the path of every action. Health routes, the OpenAPI document, folders,
+    /// mounts and the admin listener stay where they are.
+    #[track_caller]
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.routes.prefix = Some((prefix.into(), Location::here()));
+        self
+    }
+
     /// Adds a middleware around every request, 404 and 405 included. The first is the outermost.
     #[track_caller]
     pub fn middleware<M: InjectedMiddleware>(mut self) -> Self {
         self.routes.middleware.push(M::policy(Location::here()));
+        self.services.policies.extend(self.routes.middleware.last().and_then(Policy::component));
         self
     }
 
@@ -110,6 +132,7 @@ impl AppBuilder {
     #[track_caller]
     pub fn guard<G: InjectedGuard>(mut self) -> Self {
         self.routes.guards.push(G::policy(Location::here()));
+        self.services.policies.extend(self.routes.guards.last().and_then(Policy::component));
         self
     }
 
@@ -145,6 +168,7 @@ impl AppBuilder {
         reshape: impl Fn(&Error, &Request, Response) -> Response + Send + Sync + 'static,
     ) -> Self {
         self.routes.reshape = Some(Arc::new(reshape));
+        self.routes.error_schema = None;
         self
     }
 
@@ -183,6 +207,26 @@ impl AppBuilder {
         make: impl Fn() -> Arc<T> + Send + Sync + 'static,
     ) -> Self {
         self.services = self.services.replace(make);
+        self
+    }
+
+    /// The value that was given for `T` with [`instance`](Self::instance), if any.
+    pub fn supplied<T: 'static>(&self) -> Option<Arc<T>> {
+        self.services.supplied()
+    }
+
+    /// Makes `P` the one provider of the interface `T`, as in `.bind::<dyn Mail, Smtp>()`. The others are constructed
+    /// only if something else needs them. The build fails unless `P` has `provides = T`.
+    #[track_caller]
+    pub fn bind<T: ?Sized + 'static, P: 'static>(mut self) -> Self {
+        self.services = self.services.bind::<T, P>();
+        self
+    }
+
+    /// Adds one instantiation of a generic service. This is needed only where no field or argument names the type: for
+    /// a background service, or one that is asked for by an interface.
+    pub fn service<S: Generic<Target = S>>(mut self) -> Self {
+        self.services = self.services.service::<S>();
         self
     }
 

@@ -19,18 +19,24 @@ use crate::runtime::supervision::{Entry, Shutdown, ShutdownReport};
 use crate::server::{Listener, Server};
 use crate::telemetry::Telemetry;
 
+type Listeners = (Listener, Option<Listener>);
+
 /// How the app was asked to start.
 pub(super) struct Start {
     /// Shuts the app down when cancelled. With `None`, the app watches the process's signals instead.
     pub(super) token: Option<CancellationToken>,
-    /// With `None`, the app binds `server.address`.
-    pub(super) listener: Option<Listener>,
+    /// The main listener and the admin one. With `None`, the app binds its addresses.
+    pub(super) supplied: Option<Listeners>,
 }
 
 /// The state that the `App` handles share with the control task.
 pub(super) struct Control {
     pub(super) container: Container,
     pub(super) server: Arc<Server>,
+    /// It shares the limits and the count of connections of `server`.
+    pub(super) admin: Option<Arc<Server>>,
+    /// Set before `address` is.
+    pub(super) admin_address: OnceLock<SocketAddr>,
     pub(super) shutdown: Arc<Shutdown>,
     /// The bound address, or why there is none. `None` until the app listens or is known never to listen.
     pub(super) address: watch::Sender<Option<Result<SocketAddr, StartError>>>,
@@ -52,7 +58,7 @@ impl Control {
     pub(super) fn new(
         container: Container,
         owns_container: bool,
-        server: Server,
+        (server, admin): (Server, Option<Server>),
         group: Option<&str>,
         shutdown: Arc<Shutdown>,
         polls: Arc<Polls>,
@@ -67,6 +73,8 @@ impl Control {
         let borrower = (!owns_container).then(|| Mutex::new(Some(borrow())));
         Self {
             server: Arc::new(server),
+            admin: admin.map(Arc::new),
+            admin_address: OnceLock::new(),
             shutdown,
             polls,
             telemetry,
@@ -100,10 +108,10 @@ impl Control {
 
     async fn live(self: &Arc<Self>, started: oneshot::Receiver<Start>) {
         let start = self.shutdown.requested.run_until_cancelled(started).await.and_then(Result::ok);
-        let Some(Start { token, listener }) = start else { return self.shut_down(false).await };
+        let Some(Start { token, supplied }) = start else { return self.shut_down(false).await };
         let serve = async {
             let _buffering = self.telemetry.buffer();
-            let has_served = self.serve(listener).await;
+            let has_served = self.serve(supplied).await;
             self.shut_down(has_served).await;
         };
         // Polled before `serve`, so that the signal handlers are installed before anyone can learn the address.
@@ -139,54 +147,72 @@ impl Control {
     }
 
     /// Serves until shutdown is asked for, and tells whether it got as far as listening.
-    async fn serve(self: &Arc<Self>, supplied: Option<Listener>) -> bool {
+    async fn serve(self: &Arc<Self>, supplied: Option<Listeners>) -> bool {
         let opening = async {
-            match supplied {
-                Some(listener) => Ok((listener, Err(StartError::NoAddress))),
-                None => self.bind().await.map(|(listener, address)| (listener, Ok(address))),
+            if let Some(listeners) = supplied {
+                return Ok(listeners);
             }
+            let addresses = &self.server.settings.server;
+            let main = self.bind(&addresses.address).await?;
+            Ok((
+                main,
+                if self.admin.is_some() {
+                    Some(self.bind(&addresses.admin_address).await?)
+                } else {
+                    None
+                },
+            ))
         };
-        let (listener, address) = match self.shutdown.requested.run_until_cancelled(opening).await {
-            Some(Ok(opened)) => opened,
+        let (main, admin) = match self.shutdown.requested.run_until_cancelled(opening).await {
+            Some(Ok(listeners)) => listeners,
             Some(Err(failure)) => {
                 self.fail(failure);
                 return false;
             }
             None => return false,
         };
-        let (server, listening) = (Arc::clone(&self.server), self.server.connections.entry());
-        self.container.instances().supervisor.workers.spawn(async move {
-            listener.run(server).await;
-            drop(listening);
-        });
-        if let Ok(address) = address {
-            let scheme = if self.server.tls.is_some() { "https" } else { "http" };
-            self.server
-                .pipeline
-                .router
-                .routes()
-                .iter()
-                .for_each(|route| tracing::info!("route {route}"));
-            tracing::info!("listening on {scheme}://{address}");
+        if let Some((listener, server)) = admin.zip(self.admin.as_ref()) {
+            listener.address().inspect(|address| _ = self.admin_address.set(*address));
+            self.listen(listener, server, "admin ");
         }
+        let address = main.address().ok_or(StartError::NoAddress);
+        self.listen(main, &self.server, "");
         self.background.iter().for_each(|service| service.spawn(self));
         self.address.send_replace(Some(address));
         self.shutdown.requested.cancelled().await;
         true
     }
 
+    /// `side` starts the lines of the log.
+    fn listen(&self, listener: Listener, server: &Arc<Server>, side: &str) {
+        if let Some(url) = listener.url(server.tls.is_some()) {
+            server
+                .pipeline
+                .router
+                .routes()
+                .iter()
+                .for_each(|route| tracing::info!("{side}route {route}"));
+            match side {
+                "" => tracing::info!("listening on {url}"),
+                _ => tracing::info!("{side}address {url}"),
+            }
+        }
+        let (server, listening) = (Arc::clone(server), server.connections.entry());
+        self.container.instances().supervisor.workers.spawn(async move {
+            listener.run(server).await;
+            drop(listening);
+        });
+    }
+
     /// Binds on the workers' runtime, because tokio registers a socket with the I/O driver of the runtime that creates
     /// it.
-    async fn bind(&self) -> Result<(Listener, SocketAddr), StartError> {
-        let address = &self.server.settings.server.address;
-        let owned = address.clone();
-        let binding = self
-            .container
-            .instances()
-            .supervisor
-            .workers
-            .spawn(async move { Listener::bind(&owned).await });
+    async fn bind(&self, address: &str) -> Result<Listener, StartError> {
+        let (owned, workers) = (address.to_owned(), &self.container.instances().supervisor.workers);
+        let binding = workers.spawn(async move { Listener::bind(&owned).await });
         let bound = binding.await.unwrap_or_else(|runtime_gone| Err(runtime_gone.into()));
-        bound.map_err(|cause| StartError::Bind { address: address.clone(), cause: Arc::new(cause) })
+        bound.map_err(|cause| StartError::Bind {
+            address: address.to_owned(),
+            cause: Arc::new(cause),
+        })
     }
 }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Location, Result};
 use crate::pipeline::{Handler, MountKind};
-use crate::routes::Mount;
+use crate::routes::{Mount, Side};
 use crate::support::sync::lock;
 use crate::web::request::Request;
 use crate::web::response::{IntoResponse, Response};
@@ -47,8 +47,8 @@ pub(super) fn routes(
 ) -> [Mount; 2] {
     let readiness = Readiness { polls, closing, verdict: Mutex::new(None) };
     [
-        Mount::new("/health/live", location, Liveness),
-        Mount::new("/health/ready", location, readiness),
+        Mount::new("/health/live", location, Liveness).on(Side::AdminIfAny),
+        Mount::new("/health/ready", location, readiness).on(Side::AdminIfAny),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! The application: building it, starting it, and shutting it down.
 
+mod admin;
 mod background;
 mod build;
 mod builder;
@@ -7,6 +8,7 @@ mod control;
 mod error;
 mod extension;
 mod health;
+mod inspect;
 mod interrupt;
 #[cfg(feature = "openapi")]
 mod openapi;
@@ -94,7 +96,7 @@ impl App {
     /// # Cancel safety
     /// Dropping the future after its first poll begins shutdown, which then runs to its end without the future.
     pub fn start(&self) -> impl Future<Output = Result<(), StartError>> + Send + use<> {
-        self.clone().run(Start { token: None, listener: None })
+        self.clone().run(Start { token: None, supplied: None })
     }
 
     /// Like [`start`](Self::start), but shuts down when `token` is cancelled, and installs no signal
@@ -109,7 +111,7 @@ impl App {
         &self,
         token: CancellationToken,
     ) -> impl Future<Output = Result<(), StartError>> + Send + use<> {
-        self.clone().run(Start { token: Some(token), listener: None })
+        self.clone().run(Start { token: Some(token), supplied: None })
     }
 
     /// Like [`start_with_cancellation`](Self::start_with_cancellation), but opens no port: it serves
@@ -128,8 +130,29 @@ impl App {
     where
         S: Stream<Item: AsyncRead + AsyncWrite + Send + 'static> + Send + 'static,
     {
-        let listener = Some(Listener::Supplied(Box::pin(connections)));
-        self.clone().run(Start { token: Some(token), listener })
+        let supplied = Some((Listener::Supplied(Box::pin(connections)), None));
+        self.clone().run(Start { token: Some(token), supplied })
+    }
+
+    /// Like [`start_with_connections`](Self::start_with_connections), with the admin listener's connections too.
+    ///
+    /// # Errors
+    /// As for `start_with_connections`.
+    ///
+    /// # Cancel safety
+    /// As for `start_with_connections`.
+    pub fn start_with_admin_connections<S>(
+        &self,
+        connections: S,
+        admin_connections: S,
+        token: CancellationToken,
+    ) -> impl Future<Output = Result<(), StartError>> + Send + use<S>
+    where
+        S: Stream<Item: AsyncRead + AsyncWrite + Send + 'static> + Send + 'static,
+    {
+        let [main, admin] =
+            [connections, admin_connections].map(|it| Listener::Supplied(Box::pin(it)));
+        self.clone().run(Start { token: Some(token), supplied: Some((main, Some(admin))) })
     }
 
     async fn run(self, start: Start) -> Result<(), StartError> {
@@ -167,7 +190,7 @@ impl App {
     /// Waits until the app listens, and returns the bound address.
     ///
     /// # Errors
-    /// Fails if the app was closed or failed before it listened. After
+    /// Fails if the app was closed or failed before it listened. For a `unix:` address, and after
     /// [`start_with_connections`](Self::start_with_connections), the error is [`StartError::NoAddress`].
     ///
     /// # Cancel safety
@@ -207,6 +230,11 @@ impl App {
     /// The app's services.
     pub fn container(&self) -> &Container {
         &self.0.control.container
+    }
+
+    /// The app's [`prefix`](AppBuilder::prefix), which is empty if it has none.
+    pub fn path_prefix(&self) -> &'static str {
+        self.0.control.server.pipeline.unmatched.endpoint.prefix
     }
 
     /// Every route, in the order of the source.

@@ -8,10 +8,10 @@ use http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 
 use super::AppBuilder;
 use crate::container::check_group;
-use crate::error::{BuildError, Mistakes, Result};
+use crate::error::{BuildError, Error, Mistakes, Result};
 use crate::openapi::OpenApi;
 use crate::pipeline::{Handler, MountKind};
-use crate::routes::{AppDeclaration, Mount, RouteTable};
+use crate::routes::{AppDeclaration, Mount, RouteTable, Side};
 use crate::settings::{Settings, Sources};
 use crate::web::request::Request;
 use crate::web::response::Response;
@@ -40,6 +40,28 @@ impl AppBuilder {
         self
     }
 
+    /// Like [`map_errors`](Self::map_errors), for an error body that is always a `T` in JSON. The status and the headers
+    /// stay, and the OpenAPI document states `T` for every error. Needs the `openapi` feature.
+    ///
+    /// An error's `Display` holds its private cause, so send only its `message` and `fields`.
+    pub fn map_errors_to<T: serde::Serialize + schemars::JsonSchema>(
+        self,
+        shape: impl Fn(&Error, &Request) -> T + Send + Sync + 'static,
+    ) -> Self {
+        let mut builder = self.map_errors(move |error, request, problem| {
+            // A panic here is logged, and the problem is sent.
+            let body = serde_json::to_vec(&shape(error, request))
+                .expect("the error's body cannot be written as JSON");
+            let mut response = problem.map(|_| body.into());
+            response
+                .headers_mut()
+                .insert(CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
+            response
+        });
+        builder.routes.error_schema = Some(|operation| operation.output_schema::<T>());
+        builder
+    }
+
     /// Writes the OpenAPI document to `file`, in place of building the app. It reads no configuration and
     /// constructs no service. Needs the `openapi` feature.
     ///
@@ -56,7 +78,9 @@ impl AppBuilder {
         api: OpenApi,
         file: impl AsRef<Path>,
     ) -> Result<(), BuildError> {
-        let (mut mistakes, settings) = (Mistakes::default(), Settings::default());
+        let (mut mistakes, mut settings) = (Mistakes::default(), Settings::default());
+        // The admin listener's routes are not in the document, so its address does not matter.
+        settings.server.admin_address = "unused".to_owned();
         let group = self.services.group.clone();
         check_group(group.as_deref(), &mut mistakes);
         let container = self.services.assemble(Sources::default(), &settings, &mut mistakes);
@@ -76,7 +100,7 @@ impl Served {
     pub(super) fn mount(api: OpenApi, routes: &mut AppDeclaration) -> Self {
         let mut mount = |path, name, media_type, text| {
             let page = Page { name, media_type, is_public: api.is_public, text };
-            routes.mounts.push(Mount::new(path, api.location, page));
+            routes.mounts.push(Mount::new(path, api.location, page).on(Side::AdminIfAny));
         };
         let document = Arc::default();
         mount(api.path, "the OpenAPI document", "application/json", Arc::clone(&document));

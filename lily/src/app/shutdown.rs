@@ -76,15 +76,20 @@ impl Workload for Control {
     }
 
     async fn dispose(&self) -> ShutdownReport {
-        let (instances, pipeline) = (self.container.instances(), &self.server.pipeline);
+        let instances = self.container.instances();
+        let pipelines =
+            || std::iter::once(&self.server).chain(&self.admin).map(|server| &server.pipeline);
         let mut report = std::mem::take(&mut *lock(&self.draft));
-        report.requests_finished = pipeline.finished.load(Ordering::Relaxed);
-        report.requests_cancelled = pipeline.cancelled.load(Ordering::Relaxed);
+        report.requests_finished = pipelines().map(|it| it.finished.load(Ordering::Relaxed)).sum();
+        report.requests_cancelled =
+            pipelines().map(|it| it.cancelled.load(Ordering::Relaxed)).sum();
         if self.borrower.is_none() {
             instances.dispose_into(&mut report).await;
         } else {
-            let routes =
-                pipeline.routes.iter().chain([&pipeline.unmatched]).map(|it| &it.endpoint.activity);
+            let routes = pipelines()
+                .flat_map(|it| &it.routes)
+                .chain([&self.server.pipeline.unmatched])
+                .map(|it| &it.endpoint.activity);
             let activities = routes.chain(self.background.iter().map(|service| &service.activity));
             report.still_running.extend(activities.filter_map(|activity| activity.describe()));
             instances.supervisor.cleanup_log.report(&mut report);

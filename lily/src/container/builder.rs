@@ -4,13 +4,15 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::configuration::read_config;
 use super::graph::Graph;
-use super::replacement::Replacement;
+use super::group::registered_name;
+use super::replacement::{Choice, Replacement};
 use super::{
-    Component, Configuration, Container, Dependency, Instances, Link, Owner, Role, StartPlan, Want,
-    check_group, registered,
+    Component, Configuration, Container, Dependency, Generic, Instances, Key, Link, Owner, Role,
+    StartPlan, Want, check_group, generic, named, registered,
 };
-use crate::error::{BuildError, Mistakes};
+use crate::error::{BuildError, Location, Mistakes};
 use crate::parse::text::is_same_key;
 use crate::settings::{self, OWN_TABLES, Settings, Sources};
 
@@ -20,11 +22,21 @@ use crate::settings::{self, OWN_TABLES, Settings, Sources};
 #[must_use]
 pub struct ContainerBuilder {
     pub(crate) group: Option<String>,
-    pub(crate) config_file: Option<PathBuf>,
+    /// A second group, whose services count as those of `group`.
+    pub(crate) admin_group: Option<String>,
+    pub(crate) config_files: Vec<PathBuf>,
+    edits: Vec<Edit>,
     /// Builds only the services that an app's routes reach.
     pub(crate) is_on_demand: bool,
     replacements: Vec<Replacement>,
+    choices: Vec<Choice>,
+    /// From `.service`.
+    added: Vec<fn() -> Component>,
+    /// The app's own guards and middleware, which may ask for generic services.
+    pub(crate) policies: Vec<fn() -> Component>,
 }
+
+pub(crate) type Edit = Box<dyn FnOnce(&mut Settings) + Send>;
 
 impl ContainerBuilder {
     /// Builds this group's services, and the ungrouped ones that they reach.
@@ -33,9 +45,56 @@ impl ContainerBuilder {
         self
     }
 
-    /// Reads this file, which must exist, in place of `lily.toml`.
+    /// Also builds the services of the group that an app's admin listener is to serve.
+    pub fn admin_group(mut self, group: impl Into<String>) -> Self {
+        self.admin_group = Some(group.into());
+        self
+    }
+
+    /// Reads this file, which must exist, in place of `lily.toml`. A later file overrides an earlier one, key by key.
     pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.config_file = Some(path.into());
+        self.config_files.push(path.into());
+        self
+    }
+
+    /// Changes the settings that the container and its services see, after the files and the environment.
+    pub fn settings(mut self, edit: impl FnOnce(&mut Settings) + Send + 'static) -> Self {
+        self.edits.push(Box::new(edit));
+        self
+    }
+
+    /// Reads a `#[config]` table now, from the files given so far and the environment.
+    ///
+    /// # Errors
+    /// Fails if a file cannot be read, if the table is wrong, or if `T` has no `#[config]`.
+    #[track_caller]
+    pub fn config<T: Send + Sync + 'static>(&self) -> Result<Arc<T>, BuildError> {
+        if let Some(supplied) = self.supplied() {
+            return Ok(supplied);
+        }
+        read_config(&Sources::read(&self.config_files)?, Location::here())
+    }
+
+    /// The value that was given for `T` with [`instance`](Self::instance), if any.
+    pub fn supplied<T: 'static>(&self) -> Option<Arc<T>> {
+        self.replacements.iter().rev().find_map(Replacement::value)
+    }
+
+    /// Makes `P` the one provider of the interface `T`. The others are constructed only if something else needs them.
+    #[track_caller]
+    pub fn bind<T: ?Sized + 'static, P: 'static>(mut self) -> Self {
+        self.choices.retain(|earlier| earlier.interface != Key::of::<T>());
+        self.choices.push(Choice {
+            interface: Key::of::<T>(),
+            provider: Key::of::<P>(),
+            location: Location::here(),
+        });
+        self
+    }
+
+    /// Adds one instantiation of a generic service, which is then built whether or not anything asks for it.
+    pub fn service<S: Generic<Target = S>>(mut self) -> Self {
+        self.added.push(S::instantiate);
         self
     }
 
@@ -70,10 +129,11 @@ impl ContainerBuilder {
     ///
     /// # Cancel safety
     /// If the future is dropped, the services constructed so far are disposed in the background.
-    pub async fn build(self) -> Result<Container, BuildError> {
+    pub async fn build(mut self) -> Result<Container, BuildError> {
         let mut mistakes = Mistakes::default();
-        let sources = Sources::read(self.config_file.as_deref())?;
-        let settings = settings::load(|_| {}, &sources, |_| {}, &mut mistakes);
+        let sources = Sources::read(&self.config_files)?;
+        let edit = |settings: &mut _| self.edits.drain(..).for_each(|edit| edit(settings));
+        let settings = settings::load(|_| {}, &sources, edit, &mut mistakes);
         check_group(self.group.as_deref(), &mut mistakes);
         let container = self.assemble(sources, &settings, &mut mistakes);
         let plan = container.plan(None, &mut mistakes);
@@ -85,7 +145,7 @@ impl ContainerBuilder {
     }
 
     pub(crate) fn has_replacements(&self) -> bool {
-        !self.replacements.is_empty()
+        !(self.replacements.is_empty() && self.choices.is_empty() && self.added.is_empty())
     }
 
     /// Links the group's services into a container in which nothing is constructed yet.
@@ -95,8 +155,14 @@ impl ContainerBuilder {
         settings: &Settings,
         mistakes: &mut Mistakes,
     ) -> Container {
-        let components = registered();
-        let tables: Vec<_> = components.iter().filter_map(|c| Some(c.table?.name)).collect();
+        let mut components = registered();
+        for component in components.iter_mut().filter(|it| it.group.is_some()) {
+            if component.group == self.admin_group.as_deref() {
+                component.group = registered_name(self.group.as_deref());
+            }
+        }
+        generic::instantiate(&mut components, &self.added, &self.policies, self.group.as_deref());
+        let tables: Vec<_> = components.iter().flat_map(named::tables_of).collect();
         for name in sources.keys("").unwrap_or_default() {
             let is_read =
                 |table: &&str| table.split('.').next().is_some_and(|own| is_same_key(own, &name));
@@ -111,7 +177,9 @@ impl ContainerBuilder {
             .into_iter()
             .filter(|component| matches!(component.role, Role::Service(_)))
             .partition(|service| service.group.is_none() || service.group == group);
+        named::copy_for_tables(&mut services, mistakes);
         services.push(Component::settings(settings));
+        self.choices.iter().for_each(|choice| choice.apply(&mut services, mistakes));
         for replacement in &self.replacements {
             replacement.apply(&mut services, mistakes);
         }
@@ -121,7 +189,7 @@ impl ContainerBuilder {
         graph.builds_roots = !self.is_on_demand;
         Container(Arc::new(Owner {
             instances: Instances::new(graph, settings),
-            configuration: Configuration { sources, supplied },
+            configuration: Configuration { sources, files: self.config_files, supplied },
             shutdown: Arc::default(),
             shutdown_timeout: settings.shutdown.timeout,
             has_app: false.into(),

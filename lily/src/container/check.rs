@@ -36,7 +36,7 @@ struct Checker<'a> {
 impl Graph {
     /// Checks the group's services and all that `consumers` need. Returns what is to be built,
     /// each service after its dependencies.
-    pub(super) fn check(
+    pub(crate) fn check(
         &self,
         consumers: Option<&[Consumer<'_>]>,
         mistakes: &mut Mistakes,
@@ -189,7 +189,9 @@ impl Checker<'_> {
             format!("`{}` ({})", component.key, component.location)
         });
         let providers = providers.collect::<Vec<_>>().join(", ");
-        format!("several services provide it: {providers}\nkeep one, or ask for `Vec<Arc<{key}>>`")
+        format!(
+            "several services provide it: {providers}\nkeep one, choose one with `.bind::<{key}, _>()`, or ask for `Vec<Arc<{key}>>`"
+        )
     }
 
     /// Reports a captive dependency: `asker` lives as long as the app, but `link` needs a request's or a job's scope.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::hooks::Hooks;
-use super::{Arguments, Dependency, Key, Run};
+use super::hooks::{Dispose, Hooks};
+use super::{Arguments, Dependency, Key, Mention, Run};
 use crate::error::{Error, Location, Result};
 use crate::settings::{Settings, Sources};
 use crate::support::sync::BoxFuture;
@@ -141,6 +141,7 @@ pub(crate) struct Table {
 }
 
 /// All that the container knows of one annotated type.
+#[derive(Clone)]
 pub struct Component {
     pub(crate) key: Key,
     pub(crate) role: Role,
@@ -152,9 +153,11 @@ pub struct Component {
     /// Built only if something that is built needs it.
     pub(super) on_demand: bool,
     /// Defined by a library, so a failure to start is reported at the application code that depends on it.
-    pub(super) is_library: bool,
+    pub(crate) is_library: bool,
     pub(super) is_async: bool,
     pub(super) dependencies: Vec<Dependency>,
+    /// The generic services among the dependencies.
+    pub(super) mentions: Vec<Mention>,
     pub(super) constructor: Constructor,
     pub(super) offers: Vec<Offer>,
     pub(super) hooks: Option<Hooks>,
@@ -189,6 +192,7 @@ impl Component {
             is_library: false,
             is_async: false,
             dependencies: Vec::new(),
+            mentions: Vec::new(),
             constructor,
             offers: Vec::new(),
             hooks: None,
@@ -221,8 +225,27 @@ impl Component {
     }
 
     /// Adds the constructor's next argument.
-    pub fn needs(&mut self, dependency: Dependency) -> &mut Self {
+    pub fn needs(&mut self, dependency: Dependency, mention: Mention) -> &mut Self {
         self.dependencies.push(dependency);
+        self.mentions.extend(mention.generic.map(|_| mention));
+        self
+    }
+
+    /// Makes the one dependency a second service of its type, which `table` configures.
+    pub fn wraps_table(&mut self, table: &'static str) -> &mut Self {
+        self.dependencies.iter_mut().for_each(|it| it.key = it.key.with_table(Some(table)));
+        self
+    }
+
+    /// Sets a factory's `check = ..`.
+    pub fn checks_with(&mut self, check: Run) -> &mut Self {
+        self.hooks.get_or_insert(Hooks::NONE).check = check;
+        self
+    }
+
+    /// Sets a factory's `dispose = ..`.
+    pub fn disposes_with(&mut self, dispose: Dispose) -> &mut Self {
+        self.hooks.get_or_insert(Hooks::NONE).dispose = dispose;
         self
     }
 

@@ -2,15 +2,19 @@
 //! `.instance(..)` values, and lists the services to construct.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::graph::reachable;
-use super::{Consumer, Graph, Instances, Key};
-use crate::error::{Location, Mistakes};
+use super::{Consumer, Graph, Instances, Key, concrete, registered};
+use crate::error::{BuildError, Location, Mistakes};
 use crate::settings::{OWN_TABLES, Sources};
 
 /// What the caller gave a container, beside the services that are linked into the program.
 pub(super) struct Configuration {
     pub(super) sources: Sources,
+    /// The files that the builder was given.
+    pub(super) files: Vec<PathBuf>,
     /// The types that were given with `.instance(..)`, and where.
     pub(super) supplied: Vec<(Key, Location)>,
 }
@@ -51,7 +55,8 @@ impl Configuration {
                 Err(message) => mistakes.add_at(location, message),
             }
         }
-        if let Some(consumers) = consumers {
+        // A test of one controller may share its builder, and so its fakes, with tests of others.
+        if let Some(consumers) = consumers.filter(|_| graph.builds_roots) {
             let links = order.iter().map(|&node| graph.links(node));
             let links = links.chain(consumers.iter().map(|consumer| consumer.links));
             let needed: HashSet<_> =
@@ -65,6 +70,18 @@ impl Configuration {
         let completes_scopes = order.iter().any(|&node| graph.component(node).completes_scope());
         StartPlan { services, completes_scopes }
     }
+}
+
+/// Reads the table of the `#[config]` type `T`.
+pub(super) fn read_config<T: Send + Sync + 'static>(
+    sources: &Sources,
+    location: Location,
+) -> Result<Arc<T>, BuildError> {
+    let key = Key::of::<T>();
+    let table = registered().into_iter().find_map(|it| it.table.filter(|_| it.key == key));
+    let table = table.ok_or_else(|| format!("`{key}` is no table\nmark it `#[config(\"name\")]`"));
+    let read = table.and_then(|table| (table.read)(sources, table.name));
+    read.map(concrete).map_err(|message| BuildError::at(location, message))
 }
 
 /// Picks the source location to report for each service: its own, or for a library's service that of the application

@@ -9,6 +9,11 @@ pub struct Group(pub &'static str);
 
 inventory::collect!(Group);
 
+/// The group's name as a macro has registered it.
+pub(super) fn registered_name(group: Option<&str>) -> Option<&'static str> {
+    inventory::iter::<Group>().map(|known| known.0).find(|known| Some(*known) == group)
+}
+
 /// Reports a group that nothing in the program belongs to.
 pub(crate) fn check_group(group: Option<&str>, mistakes: &mut Mistakes) {
     let known: BTreeSet<_> = inventory::iter::<Group>().map(|group| group.0).collect();

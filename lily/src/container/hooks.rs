@@ -17,7 +17,21 @@ pub struct Hooks {
     pub(super) complete_scope: fn(Instance, bool) -> BoxFuture<'static, Result<()>>,
     pub(super) has_complete_scope: fn() -> bool,
     pub(super) check: Run,
-    pub(super) dispose: fn(&Instance, CleanupCancellation) -> BoxFuture<'_, Result<()>>,
+    pub(super) dispose: Dispose,
+}
+
+pub(super) type Dispose = fn(&Instance, CleanupCancellation) -> BoxFuture<'_, Result<()>>;
+
+impl Hooks {
+    /// Hooks that do nothing, to which a factory adds its own.
+    pub(super) const NONE: Self = Self {
+        initialize: |_| Box::pin(async { Ok(()) }),
+        has_initialize: || false,
+        complete_scope: |_, _| Box::pin(async { Ok(()) }),
+        has_complete_scope: || false,
+        check: |_, _| Box::pin(async { Ok(()) }),
+        dispose: |_, _| Box::pin(async { Ok(()) }),
+    };
 }
 
 /// A service's [`BackgroundService::run`], type-erased.

@@ -9,12 +9,18 @@ use std::hash::{Hash, Hasher};
 pub struct Key {
     id: TypeId,
     pub(super) path: &'static str,
+    /// For a second service of one type, the table that configures it.
+    pub(super) table: Option<&'static str>,
 }
 
 impl Key {
     /// The key of `T`.
     pub fn of<T: ?Sized + 'static>() -> Self {
-        Self { id: TypeId::of::<T>(), path: type_name::<T>() }
+        Self { id: TypeId::of::<T>(), path: type_name::<T>(), table: None }
+    }
+
+    pub(super) fn with_table(self, table: Option<&'static str>) -> Self {
+        Self { table, ..self }
     }
 
     /// A type's name as its user writes it: without module paths.
@@ -27,7 +33,7 @@ impl Key {
 
 impl PartialEq for Key {
     fn eq(&self, other: &Self) -> bool {
-        self.id == other.id
+        self.id == other.id && self.table == other.table
     }
 }
 
@@ -41,6 +47,7 @@ impl Hash for Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&Self::shortened(self.path))
+        f.write_str(&Self::shortened(self.path))?;
+        self.table.map_or(Ok(()), |table| write!(f, "[{table}]"))
     }
 }

@@ -6,6 +6,7 @@ mod check;
 mod component;
 mod configuration;
 mod disposal;
+mod generic;
 mod graph;
 mod group;
 mod hooks;
@@ -13,6 +14,8 @@ mod inject;
 mod instances;
 mod key;
 mod locals;
+mod mermaid;
+mod named;
 mod order;
 mod replacement;
 mod scope;
@@ -29,6 +32,7 @@ use tokio::time::Instant;
 
 pub(crate) use activity::{Activities, Activity};
 pub use builder::ContainerBuilder;
+pub(crate) use builder::Edit;
 pub(crate) use check::Consumer;
 pub use component::{
     Built, Component, Constructed, Injectable, Lifetime, OneConstructorPerType, Registration, Role,
@@ -36,6 +40,7 @@ pub use component::{
 pub(crate) use component::{Instance, concrete, registered};
 use configuration::Configuration;
 pub(crate) use configuration::StartPlan;
+pub use generic::{Generic, Mention, Mentions, NotGeneric};
 pub(crate) use graph::{Binding, Graph, Link, Recipe};
 pub use group::Group;
 pub(crate) use group::check_group;
@@ -51,7 +56,7 @@ pub use scoped::{Job, Scoped};
 pub use service::{BackgroundService, ServiceTrait};
 pub use tracker::Tracker;
 
-use crate::error::{Error, Mistakes, Result};
+use crate::error::{BuildError, Error, Location, Mistakes, Result};
 use crate::runtime::supervision::{Shutdown, ShutdownError, ShutdownReport, drive_shutdown};
 
 /// The services of an app, or of a program that builds its own container.
@@ -145,6 +150,18 @@ impl Container {
 
     pub(crate) fn instances(&self) -> &Arc<Instances> {
         &self.0.instances
+    }
+
+    pub(crate) fn config_files(&self) -> &[std::path::PathBuf] {
+        &self.0.configuration.files
+    }
+
+    /// A `#[config]` table as the container has it, or would read it.
+    pub(crate) fn config<T: Send + Sync + 'static>(
+        &self,
+        location: Location,
+    ) -> Result<Arc<T>, BuildError> {
+        self.get().or_else(|_| configuration::read_config(&self.0.configuration.sources, location))
     }
 
     pub(crate) fn shutdown(&self) -> &Arc<Shutdown> {

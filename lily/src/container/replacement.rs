@@ -1,9 +1,9 @@
-//! Applies `.instance(..)` and `.replace(..)` to the registered services, before they are linked into a graph.
+//! Applies `.instance(..)`, `.replace(..)` and `.bind()` to the registered services, before they are linked into a graph.
 
 use std::sync::Arc;
 
 use super::component::{Constructor, Offer, supplied};
-use super::{Built, Component, Lifetime, Role};
+use super::{Built, Component, Instance, Key, Lifetime, Role};
 use crate::error::{Location, Mistakes};
 
 /// A value or a factory that the caller supplies, in place of a service or as a service of another crate's type.
@@ -11,7 +11,7 @@ use crate::error::{Location, Mistakes};
 pub(super) struct Replacement {
     pub(super) offer: Offer,
     pub(super) location: Location,
-    constructor: Constructor,
+    make: Arc<dyn Fn() -> Instance + Send + Sync>,
     /// True for `.instance(..)`, a single shared value. False for `.replace(..)`, a factory that keeps the replaced
     /// service's lifetime.
     pub(super) is_instance: bool,
@@ -26,9 +26,14 @@ impl Replacement {
         Self {
             offer: Offer::new(supplied::<T>),
             location: Location::here(),
-            constructor: Arc::new(move |_| Ok(Built::Now(Arc::new(make())))),
+            make: Arc::new(move || Arc::new(make())),
             is_instance,
         }
+    }
+
+    /// The value, if this replaces `T`.
+    pub(super) fn value<T: 'static>(&self) -> Option<Arc<T>> {
+        (self.offer.key == Key::of::<T>()).then(|| supplied((self.make)()))
     }
 
     pub(super) fn apply(&self, services: &mut Vec<Component>, mistakes: &mut Mistakes) {
@@ -53,8 +58,9 @@ impl Replacement {
         }
         let role =
             Role::Service(replaced.filter(|_| !self.is_instance).unwrap_or(Lifetime::Singleton));
-        let mut stand_in =
-            Component::with_constructor(key, role, self.location, Arc::clone(&self.constructor));
+        let make = Arc::clone(&self.make);
+        let constructor: Constructor = Arc::new(move |_| Ok(Built::Now(make())));
+        let mut stand_in = Component::with_constructor(key, role, self.location, constructor);
 
         if let Some(service) = services.iter_mut().find(|service| service.key == key) {
             // The concrete type is replaced, so the interfaces that it provides resolve to the replacement too.
@@ -70,5 +76,33 @@ impl Replacement {
         stand_in.offers.push(self.offer.clone());
         stand_in.on_demand = true;
         services.push(stand_in);
+    }
+}
+
+/// From `.bind::<Interface, Provider>()`.
+pub(super) struct Choice {
+    pub(super) interface: Key,
+    pub(super) provider: Key,
+    pub(super) location: Location,
+}
+
+impl Choice {
+    pub(super) fn apply(&self, services: &mut [Component], mistakes: &mut Mistakes) {
+        let Self { interface, provider, location } = *self;
+        let provides =
+            |service: &&mut Component| service.offers.iter().any(|it| it.key == interface);
+        let (chosen, others): (Vec<_>, Vec<_>) =
+            services.iter_mut().filter(provides).partition(|service| service.key == provider);
+        if chosen.is_empty() {
+            let message = format!(
+                "`{provider}` does not provide `{interface}`, so it cannot be bound to it\n\
+                 mark it `#[service(provides = {interface})]`, in no group or in the one that is being built"
+            );
+            return mistakes.add_at(location, message);
+        }
+        for service in others {
+            service.offers.retain(|offer| offer.key != interface);
+            service.on_demand = true;
+        }
     }
 }

@@ -5,8 +5,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::runtime::cancellation::{CleanupCancellation, ExecutionCancellation};
+use crate::runtime::supervision::{Outcome, supervise};
 
 /// A service's lifecycle hooks. The trait is optional, and `#[service]` detects whether it is implemented.
 ///
@@ -115,8 +116,8 @@ pub trait BackgroundService: Send + Sync + 'static {
 }
 impl ExecutionCancellation {
     /// Runs `job` at once, and again after each `pause`, until this signal fires. It is the usual body of a
-    /// [`BackgroundService`]: a run that fails is logged and the next one still happens, so an outage does not shut the
-    /// app down. The signal interrupts a pause, but not a running `job`.
+    /// [`BackgroundService`]: a run that fails or panics is logged and the next one still happens, so an outage does not
+    /// shut the app down. The signal interrupts a pause, but not a running `job`.
     ///
     /// # Errors
     /// Returns only when the signal has fired, and always with an error made from `Cancelled`.
@@ -128,7 +129,12 @@ impl ExecutionCancellation {
         F: Future<Output = Result<()>>,
     {
         loop {
-            if let Err(error) = job().await
+            let round = match supervise(async { job().await }, |_| Poll::Pending).await {
+                Outcome::Returned(result) => result,
+                Outcome::Panicked(panic) => Err(Error::internal(panic)),
+                Outcome::Dropped => unreachable!("a round has no time limit"),
+            };
+            if let Err(error) = round
                 && !error.is_cancelled()
             {
                 tracing::warn!(

@@ -9,6 +9,8 @@ pub mod client;
 pub(crate) mod compression;
 #[cfg(feature = "database")]
 pub mod database;
+#[cfg(feature = "etag")]
+pub(crate) mod etag;
 #[cfg(feature = "files")]
 pub(crate) mod files;
 #[cfg(feature = "jwt")]
@@ -23,9 +25,13 @@ pub mod postgres;
 pub(crate) mod rate_limit;
 #[cfg(feature = "redis")]
 pub mod redis;
+#[cfg(feature = "schedule")]
+pub mod schedule;
 #[cfg(feature = "testing")]
 pub mod testing;
 #[cfg(feature = "tower")]
 pub(crate) mod tower;
+#[cfg(feature = "uploads")]
+pub(crate) mod uploads;
 #[cfg(feature = "websocket")]
 pub(crate) mod websocket;

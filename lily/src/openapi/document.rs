@@ -8,12 +8,12 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use super::operation::{PROBLEM, problem};
 use super::rules::ContentCheck;
-use super::{OpenApi, Operation, names};
+use super::{ErrorSchema, OpenApi, Operation, names};
 use crate::error::{Location, Mistakes};
-use crate::support::syntax::parameter_names;
+use crate::support::syntax::{parameter_names, split_parameter};
 
+const PROBLEM: &str = "ProblemDetails";
 /// The temporary prefix of references to request schemas, until `names::settle` gives them their final names.
 pub(super) const INPUTS: &str = "#/inputs/";
 pub(super) const OUTPUTS: &str = "#/components/schemas/";
@@ -45,10 +45,12 @@ pub(crate) struct Document {
     /// names are one path in the document, with the first one's names.
     templates: HashMap<String, &'static str>,
     ids: HashSet<String>,
+    /// From `map_errors_to`.
+    error_schema: Option<ErrorSchema>,
 }
 
 impl Document {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(error_schema: Option<ErrorSchema>) -> Self {
         let settings = |path: &'static str| {
             SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = path.into())
         };
@@ -66,6 +68,7 @@ impl Document {
             paths: Map::new(),
             templates: HashMap::new(),
             ids: HashSet::new(),
+            error_schema,
         }
     }
 
@@ -84,14 +87,24 @@ impl Document {
             fields: Map::new(),
             parameters: Vec::new(),
             is_optional: false,
-            has_any_status: false,
+            status: None,
+            error_body: (
+                "application/problem+json",
+                json!({ "$ref": format!("{OUTPUTS}{PROBLEM}") }),
+            ),
+            is_for_value: false,
             security: &mut self.security,
         };
+        if let Some(schema) = self.error_schema {
+            operation.error_body = ("application/json", schema(&mut operation));
+        }
         describe(&mut operation);
-        operation.answer("default", "Any other failure.", Some(problem()));
+        operation.answer("default", "Any other failure.", Some(operation.error_body.clone()));
 
-        let shape =
-            path.split('/').map(|segment| if segment.starts_with('{') { "{}" } else { segment });
+        let shape = path.split('/').map(|segment| match split_parameter(segment) {
+            Some((_, suffix)) => format!("{{}}{suffix}"),
+            None => segment.to_owned(),
+        });
         let template = *self.templates.entry(shape.collect::<Vec<_>>().join("/")).or_insert(path);
         let (mut in_path, mut parameters): (Vec<_>, Vec<_>) =
             operation.parameters.drain(..).partition(|parameter| parameter["in"] == "path");
@@ -122,7 +135,9 @@ impl Document {
         let Components { mut inputs, mut outputs, mistakes: own, .. } = self.components;
         own.into_iter().for_each(|(location, message)| mistakes.add_at(location, message));
         let (names, mut schemas) = names::settle(&mut inputs, &mut outputs);
-        if schemas.insert(PROBLEM.to_owned(), problem_schema()).is_some() {
+        if self.error_schema.is_none()
+            && schemas.insert(PROBLEM.to_owned(), problem_schema()).is_some()
+        {
             mistakes.add(format!(
                 "the schema `{PROBLEM}` is Lily's own; rename yours with `#[schemars(rename)]`"
             ));

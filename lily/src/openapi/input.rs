@@ -31,9 +31,7 @@ impl Input for crate::web::extract::SignedCookies {}
 
 impl<T: Input> Input for Option<T> {
     fn describe(operation: &mut Operation<'_>) {
-        operation.is_optional = true;
-        T::describe(operation);
-        operation.is_optional = false;
+        operation.optionally(T::describe);
     }
 }
 

@@ -32,3 +32,6 @@ pub(crate) use self::document::Document;
 
 #[cfg(feature = "openapi-ui")]
 mod page;
+
+/// Gives the schema of an app's own error body.
+pub(crate) type ErrorSchema = fn(&mut Operation<'_>) -> serde_json::Value;

@@ -5,8 +5,6 @@ use std::fmt;
 
 use serde_json::{Map, Value, json};
 
-pub(super) const PROBLEM: &str = "ProblemDetails";
-
 /// The OpenAPI description of one route. The route's guards, extractors and return type each add to it.
 pub struct Operation<'a> {
     /// The document's schemas.
@@ -18,8 +16,11 @@ pub struct Operation<'a> {
     pub(super) parameters: Vec<Value>,
     /// Set while the extractor inside an `Option` describes itself.
     pub(super) is_optional: bool,
-    /// Set while the `T` of `(StatusCode, T)` describes itself.
-    pub(super) has_any_status: bool,
+    /// Set while the `T` of `(StatusCode, T)` or of `Status<CODE, T>` describes itself: the key that its success gets.
+    pub(super) status: Option<String>,
+    /// The media type and the schema of every error's body.
+    pub(super) error_body: (&'static str, Value),
+    pub(crate) is_for_value: bool,
 }
 
 impl Operation<'_> {
@@ -58,15 +59,41 @@ impl Operation<'_> {
         description: &str,
         body: Option<(&str, Value)>,
     ) -> &mut Self {
-        match self.has_any_status && status < 400 {
-            true => self.answer("default", "A status that the action chooses.", body),
-            false => self.answer(&status.to_string(), description, body),
+        match self.status.clone().filter(|_| status < 400) {
+            Some(key) if key == "default" => {
+                self.answer(&key, "A status that the action chooses.", body)
+            }
+            Some(key) if !key.starts_with('2') => {
+                self.answer(&key, "The action's own answer.", body)
+            }
+            key => self.answer(&key.unwrap_or(status.to_string()), description, body),
         }
     }
 
-    /// Adds an error response whose body is `application/problem+json`.
+    /// Adds an error response with the body that the app gives its errors.
     pub fn problem(&mut self, status: u16, description: &str) -> &mut Self {
-        self.response(status, description, Some(problem()))
+        self.response(status, description, Some(self.error_body.clone()))
+    }
+
+    /// Whether the guard that is describing itself was given as a value, so that its `describe_value` follows.
+    pub fn is_for_value(&self) -> bool {
+        self.is_for_value
+    }
+
+    /// Runs `describe`, and makes the parameters, the body and the security schemes that it adds optional.
+    pub fn optionally(&mut self, describe: impl FnOnce(&mut Self)) -> &mut Self {
+        let was_optional = std::mem::replace(&mut self.is_optional, true);
+        describe(self);
+        self.is_optional = was_optional;
+        self
+    }
+
+    /// Requires at least one of the optional security schemes that were added so far.
+    pub fn require_some_security(&mut self) -> &mut Self {
+        if let Some(Value::Array(choices)) = self.fields.get_mut("security") {
+            choices.retain(|choice| *choice != json!({}));
+        }
+        self
     }
 
     /// Requires the security scheme `name`, which is defined as `scheme`.
@@ -98,14 +125,18 @@ impl Operation<'_> {
             None => description.into(),
         };
         if let Some((media_type, schema)) = body {
-            response["content"][media_type]["schema"] = schema;
+            // An action's own 404 and an error's may have one media type, and a client must expect both bodies.
+            let known = &mut response["content"][media_type]["schema"];
+            let is_known = *known == schema
+                || known["anyOf"].as_array().is_some_and(|all| all.contains(&schema));
+            match known.take() {
+                Value::Null => *known = schema,
+                earlier if is_known => *known = earlier,
+                earlier => *known = json!({ "anyOf": [earlier, schema] }),
+            }
         }
         self
     }
-}
-
-pub(super) fn problem() -> (&'static str, Value) {
-    ("application/problem+json", json!({ "$ref": format!("#/components/schemas/{PROBLEM}") }))
 }
 
 /// An extractor that can describe what it reads from a request. If it reads nothing that the client sends, leave the

@@ -8,7 +8,9 @@ use serde_json::json;
 use super::{Operation, Output};
 use crate::error::ProblemType;
 use crate::web::extract::Json;
-use crate::web::response::{Created, Redirect, Response, Sse, Streaming};
+use crate::web::response::{
+    Created, Html, Redirect, Response, Sse, Status, Streaming, WithHeaders,
+};
 
 macro_rules! outputs {
     ($($output:ty => $media_type:literal, $schema:tt;)*) => {$(
@@ -49,7 +51,8 @@ impl Output for Response {
 
 impl Output for Redirect {
     fn describe(operation: &mut Operation<'_>) {
-        operation.answer("3XX", "A redirect to `Location`.", None);
+        let key = operation.status.clone().unwrap_or("3XX".to_owned());
+        operation.answer(&key, "A redirect to `Location`.", None);
     }
 }
 
@@ -69,9 +72,33 @@ impl<T: JsonSchema> Output for Created<T> {
 
 impl<T: Output> Output for (StatusCode, T) {
     fn describe(operation: &mut Operation<'_>) {
-        operation.has_any_status = true;
+        with_status::<T>(operation, "default".to_owned());
+    }
+}
+
+impl<const CODE: u16, T: Output> Output for Status<CODE, T> {
+    fn describe(operation: &mut Operation<'_>) {
+        with_status::<T>(operation, CODE.to_string());
+    }
+}
+
+/// Describes `T` under another status. The outermost status is the one that is sent.
+fn with_status<T: Output>(operation: &mut Operation<'_>, key: String) {
+    let outer = operation.status.clone();
+    operation.status.get_or_insert(key);
+    T::describe(operation);
+    operation.status = outer;
+}
+
+impl<T: Output> Output for WithHeaders<T> {
+    fn describe(operation: &mut Operation<'_>) {
         T::describe(operation);
-        operation.has_any_status = false;
+    }
+}
+
+impl<T> Output for Html<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.response(200, "A page.", Some(("text/html", json!({ "type": "string" }))));
     }
 }
 

@@ -49,6 +49,17 @@ pub trait Guard: Send + Sync + 'static {
         let _ = needs;
     }
 
+    /// Like `declare`, for a guard that is given as a value: adds what depends on its fields.
+    fn declare_value(&self, needs: &mut Needs) {
+        let _ = needs;
+    }
+
+    /// For a guard that is given as a value: a few words on its fields, such as a role's name, which
+    /// [`AppBuilder::inspect`](crate::AppBuilder::inspect) shows after its type.
+    fn summary(&self) -> Option<String> {
+        None
+    }
+
     /// Adds the guard's requirements and error responses to the OpenAPI document. An implementation compiles with or
     /// without the `openapi` feature.
     fn describe(operation: &mut Operation<'_>) {
@@ -64,6 +75,10 @@ pub trait Guard: Send + Sync + 'static {
 pub(crate) trait AnyGuard: Send + Sync {
     fn check<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Result<()>>;
 
+    fn declare(&self, needs: &mut Needs);
+
+    fn summarize(&self) -> Option<String>;
+
     #[cfg_attr(not(feature = "openapi"), expect(dead_code))]
     fn describe(&self, operation: &mut Operation<'_>);
 }
@@ -72,6 +87,14 @@ impl<G: Guard> AnyGuard for G {
     fn check<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Result<()>> {
         let cancellation = request.cancellation.clone();
         Box::pin(self.can_activate(request, cancellation))
+    }
+
+    fn declare(&self, needs: &mut Needs) {
+        self.declare_value(needs);
+    }
+
+    fn summarize(&self) -> Option<String> {
+        self.summary()
     }
 
     fn describe(&self, operation: &mut Operation<'_>) {

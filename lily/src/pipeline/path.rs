@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::{CONTROLS, percent_decode_str, percent_encode_byte, utf8_percent_encode};
 
 use crate::error::{Error, Result};
+use crate::support::syntax::has_dot_segment;
 
 /// Percent-encodes the non-ASCII and control characters of a route's template, as a client would send them.
 pub(super) fn encode_template(template: &str) -> String {
@@ -26,7 +27,7 @@ fn rewrite(path: &str) -> Result<Cow<'_, str>> {
         return Err(Error::bad_request("The path is not UTF-8 once its escapes are undone."));
     };
     // Check after decoding, so that `..%2F` cannot put a dot segment into a parameter.
-    if decoded.split(['/', '\\']).any(|segment| matches!(segment, "." | "..")) {
+    if has_dot_segment(&decoded) {
         return Err(Error::bad_request("The path has a `.` or `..` segment."));
     }
     if path.is_ascii() && !path.contains('%') {

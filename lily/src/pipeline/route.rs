@@ -42,6 +42,7 @@ pub enum OnDisconnect {
 }
 
 /// Everything that runs for one route.
+#[derive(Clone)]
 pub(crate) struct Route {
     pub(crate) endpoint: Arc<Endpoint>,
     pub(crate) cors: Option<Arc<CorsPolicy>>,

@@ -9,7 +9,9 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use super::path::{encode_template, normalize};
 use super::{MountKind, RouteInfo};
 use crate::error::{Error, Mistakes, Result};
-use crate::support::syntax::{items, parameter_names, with_path};
+use crate::support::syntax::{
+    has_dot_segment, is_plain_path, items, parameter_names, split_parameter, with_path,
+};
 use crate::web::request::Parameters;
 use crate::web::response::{IntoResponse, Response};
 
@@ -36,6 +38,8 @@ impl RouteId {
 struct Target {
     id: RouteId,
     has_rest: bool,
+    /// A literal follows a parameter within its segment.
+    has_suffix: bool,
     /// The parameters' names, in order. Listing them from a match would check each one's UTF-8 again.
     names: Box<[Box<str>]>,
 }
@@ -88,7 +92,9 @@ impl Router {
             );
         let template = encode_template(route.path);
         let names = parameter_names(&template).map(Box::from).collect();
-        let target = Target { id, has_rest: route.path.contains("{*"), names };
+        let has_suffix =
+            route.path.split('/').filter_map(split_parameter).any(|(_, it)| !it.is_empty());
+        let target = Target { id, has_rest: route.path.contains("{*"), has_suffix, names };
         if let Err(error) = self.trees[tree].1.insert(template, target) {
             mistakes.add_at(route.location, clash(route, &self.routes, &error));
         }
@@ -122,6 +128,10 @@ impl Router {
             return Err(refuse(Error::bad_request("A parameter in the path starts with a slash.")));
         }
         let found = match found {
+            Some(target) if target.has_suffix && hides_dot_segment(&path, parameters) => {
+                parameters.clear();
+                return Err(refuse(Error::bad_request("The path has a `.` or `..` segment.")));
+            }
             Some(target) => Ok(target.id),
             None => self
                 .mounted(method, headers, trimmed)
@@ -187,8 +197,7 @@ impl Router {
 
 /// Validates a handler's path. The macros validate an action's path, but this one is given to the builder at run time.
 fn check_plain(route: &RouteInfo, mistakes: &mut Mistakes) -> bool {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
-    let is_plain = route.path.starts_with('/') && route.path.chars().all(is_allowed);
+    let is_plain = is_plain_path(route.path);
     if !is_plain {
         let fix = "write one such as \"/assets\", with no parameters";
         mistakes.add_at(route.location, format!("{:?} is no prefix\n{fix}", route.path));
@@ -201,6 +210,15 @@ fn check_plain(route: &RouteInfo, mistakes: &mut Mistakes) -> bool {
 #[inline]
 fn starts_with_separator(text: &str) -> bool {
     matches!(text.as_bytes(), [b'/' | b'\\', ..] | [b'%', b'2', b'F', ..] | [b'%', b'5', b'C', ..])
+}
+
+/// `/...json` has no dot segment, but under `/{id}.json` its parameter is one.
+#[cold]
+fn hides_dot_segment(path: &str, parameters: &Parameters) -> bool {
+    let values = parameters.iter().map(|place| &path[place.start as usize..place.end as usize]);
+    values
+        .map(percent_encoding::percent_decode_str)
+        .any(|it| has_dot_segment(&it.decode_utf8_lossy()))
 }
 
 fn matching<'a>(

@@ -15,7 +15,7 @@ fn declared_policies() -> Vec<Component> {
 impl RouteTable {
     pub(super) fn warn_of_unused_policies(&self, group: Option<&str>) {
         for Component { key, location, .. } in
-            declared_policies().iter().filter(|it| it.group == group)
+            declared_policies().iter().filter(|it| it.group == group && !it.is_library)
         {
             if self.policies.iter().all(|used| used.key != *key) {
                 tracing::warn!("`{key}` ({location}) is on no route, so it will never run");
@@ -29,7 +29,8 @@ impl RouteTable {
         self.routes.iter().for_each(|route| route.check(graph, &declared, mistakes));
         for route in &self.routes {
             let mount = if let Target::Handler(kind, _) = route.target { Some(kind) } else { None };
-            self.router.add(&route.info, mount, mistakes);
+            let admin = self.admin_router.as_mut().filter(|_| route.is_admin);
+            admin.unwrap_or(&mut self.router).add(&route.info, mount, mistakes);
         }
     }
 }
@@ -50,10 +51,20 @@ impl RouteEntry {
         });
         let mut settled: HashSet<_> =
             setters.flat_map(|setter| setter.sets.iter().copied()).collect();
+        settled
+            .extend(self.users.iter().filter(|(_, is_certain)| *is_certain).map(|(key, _)| *key));
         for need in
             graph.locals_needed(&self.needs).into_iter().filter(|need| settled.insert(need.key))
         {
             let key = need.key;
+            if self.users.iter().any(|(user, _)| *user == key) {
+                let message = format!(
+                    "`{info}` needs a `Local<{key}>`, but its guard lets requests pass without one\n\
+                     take `Option<Local<{key}>>`, or add `#[guard(RequireUser)]` after the one guard that signs users in"
+                );
+                mistakes.add_at(need.location, message);
+                continue;
+            }
             let fix = match declared.iter().find(|policy| policy.sets.contains(&key)) {
                 Some(setter) => format!("put `{}` on the route", setter.key),
                 None => format!(

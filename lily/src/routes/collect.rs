@@ -7,19 +7,25 @@ use http::Method;
 
 use super::guard_or_middleware::Source;
 use super::table::{Chain, Injected, Maker, PolicyEntry, RouteEntry, Target};
-use super::{AppDeclaration, Controller, Mount, Policy, RouteTable, Routes};
-use crate::container::{Component, Graph, Key, Link, Role};
+use super::{AppDeclaration, Controller, Mount, Policy, RouteTable, Routes, Side};
+use crate::container::{Component, Graph, Key, Link, Role, check_group};
 use crate::error::{Location, Mistakes};
-use crate::pipeline::{Cors, CorsPolicy, MountKind, OnDisconnect, RouteInfo};
+use crate::pipeline::{Cors, CorsPolicy, MountKind, OnDisconnect, RouteInfo, Router};
+use crate::runtime::supervision::catch_panic;
 use crate::settings::Settings;
-use crate::support::FOREVER;
+use crate::support::syntax::is_plain_path;
+use crate::support::{FOREVER, intern};
 use crate::web::extract::Needs;
+
+const NO_ADMIN_LISTENER: &str = "is for the admin listener, but the app has none\n\
+    set `server.admin_address`, or call `.admin_address(..)`";
 
 type Entries = Vec<Arc<PolicyEntry>>;
 
 struct Collector<'a> {
     graph: &'a Graph,
     group: Option<&'a str>,
+    admin_group: Option<&'a str>,
     settings: &'a Settings,
     mistakes: &'a mut Mistakes,
     /// The table being built. Its `unmatched` chain holds the app's CORS policy and middleware, which routes inherit.
@@ -36,14 +42,43 @@ impl RouteTable {
         settings: &Settings,
         mistakes: &mut Mistakes,
     ) -> Self {
-        let table = Self { reshape: app.reshape, ..Self::default() };
-        let mut collector =
-            Collector { graph, group, settings, mistakes, table, app_guards: Vec::new() };
+        let prefix = app.prefix.map_or("", |(prefix, at)| check_prefix(&prefix, at, mistakes));
+        let admin_router = (!settings.server.admin_address.is_empty()).then(Router::default);
+        let admin_group = app.admin_group.as_ref().map(|(name, _)| name.as_str());
+        if let Some((name, location)) = &app.admin_group {
+            check_group(Some(name), mistakes);
+            if admin_group == group {
+                mistakes.add_at(
+                    *location,
+                    format!(
+                        "the group \"{name}\" cannot be both the app's and its admin listener's"
+                    ),
+                );
+            } else if admin_router.is_none() {
+                mistakes.add_at(*location, format!("the group \"{name}\" {NO_ADMIN_LISTENER}"));
+            }
+        }
+        let table = Self {
+            prefix,
+            reshape: app.reshape,
+            error_schema: app.error_schema,
+            admin_router,
+            ..Self::default()
+        };
+        let mut collector = Collector {
+            graph,
+            group,
+            admin_group,
+            settings,
+            mistakes,
+            table,
+            app_guards: Vec::new(),
+        };
         collector.table.unmatched.policies = collector.add_policies(app.middleware);
         collector.app_guards = collector.add_policies(app.guards);
         collector.table.unmatched.cors = collector.add_cors(app.cors);
 
-        let controllers = controllers_of(group, &app.only, collector.mistakes);
+        let controllers = controllers_of(group, admin_group, &app.only, collector.mistakes);
         let has_actions = controllers.iter().any(|controller| !controller.actions.is_empty());
         if !has_actions
             && app.only.is_empty()
@@ -67,14 +102,29 @@ impl RouteTable {
     }
 }
 
+fn check_prefix(prefix: &str, location: Location, mistakes: &mut Mistakes) -> &'static str {
+    if prefix.is_empty() || is_plain_path(prefix) {
+        return intern(prefix.trim_end_matches('/'));
+    }
+    mistakes.add_at(
+        location,
+        format!("{prefix:?} is no prefix\nwrite one such as \"/api\", with no parameters"),
+    );
+    ""
+}
+
 /// The controllers of `group` in source order, restricted to `only` unless that is empty.
 fn controllers_of(
     group: Option<&str>,
+    admin_group: Option<&str>,
     only: &[(Key, Location)],
     mistakes: &mut Mistakes,
 ) -> Vec<Controller> {
     let mut controllers: Vec<_> = inventory::iter::<Routes>().map(|routes| routes.0()).collect();
-    controllers.retain(|controller| controller.group.or(controller.component.group) == group);
+    controllers.retain(|controller| {
+        let own = controller.group.or(controller.component.group);
+        own == group || own.is_some() && own == admin_group
+    });
     controllers
         .retain(|it| only.is_empty() || only.iter().any(|(key, _)| *key == it.component.key));
     for (key, location) in
@@ -111,6 +161,12 @@ impl Collector<'_> {
                 )
             }
         };
+        // The checks ask a guard's value what it needs and whom it signs in, so it is evaluated before them.
+        if let (Some(_), Maker::Value(value)) = (guard, &maker)
+            && let Err(panic) = catch_panic(|| _ = LazyLock::force(value))
+        {
+            self.mistakes.add_at(location, format!("`{key}` could not start: {panic}"));
+        }
         let entry = Arc::new(PolicyEntry { key, location, guard, maker });
         self.table.policies.push(Arc::clone(&entry));
         entry
@@ -123,7 +179,9 @@ impl Collector<'_> {
                 "mark it `#[guard]` or `#[middleware]`, and keep what needs disposal in a service";
             self.mistakes
                 .add_at(location, format!("`{key}` is used as a policy, but is none\n{fix}"));
-        } else if let Some(group) = component.group.filter(|group| Some(*group) != self.group) {
+        } else if let Some(group) =
+            component.group.filter(|group| ![self.group, self.admin_group].contains(&Some(*group)))
+        {
             let message = format!("`{key}` is in the group \"{group}\", which is not being built");
             self.mistakes.add_at(location, message);
         }
@@ -155,6 +213,8 @@ impl Collector<'_> {
             let message = format!("`{key}` has routes, so mark its constructor `#[controller]`");
             self.mistakes.add_at(location, message);
         }
+        let is_admin = self.admin_group.is_some() && group.or(component.group) == self.admin_group;
+        let prefix = if is_admin { "" } else { self.table.prefix };
         let controller = self.inject(component);
         let cors = self.add_cors(shared.cors).or_else(|| self.table.unmatched.cors.clone());
         let inherited = self.without(self.app_guards.clone(), &shared.skipped_guards);
@@ -177,16 +237,22 @@ impl Collector<'_> {
                 own.timeout.or(shared.timeout).unwrap_or(self.usual_timeout(action.is_file));
             let info = RouteInfo {
                 method: action.method.parse().expect("the macro accepts only valid methods"),
-                path: action.path,
+                path: match (prefix, action.path) {
+                    ("", path) | (path, "/") => path,
+                    (prefix, path) => intern(&format!("{prefix}{path}")),
+                },
                 action: format!("{key}::{}", action.name),
                 location: action.location,
                 timeout: timeout.min(FOREVER),
             };
             let (controller, call, describe) =
                 (Arc::clone(&controller), action.call, action.describe);
+            let (needs, users) = self.link(action.needs, &chain);
             self.table.routes.push(RouteEntry {
                 info,
-                needs: self.link(action.needs, &chain),
+                needs,
+                users,
+                is_admin,
                 chain,
                 target: Target::Action { controller, call, describe },
                 body_limit: own.body_limit.or(shared.body_limit),
@@ -208,17 +274,16 @@ impl Collector<'_> {
         guards
     }
 
-    /// Finds the providers of what an action and its guards take from the request.
-    fn link(&self, mut needs: Needs, chain: &Chain) -> Vec<Link> {
-        chain
-            .policies
-            .iter()
-            .filter_map(|policy| policy.guard)
-            .for_each(|guard| (guard.declare)(&mut needs));
-        needs.dependencies.into_iter().map(|need| self.graph.link(need)).collect()
+    /// Finds the providers of what an action and its guards take from the request. Also gives `Needs::users`.
+    fn link(&self, mut needs: Needs, chain: &Chain) -> (Vec<Link>, Vec<(Key, bool)>) {
+        for policy in &chain.policies {
+            policy.guard.inspect(|guard| (guard.declare)(&mut needs));
+            policy.guard_value().inspect(|value| value.declare(&mut needs));
+        }
+        (needs.dependencies.into_iter().map(|need| self.graph.link(need)).collect(), needs.users)
     }
 
-    fn add_mount(&mut self, Mount { path, name, location, kind, declare, handler }: Mount) {
+    fn add_mount(&mut self, Mount { path, name, location, kind, side, declare, handler }: Mount) {
         let handler = match handler {
             Ok(handler) => handler,
             Err(error) => return self.mistakes.add_at(location, error.to_string()),
@@ -231,11 +296,17 @@ impl Collector<'_> {
         let (app, guards) =
             (&self.table.unmatched, if is_public { &[][..] } else { &self.app_guards });
         let chain = Chain { cors: app.cors.clone(), policies: [&app.policies, guards].concat() };
-        let mut needs = Needs { dependencies: Vec::new(), location };
+        let mut needs = Needs::at(location);
         declare(&mut needs);
+        let (needs, users) = self.link(needs, &chain);
+        if side == Side::Admin && self.table.admin_router.is_none() {
+            self.mistakes.add_at(location, format!("{name} {NO_ADMIN_LISTENER}"));
+        }
         self.table.routes.push(RouteEntry {
             info: RouteInfo { method, path, action: name, location, timeout },
-            needs: self.link(needs, &chain),
+            needs,
+            users,
+            is_admin: side != Side::Main && self.table.admin_router.is_some(),
             chain,
             target: Target::Handler(kind, handler),
             body_limit: None,

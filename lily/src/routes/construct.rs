@@ -9,24 +9,27 @@ use crate::error::BuildError;
 use crate::pipeline::{MountKind, Pipeline, Route, Step};
 use crate::runtime::time::Timeline;
 use crate::settings::Settings;
+use crate::telemetry::Telemetry;
 use crate::web::request::Endpoint;
 
 impl RouteTable {
     /// Constructs the guards and middleware and then the controllers. The singletons of `plan` must have started.
+    /// The second pipeline is the admin listener's, and shares the first one's limits.
     pub(crate) async fn construct(
         self,
         instances: &Arc<Instances>,
         plan: &StartPlan,
         settings: &Settings,
         timeline: Arc<Timeline>,
-    ) -> Result<Pipeline, BuildError> {
+        telemetry: Option<Arc<Telemetry>>,
+    ) -> Result<(Pipeline, Option<Pipeline>), BuildError> {
         for policy in &self.policies {
             policy.step(instances).await?;
         }
         for controller in &self.controllers {
             controller.instance(instances).await?;
         }
-        let mut endpoint = Endpoint::new(settings, instances);
+        let mut endpoint = Endpoint { prefix: self.prefix, ..Endpoint::new(settings, instances) };
         let activity = Activity::new(endpoint.label.clone(), [], self.unmatched.links());
         endpoint.activity = instances.activities.add(activity);
         let unmatched = Route {
@@ -39,21 +42,26 @@ impl RouteTable {
             is_health_check: false,
             reshape: self.reshape,
         };
-        let mut routes = Vec::new();
+        let (mut routes, mut admin_routes) = (Vec::new(), Vec::new());
         for entry in self.routes {
-            routes.push(entry.construct(&unmatched, plan.completes_scopes).await?);
+            let side = if entry.is_admin { &mut admin_routes } else { &mut routes };
+            side.push(entry.construct(&unmatched, plan.completes_scopes).await?);
         }
-        Ok(Pipeline {
-            router: self.router,
+        let pipeline = |router, routes| Pipeline {
+            router,
             routes,
             load: Arc::clone(&unmatched.endpoint.load),
-            unmatched,
-            timeline,
+            unmatched: unmatched.clone(),
+            timeline: Arc::clone(&timeline),
             cooperation: settings.request.cooperation,
-            telemetry: None,
+            telemetry: telemetry.clone(),
             finished: 0.into(),
             cancelled: 0.into(),
-        })
+        };
+        Ok((
+            pipeline(self.router, routes),
+            self.admin_router.map(|router| pipeline(router, admin_routes)),
+        ))
     }
 }
 

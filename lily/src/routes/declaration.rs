@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Policy;
 use crate::container::{Component, Instance, Key};
 use crate::error::{Location, Result};
-use crate::openapi::Operation;
+use crate::openapi::{ErrorSchema, Operation};
 use crate::pipeline::{Call, Cors, Handler, MountKind, OnDisconnect, erase_handler};
 use crate::web::extract::Needs;
 use crate::web::response::Reshape;
@@ -16,11 +16,15 @@ pub(super) type Describe = fn(&mut Operation<'_>);
 /// What the builder adds to the controllers' own routes, guards and middleware.
 #[derive(Default)]
 pub(crate) struct AppDeclaration {
+    pub(crate) prefix: Option<(String, Location)>,
     pub(crate) guards: Vec<Policy>,
     pub(crate) middleware: Vec<Policy>,
     pub(crate) cors: Option<Cors>,
     pub(crate) mounts: Vec<Mount>,
     pub(crate) reshape: Option<Reshape>,
+    pub(crate) error_schema: Option<ErrorSchema>,
+    /// The group whose controllers the admin listener serves.
+    pub(crate) admin_group: Option<(String, Location)>,
     /// The controllers to build, if not all.
     pub(crate) only: Vec<(Key, Location)>,
 }
@@ -31,12 +35,25 @@ pub(crate) struct Mount {
     pub(super) name: String,
     pub(super) location: Location,
     pub(super) kind: MountKind,
+    pub(super) side: Side,
     pub(super) declare: fn(&mut Needs),
     /// The type-erased handler, or the error of its `Handler::check`.
     pub(super) handler: Result<(Instance, Call)>,
 }
 
+/// Which listener serves a handler.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Side {
+    Main,
+    Admin,
+    AdminIfAny,
+}
+
 impl Mount {
+    pub(crate) fn on(self, side: Side) -> Self {
+        Self { side, ..self }
+    }
+
     pub(crate) fn new<H: Handler>(path: &'static str, location: Location, handler: H) -> Self {
         let (name, kind) = (handler.name(), handler.kind());
         Self {
@@ -44,6 +61,7 @@ impl Mount {
             name,
             location,
             kind,
+            side: Side::Main,
             declare: H::declare,
             handler: handler.check().map(|()| erase_handler(handler)),
         }
@@ -90,7 +108,7 @@ impl Action {
         policies: Policies,
         call: Call,
     ) -> Self {
-        let needs = Needs { dependencies: Vec::new(), location };
+        let needs = Needs::at(location);
         Self {
             name,
             method,

@@ -81,6 +81,14 @@ impl<M: Middleware + Injectable> InjectedMiddleware for M {
 }
 
 impl Policy {
+    /// `None` for one that is given as a value.
+    pub(crate) fn component(&self) -> Option<fn() -> Component> {
+        match self.source {
+            Source::Injected { component, .. } => Some(component),
+            Source::Value(_) => None,
+        }
+    }
+
     fn injected<T: Injectable + 'static>(location: Location, step: fn(Instance) -> Step) -> Self {
         Self {
             key: Key::of::<T>(),

@@ -10,12 +10,14 @@ mod declaration;
 #[cfg(feature = "openapi")]
 mod describe;
 mod guard_or_middleware;
+mod inspection;
 mod standalone;
 mod table;
 
 pub use declaration::{Action, Controller, Policies, Routes};
-pub(crate) use declaration::{AppDeclaration, Mount};
-use guard_or_middleware::Policy;
+pub(crate) use declaration::{AppDeclaration, Mount, Side};
+pub(crate) use guard_or_middleware::Policy;
 pub use guard_or_middleware::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
+pub use inspection::{InspectedRoute, Inspection};
 pub use standalone::RequestBuilder;
 pub(crate) use table::RouteTable;

@@ -6,14 +6,21 @@ use super::declaration::Describe;
 use super::guard_or_middleware::GuardType;
 use crate::container::{Consumer, Instance, Key, Link, Recipe};
 use crate::error::{BuildError, Location};
-use crate::pipeline::{Call, CorsPolicy, MountKind, OnDisconnect, RouteInfo, Router, Step};
+use crate::openapi::ErrorSchema;
+use crate::pipeline::{
+    AnyGuard, Call, CorsPolicy, MountKind, OnDisconnect, RouteInfo, Router, Step,
+};
 use crate::runtime::supervision::catch_panic;
 use crate::web::response::Reshape;
 
 #[derive(Default)]
 pub(crate) struct RouteTable {
+    /// What stands before each action's path. It is empty, or starts with a slash and ends without one.
+    pub(super) prefix: &'static str,
     pub(super) router: Router,
-    /// In the order in which the router was given them.
+    /// `None` if the app has no admin listener.
+    pub(super) admin_router: Option<Router>,
+    /// In the order in which their routers were given them.
     pub(super) routes: Vec<RouteEntry>,
     /// The app's CORS policy and middleware, which also run for a request that matches no route.
     pub(super) unmatched: Chain,
@@ -23,6 +30,8 @@ pub(crate) struct RouteTable {
     pub(super) controllers: Vec<Arc<Injected>>,
     pub(super) cors: Vec<Arc<CorsPolicy>>,
     pub(super) reshape: Option<Reshape>,
+    #[cfg_attr(not(feature = "openapi"), expect(dead_code))]
+    pub(super) error_schema: Option<ErrorSchema>,
 }
 
 pub(super) struct RouteEntry {
@@ -31,6 +40,9 @@ pub(super) struct RouteEntry {
     pub(super) target: Target,
     /// The services and locals that the route's extractors and guards take from the request.
     pub(super) needs: Vec<Link>,
+    /// See `Needs::users`.
+    pub(super) users: Vec<(Key, bool)>,
+    pub(super) is_admin: bool,
     pub(super) body_limit: Option<u64>,
     pub(super) on_disconnect: Option<OnDisconnect>,
 }
@@ -78,6 +90,12 @@ impl PolicyEntry {
             Maker::Injected(injected, _) => Some(&injected.recipe),
             Maker::Value(_) => None,
         }
+    }
+
+    /// The guard, if it was given as a value and its expression did not panic.
+    pub(super) fn guard_value(&self) -> Option<&dyn AnyGuard> {
+        let Maker::Value(value) = &self.maker else { return None };
+        if let Step::Guard(guard) = LazyLock::get(value)? { Some(&**guard) } else { None }
     }
 
     /// Returns a guard or middleware that was given as a value, evaluating its expression on the first call. A panic

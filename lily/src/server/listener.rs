@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_core::Stream;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -20,7 +21,7 @@ use crate::pipeline::Peer;
 use crate::runtime::time::{Alarm, Stage};
 
 /// The length of the accept queue. The kernel caps it at its own maximum.
-const BACKLOG: u32 = 4096;
+pub(super) const BACKLOG: u32 = 4096;
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const LAST_BACKOFF: Duration = Duration::from_secs(1);
 
@@ -29,6 +30,8 @@ type Accepted = (Box<dyn Socket>, Option<SocketAddr>);
 /// Where connections come from.
 pub(crate) enum Listener {
     Tcp(TcpListener),
+    #[cfg(unix)]
+    Unix(super::unix::UnixListener),
     Supplied(Pin<Box<dyn Connections>>),
 }
 
@@ -46,15 +49,38 @@ impl<S: Stream<Item: AsyncRead + AsyncWrite + Send + 'static> + Send> Connection
 impl<T: AsyncRead + AsyncWrite + Send> Socket for Pin<Box<T>> {}
 
 impl Listener {
-    /// Listens on the first address that `address` resolves to and that can be bound.
-    pub(crate) async fn bind(address: &str) -> io::Result<(Self, SocketAddr)> {
+    /// Listens on the first address that `address` resolves to and that can be bound, or on the socket `unix:PATH`.
+    pub(crate) async fn bind(address: &str) -> io::Result<Self> {
+        // A host may be called `unix`, and then a port follows.
+        if let Some(path) =
+            address.strip_prefix("unix:").filter(|path| path.parse::<u16>().is_err())
+        {
+            #[cfg(unix)]
+            return super::unix::UnixListener::bind(path.as_ref()).await.map(Self::Unix);
+            #[cfg(not(unix))]
+            return Err(io::Error::new(
+                ErrorKind::Unsupported,
+                format!("the socket {path} needs Unix"),
+            ));
+        }
         let mut bound = Err(io::Error::new(ErrorKind::NotFound, "the name has no address"));
         for address in tokio::net::lookup_host(address).await? {
             bound = bound.or_else(|_| listen(address));
         }
-        let listener = bound?;
-        let address = listener.local_addr()?;
-        Ok((Self::Tcp(listener), address))
+        bound.map(Self::Tcp)
+    }
+
+    pub(crate) fn address(&self) -> Option<SocketAddr> {
+        if let Self::Tcp(listener) = self { listener.local_addr().ok() } else { None }
+    }
+
+    /// For the log. `None` for connections that the caller supplies.
+    pub(crate) fn url(&self, has_tls: bool) -> Option<String> {
+        #[cfg(unix)]
+        if let Self::Unix(listener) = self {
+            return Some(format!("unix:{}", listener.path.display()));
+        }
+        Some(format!("{}://{}", if has_tls { "https" } else { "http" }, self.address()?))
     }
 
     /// Serves connections until shutdown begins, and then closes.
@@ -88,33 +114,56 @@ impl Listener {
         }
         // Closing the listener resets the connections in its accept queue, whose clients may have sent their requests
         // already. So accept and serve those first.
-        let Self::Tcp(listener) = self else { return };
-        let Ok(listener) = listener.into_std() else { return };
         for _ in 0..BACKLOG {
             let Ok(place) = Arc::clone(&places).try_acquire_owned() else { break };
-            let Ok((stream, peer)) = listener.accept() else { break };
-            if let Ok(stream) =
-                stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream))
-            {
-                spawn(&server, tuned(stream, peer), place);
+            match self.accept_waiting() {
+                Some(Ok(accepted)) => spawn(&server, accepted, place),
+                Some(Err(_)) => {}
+                None => break,
             }
         }
     }
 
-    async fn accept(&mut self) -> Accepted {
-        let listener = match self {
-            Self::Tcp(listener) => listener,
-            Self::Supplied(connections) => {
-                match poll_fn(|cx| connections.as_mut().poll_socket(cx)).await {
-                    Some(socket) => return (socket, None),
-                    None => return std::future::pending().await,
-                }
-            }
+    /// Asks the kernel for a waiting connection, which tokio may not have been told of yet. `None` if there is none.
+    fn accept_waiting(&self) -> Option<io::Result<Accepted>> {
+        let accept = |listener: SockRef<'_>| {
+            listener.accept().ok().filter(|(socket, _)| socket.set_nonblocking(true).is_ok())
         };
+        Some(match self {
+            Self::Tcp(listener) => {
+                let (socket, peer) = accept(listener.into())?;
+                TcpStream::from_std(socket.into()).map(|stream| tuned(stream, peer.as_socket()))
+            }
+            #[cfg(unix)]
+            Self::Unix(listener) => {
+                let (socket, _) = accept((&listener.socket).into())?;
+                tokio::net::UnixStream::from_std(socket.into())
+                    .map(|stream| (Box::new(stream) as _, None))
+            }
+            Self::Supplied(_) => return None,
+        })
+    }
+
+    async fn accept(&mut self) -> Accepted {
         let mut backoff = FIRST_BACKOFF;
         loop {
-            match listener.accept().await {
-                Ok((stream, peer)) => return tuned(stream, peer),
+            let accepted = match self {
+                Self::Tcp(listener) => {
+                    listener.accept().await.map(|(stream, peer)| tuned(stream, Some(peer)))
+                }
+                #[cfg(unix)]
+                Self::Unix(listener) => {
+                    listener.socket.accept().await.map(|(stream, _)| (Box::new(stream) as _, None))
+                }
+                Self::Supplied(connections) => {
+                    match poll_fn(|cx| connections.as_mut().poll_socket(cx)).await {
+                        Some(socket) => Ok((socket, None)),
+                        None => std::future::pending().await,
+                    }
+                }
+            };
+            match accepted {
+                Ok(accepted) => return accepted,
                 Err(error)
                     if matches!(
                         error.kind(),
@@ -140,8 +189,8 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-fn tuned(stream: TcpStream, peer: SocketAddr) -> Accepted {
-    (Box::new(Tcp::new(stream)), Some(peer))
+fn tuned(stream: TcpStream, peer: Option<SocketAddr>) -> Accepted {
+    (Box::new(Tcp::new(stream)), peer)
 }
 
 fn spawn(server: &Arc<Server>, (socket, peer): Accepted, place: OwnedSemaphorePermit) {

@@ -7,6 +7,8 @@ mod idle_timer;
 mod listener;
 mod tcp;
 mod tls;
+#[cfg(unix)]
+mod unix;
 mod wire;
 
 use std::sync::Arc;

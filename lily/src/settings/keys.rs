@@ -34,7 +34,7 @@ enum Slot<'a> {
     Format(&'a mut LogFormat),
 }
 
-fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 31] {
+fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 32] {
     let Settings { request, server, shutdown, log, otlp, tls: _ } = settings;
     [
         ("request.timeout", Slot::Timeout(&mut request.timeout)),
@@ -46,6 +46,7 @@ fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 31] {
         ("request.max_fields", Slot::Count(&mut request.max_fields)),
         ("request.message_limit", Slot::Size(&mut request.message_limit)),
         ("server.address", Slot::Text(&mut server.address)),
+        ("server.admin_address", Slot::Text(&mut server.admin_address)),
         ("server.buffered_bodies", Slot::Size(&mut server.buffered_bodies)),
         ("server.stall_timeout", Slot::Timeout(&mut server.stall_timeout)),
         ("server.max_in_flight", Slot::Count(&mut server.max_in_flight)),
@@ -69,6 +70,11 @@ fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 31] {
         ("otlp.interval", Slot::Timeout(&mut otlp.interval)),
         ("otlp.ca_file", Slot::Text(&mut otlp.ca_file)),
     ]
+}
+
+pub(super) fn is_own_key(key: &str) -> bool {
+    slots(&mut Settings::default()).iter().any(|(own, _)| *own == key)
+        || ["tls.certificate", "tls.key"].contains(&key)
 }
 
 impl Slot<'_> {

@@ -1,6 +1,8 @@
 //! Lily's own settings: the defaults, then `lily.toml`, then the environment, then code.
 
 mod cgroup;
+mod files;
+mod key_files;
 mod keys;
 mod redact;
 mod secret;
@@ -66,6 +68,8 @@ pub struct RequestSettings {
 pub struct ServerSettings {
     /// Where to listen: a host or an IP address, and a port.
     pub address: String,
+    /// A second address, for health, the OpenAPI document and the admin group. Empty for none, which is the default.
+    pub admin_address: String,
     /// The most bytes held for all clients together. Under a cgroup memory limit, the default is at most a quarter of
     /// that limit.
     pub buffered_bodies: usize,
@@ -167,6 +171,7 @@ impl Default for Settings {
             },
             server: ServerSettings {
                 address: "127.0.0.1:8080".to_owned(),
+                admin_address: String::new(),
                 buffered_bodies: 512 * MIB,
                 stall_timeout: Duration::from_secs(60),
                 max_in_flight: 20_000,

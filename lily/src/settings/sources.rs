@@ -1,66 +1,61 @@
-//! Reads the configuration file and the `LILY__` environment variables, which override the file.
+//! Reads values from the configuration files and the `LILY__` environment variables, which override the files.
 
-use std::io::ErrorKind;
-use std::path::Path;
-use std::{env, fs};
+use std::env;
+use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::files::{Layer, PROFILE, merge, read_layers};
+use super::key_files::Attempt;
 use super::redact::without_values;
-use crate::error::{BoxError, BuildError, Mistakes};
+use crate::error::{BuildError, Mistakes};
 use crate::parse::text::{self, Id, Kinds, Mismatch, ROOT, Refusal, Tree, is_same_key};
 
-const DEFAULT_FILE: &str = "lily.toml";
 const PREFIX: &str = "LILY__";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Sources {
-    /// What the file holds.
-    values: serde_json::Map<String, Value>,
-    /// The file's name, for messages.
-    file: String,
+    layers: Vec<Layer>,
     /// Each environment variable's key, such as `request.timeout`, with its value. Sorted, so a table precedes its
     /// keys.
-    variables: Vec<(String, String)>,
+    pub(super) variables: Vec<(String, String)>,
+    /// The keys among them whose values were read from the file that a `…_FILE` variable names.
+    pub(super) from_files: Vec<String>,
     /// The tables of every `#[config]` type.
     pub(crate) claimed: Vec<&'static str>,
 }
 
 impl Sources {
-    /// Reads `file`, which must exist, or else `lily.toml` if there is one. A failure ends the build at once, since the
-    /// later checks would run without the file's settings.
-    pub(crate) fn read(file: Option<&Path>) -> Result<Self, BuildError> {
+    /// Reads the files and the environment. A failure ends the build at once, since the later checks would run without
+    /// those settings.
+    pub(crate) fn read(files: &[PathBuf]) -> Result<Self, BuildError> {
         let mut mistakes = Mistakes::default();
-        let path = file.unwrap_or(Path::new(DEFAULT_FILE));
         let variables = read_variables(&mut mistakes);
-        let values = read_file(path, file.is_some()).unwrap_or_else(|error| {
-            // The TOML error quotes the source line after a `|`. Drop such lines, since they may hold a secret.
-            let text = error.to_string();
-            let is_quote = |line: &&str| {
-                line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')
-            };
-            let cause: Vec<_> = text.trim().lines().filter(|line| !is_quote(line)).collect();
-            mistakes.add(format!("cannot read {}: {}", path.display(), cause.join(": ")));
-            serde_json::Map::new()
-        });
-        mistakes.check()?;
-        let file = match env::current_dir() {
-            Ok(folder) if !path.exists() => {
-                format!("{} (there is none in {})", path.display(), folder.display())
-            }
-            _ => path.display().to_string(),
-        };
-        Ok(Self { values, file, variables, claimed: Vec::new() })
+        let layers = read_layers(files, &mut mistakes);
+        let mut sources = Self { layers, variables, ..Self::default() };
+        sources.read_own_keys_from_files(&mut mistakes);
+        mistakes.check().map(|()| sources)
     }
 
-    fn file_alone(&self) -> Tree<'_> {
-        Tree::of_file(&Value::Object(self.values.clone()))
+    fn files_alone(&self) -> Tree<'_> {
+        let mut values = serde_json::Map::new();
+        self.layers.iter().for_each(|layer| merge(&mut values, &layer.values));
+        Tree::of_file(&Value::Object(values))
+    }
+
+    /// The last file that sets `key`, or else the first file.
+    fn file_of(&self, key: &str) -> &str {
+        let has_key = |layer: &&Layer| {
+            find(&Tree::of_file(&Value::Object(layer.values.clone())), key).is_some()
+        };
+        let layer = self.layers.iter().rfind(has_key).or(self.layers.first());
+        layer.map_or("", |layer| &layer.name)
     }
 
     /// All settings, as one tree.
     fn merged(&self) -> Tree<'_> {
-        let mut tree = self.file_alone();
+        let mut tree = self.files_alone();
         for (key, value) in &self.variables {
             let mut tables = path(&tree, key).into_iter().take(key.matches('.').count());
             let is_below_value = tables.any(|id| tree.text(id).is_some());
@@ -112,10 +107,13 @@ impl Sources {
         let depth = dotted.split('.').count();
         // A variable for a key nested in `key` counts as the source only if no variable or file sets `key` itself.
         let whole = set.clone().rfind(|(name, _)| name.split('.').count() <= depth);
-        let is_in_file = find(&self.file_alone(), key).is_some();
+        let is_in_file = find(&self.files_alone(), key).is_some();
         match whole.or_else(|| set.next_back().filter(|_| !is_in_file)) {
+            Some((name, _)) if self.from_files.contains(name) => {
+                format!("`{key}` (from the file that {}_FILE names)", variable(name))
+            }
             Some((name, _)) => format!("`{key}` (from {})", variable(name)),
-            None => format!("`{key}` (from {})", self.file),
+            None => format!("`{key}` (from {})", self.file_of(key)),
         }
     }
 
@@ -140,6 +138,22 @@ impl Sources {
 
     /// Reads an application's own table. A missing table reads as empty, so that the type's defaults apply.
     pub(crate) fn table<T: DeserializeOwned>(&self, name: &str) -> Result<T, String> {
+        self.with_keys_from_files(name, &|sources| sources.attempt::<T>(name))?.read_table(name)
+    }
+
+    /// Reads the table only to learn how `T` takes its keys.
+    fn attempt<T: DeserializeOwned>(&self, name: &str) -> Attempt {
+        let mut tree = self.merged();
+        let table = descend(&mut tree, name);
+        tree.unblank(table);
+        let mismatch = match text::read::<T>(&mut tree, table) {
+            Err(Refusal::Mismatch(mismatch)) => Some(mismatch),
+            _ => None,
+        };
+        Attempt { mismatch, ignored: tree.ignored(table) }
+    }
+
+    fn read_table<T: DeserializeOwned>(&self, name: &str) -> Result<T, String> {
         let mut tree = self.merged();
         let table = descend(&mut tree, name);
         tree.unblank(table);
@@ -147,7 +161,11 @@ impl Sources {
         self.warn_of_unread_keys(name, &tree, table);
         read.map_err(|refusal| match refusal {
             Refusal::Mismatch(Mismatch { field, detail: None, .. }) => {
-                format!("`{field}` is missing: set it in {}, or as {}", self.file, variable(&field))
+                format!(
+                    "`{field}` is missing: set it in {}, or as {}",
+                    self.file_of(&field),
+                    variable(&field)
+                )
             }
             Refusal::Mismatch(Mismatch { at, field, detail: Some(detail), may_quote }) => {
                 let values = if may_quote { tree.texts(at) } else { Vec::new() };
@@ -185,7 +203,7 @@ impl Sources {
 }
 
 /// `servers[0].host` as `servers.0.host`.
-fn dotted(key: &str) -> String {
+pub(super) fn dotted(key: &str) -> String {
     key.replace('[', ".").replace(']', "")
 }
 
@@ -201,31 +219,6 @@ fn find(tree: &Tree<'_>, key: &str) -> Option<Id> {
 
 fn descend(tree: &mut Tree<'_>, key: &str) -> Id {
     key.split('.').fold(ROOT, |table, key| tree.descend(table, key))
-}
-
-fn read_file(path: &Path, must_exist: bool) -> Result<serde_json::Map<String, Value>, BoxError> {
-    let text = match fs::read_to_string(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound && !must_exist => String::new(),
-        text => text?,
-    };
-    Ok(as_json_object(text.parse()?))
-}
-
-fn as_json_object(table: toml::Table) -> serde_json::Map<String, Value> {
-    table.into_iter().map(|(key, value)| (key, as_json(value))).collect()
-}
-
-fn as_json(value: toml::Value) -> Value {
-    match value {
-        toml::Value::String(text) => text.into(),
-        toml::Value::Integer(number) => number.into(),
-        toml::Value::Float(number) if number.is_finite() => number.into(),
-        toml::Value::Float(number) => number.to_string().into(),
-        toml::Value::Boolean(truth) => truth.into(),
-        toml::Value::Datetime(time) => time.to_string().into(),
-        toml::Value::Array(items) => items.into_iter().map(as_json).collect(),
-        toml::Value::Table(table) => as_json_object(table).into(),
-    }
 }
 
 fn read_variables(mistakes: &mut Mistakes) -> Vec<(String, String)> {
@@ -255,13 +248,16 @@ fn read_variables(mistakes: &mut Mistakes) -> Vec<(String, String)> {
 pub(crate) fn warn_of_near_misses() {
     let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     for name in names.filter(|name| {
-        name.starts_with("LILY_") && !name.starts_with(PREFIX) && !name.starts_with("LILY_TEST_")
+        name.starts_with("LILY_")
+            && !name.starts_with(PREFIX)
+            && !name.starts_with("LILY_TEST_")
+            && name != PROFILE
     }) {
         tracing::warn!("nothing reads {name}; a setting is written as LILY__TABLE__KEY");
     }
 }
 
-fn variable(key: &str) -> String {
+pub(super) fn variable(key: &str) -> String {
     let key = key.replace(['.', '['], "__").replace(']', "").replace('-', "_");
     format!("{PREFIX}{}", key.to_uppercase())
 }

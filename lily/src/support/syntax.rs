@@ -28,9 +28,26 @@ pub(crate) fn items(headers: &HeaderMap, name: http::HeaderName) -> impl Iterato
 
 /// The names of a route's parameters, from the left.
 pub(crate) fn parameter_names(template: &str) -> impl Iterator<Item = &str> {
-    let parameters =
-        template.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
-    parameters.map(|name| name.trim_start_matches('*'))
+    template.split('/').filter_map(split_parameter).map(|(name, _)| name.trim_start_matches('*'))
+}
+
+/// What stands in the braces of a template's segment, and the literal after them.
+pub(crate) fn split_parameter(segment: &str) -> Option<(&str, &str)> {
+    segment.strip_prefix('{')?.split_once('}')
+}
+
+/// Whether `path` has only literal segments that need no escapes.
+pub(crate) fn is_plain_path(path: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
+    path.starts_with('/')
+        && path.chars().all(is_allowed)
+        && !path.contains("//")
+        && !has_dot_segment(path)
+}
+
+/// Whether decoded text has a `.` or `..` between slashes of either kind.
+pub(crate) fn has_dot_segment(text: &str) -> bool {
+    text.split(['/', '\\']).any(|segment| matches!(segment, "." | ".."))
 }
 
 /// `uri` with its path replaced and its query kept. `None` if the result is too long for a `Uri`.

@@ -74,6 +74,20 @@ enum Cache {
     Lru { size: u32 },
 }
 
+#[config("vault")]
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "it is only printed")]
+struct VaultConfig {
+    url: String,
+    pin: Option<u16>,
+    ca: Option<String>,
+    ca_file: Option<String>,
+}
+
+#[service(group = "vault")]
+struct Vault(Arc<VaultConfig>);
+
 #[config("shopper")]
 #[derive(Deserialize)]
 struct ShopperConfig {}
@@ -96,6 +110,8 @@ async fn main() -> Result<()> {
     if group == "shop" {
         let Shop(shop, settings) = &*container.get::<Shop>()?;
         println!("{shop:?} {:?} {:?}", settings.request.timeout, settings.log.access);
+    } else if group == "vault" {
+        println!("{:?}", container.get::<Vault>()?.0);
     } else if group == "depot" {
         println!("{:?}", container.get::<Depot>()?.0);
     } else {

@@ -61,6 +61,7 @@ const CONNECTION_BUFFER: usize = 64 * 1024;
 pub struct TestApp {
     app: App,
     connections: mpsc::UnboundedSender<DuplexStream>,
+    admin_connections: mpsc::UnboundedSender<DuplexStream>,
 }
 
 impl TestApp {
@@ -74,10 +75,15 @@ impl TestApp {
     pub async fn start(builder: AppBuilder) -> Result<Self, BuildError> {
         let app = builder.tls_disabled().settings(log_to_the_test).build().await?;
         let (connections, accepted) = mpsc::unbounded_channel();
-        tokio::spawn(app.start_with_connections(Accepted(accepted), CancellationToken::new()));
+        let (admin_connections, admin) = mpsc::unbounded_channel();
+        tokio::spawn(app.start_with_admin_connections(
+            Accepted(accepted),
+            Accepted(admin),
+            CancellationToken::new(),
+        ));
         // There is no address in memory, but this returns once the app has started.
         let _ = app.listening().await;
-        Ok(Self { app, connections })
+        Ok(Self { app, connections, admin_connections })
     }
 
     /// Prepares a request, which gets a connection of its own. `target` is a path with any query, or a whole URL.
@@ -116,10 +122,10 @@ impl TestApp {
         settle().await;
     }
 
-    fn connect(&self) -> DuplexStream {
+    fn connect(&self, is_admin: bool) -> DuplexStream {
         let (client, server) = tokio::io::duplex(CONNECTION_BUFFER);
         // If the app has stopped listening, the client finds its connection closed.
-        let _ = self.connections.send(server);
+        let _ = if is_admin { &self.admin_connections } else { &self.connections }.send(server);
         client
     }
 }

@@ -25,13 +25,19 @@ pub struct TestRequest {
     app: TestApp,
     head: http::request::Builder,
     body: Bytes,
+    is_admin: bool,
 }
 
 impl TestRequest {
     pub(super) fn new(app: TestApp, method: Method, target: &str) -> Self {
         let origin = if target.starts_with('/') { format!("http://{HOST}") } else { String::new() };
         let head = http::Request::builder().method(method).uri(origin + target);
-        Self { app, head: head.version(Version::HTTP_2), body: Bytes::new() }
+        Self { app, head: head.version(Version::HTTP_2), body: Bytes::new(), is_admin: false }
+    }
+
+    /// Sends it to the admin listener, which the app must have.
+    pub fn admin(self) -> Self {
+        Self { is_admin: true, ..self }
     }
 
     /// Sends it over HTTP/1.1, in place of HTTP/2.
@@ -82,9 +88,11 @@ impl TestRequest {
             parts.authority = Some(authority);
             *request.uri_mut() = parts.try_into().expect("it has a scheme and a path");
         }
-        let route = self.app.route_for(request.method(), request.uri());
+        let route_for =
+            if self.is_admin { lily::App::admin_route_for } else { lily::App::route_for };
+        let route = route_for(&self.app, request.method(), request.uri());
         let deadline = route.map(|route| Instant::now() + route.timeout);
-        let (io, close) = (self.app.connect(), CancellationToken::new());
+        let (io, close) = (self.app.connect(self.is_admin), CancellationToken::new());
         let response = match request.version() {
             Version::HTTP_2 => send_http2(io, request, close.clone()).await,
             _ => send_http1(io, request, close.clone()).await,

@@ -3,8 +3,10 @@
 mod cleanup;
 mod countdown;
 mod execution;
+mod run;
 mod signal;
 
 pub use cleanup::CleanupCancellation;
 pub(crate) use countdown::Countdown;
 pub use execution::ExecutionCancellation;
+pub use run::run_with_deadline;

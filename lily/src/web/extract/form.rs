@@ -1,6 +1,7 @@
 //! The `Form` extractor, for `application/x-www-form-urlencoded` bodies.
 
 use http::StatusCode;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 use super::parsing::{as_text, unsupported};
@@ -50,6 +51,19 @@ impl<T: DeserializeOwned + Send> FromRequest for Form<T> {
         // Line breaks in values are encoded, so a bare one at the end is the last newline of a file that was posted.
         let text = as_text(&body, request)?.trim_end_matches(['\r', '\n']);
         FORM.parse(text, request.settings().request.max_fields).map(Self)
+    }
+}
+
+impl<T: DeserializeOwned> Form<T> {
+    /// Reads names and values that came in another encoding, by the rules of a form.
+    ///
+    /// # Errors
+    /// 413 for more than `most_fields`, and 422 if they do not make a valid `T`.
+    pub fn from_fields(fields: &[(String, String)], most_fields: usize) -> Result<Self> {
+        let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
+        let pairs =
+            fields.iter().map(|(name, value)| format!("{}={}", encode(name), encode(value)));
+        FORM.parse(&pairs.collect::<Vec<_>>().join("&"), most_fields).map(Self)
     }
 }
 

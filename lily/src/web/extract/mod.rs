@@ -30,11 +30,11 @@ pub use query::Query;
 pub use service::Service;
 pub use validate::{NotAWrapper, Wrapper, named_as_sent};
 
-use crate::container::{Dependency, Want};
+use crate::container::{Dependency, Key, Want};
 use crate::error::{Location, Result};
 use crate::support::probe::Probe;
 use crate::support::sync::BoxFuture;
-use crate::web::request::Request;
+use crate::web::request::{Principal, Request};
 
 /// A type that an action can take as an argument.
 ///
@@ -208,9 +208,34 @@ pub struct Needs {
     pub(crate) dependencies: Vec<Dependency>,
     /// The argument that is being declared.
     pub(crate) location: Location,
+    /// The users that guards sign in, each with whether the route is sure to have one of that type.
+    pub(crate) users: Vec<(Key, bool)>,
 }
 
 impl Needs {
+    pub(crate) fn at(location: Location) -> Self {
+        Self { dependencies: Vec::new(), location, users: Vec::new() }
+    }
+
+    /// For a guard: it signs a `P` in, or else refuses the request. The route can then take a `Local<P>`.
+    pub fn signs_in<P: Principal>(&mut self) {
+        self.users.push((Key::of::<P>(), true));
+    }
+
+    /// For a guard: it signs a `P` in if there are credentials, and lets other requests pass. The route can take a
+    /// `Local<P>` only after a guard that [requires a user](Self::requires_user).
+    pub fn may_sign_in<P: Principal>(&mut self) {
+        self.users.push((Key::of::<P>(), false));
+    }
+
+    /// For a guard: it refuses a request on which no earlier guard has signed anyone in.
+    pub fn requires_user(&mut self) {
+        // With users of two types, either one gets past such a guard.
+        if self.users.windows(2).all(|pair| pair[0].0 == pair[1].0) {
+            self.users.iter_mut().for_each(|(_, is_certain)| *is_certain = true);
+        }
+    }
+
     fn add<T: ?Sized + 'static>(&mut self, want: Want) {
         self.dependencies.push(Dependency::on::<T>(want, self.location));
     }

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::{FromRequest, Needs};
-use crate::container::{Key, Link, Want};
+use crate::container::{Component, Generic, Key, Link, Want};
 use crate::error::{Error, Result};
 use crate::web::request::Request;
 
@@ -59,6 +59,15 @@ impl<T: ?Sized + Send + Sync + 'static> FromRequest for Service<T> {
         };
         let binding = &link.bindings[0];
         Ok(Self(binding.cast(request.resolve(binding).await?)))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Generic> Generic for Service<T> {
+    type Target = T::Target;
+
+    fn instantiate() -> Component {
+        T::instantiate()
     }
 }
 

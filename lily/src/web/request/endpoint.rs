@@ -15,6 +15,8 @@ pub(crate) struct Endpoint {
     /// For logs and reports: `GET /orders/{id}`.
     pub(crate) label: String,
     pub(crate) template: Option<&'static str>,
+    /// From `AppBuilder::prefix`.
+    pub(crate) prefix: &'static str,
     pub(crate) body_limit: usize,
     pub(crate) upload_limit: u64,
     /// What the route's extractors and guards declared.
@@ -34,6 +36,7 @@ impl Endpoint {
         Self {
             label: "(no route)".to_owned(),
             template: None,
+            prefix: "",
             body_limit: settings.request.body_limit,
             upload_limit: settings.request.upload_limit,
             needs: Vec::new(),

@@ -207,6 +207,11 @@ impl Request {
         self.endpoint().template
     }
 
+    /// The app's [`prefix`](crate::AppBuilder::prefix), which is empty if it has none.
+    pub fn path_prefix(&self) -> &'static str {
+        self.endpoint.prefix
+    }
+
     /// The decoded path parameter `name`, as the action gets it.
     pub fn param(&self, name: &str) -> Option<Cow<'_, str>> {
         let index = parameter_names(self.route()?).position(|declared| declared == name)?;

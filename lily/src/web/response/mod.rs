@@ -8,6 +8,7 @@ mod redirect;
 mod required;
 mod sse;
 mod streaming;
+mod typed;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -22,6 +23,7 @@ pub(crate) use required::RequiredHeaders;
 pub use required::require_header;
 pub use sse::{Sse, SseClosed, SseSender};
 pub use streaming::Streaming;
+pub use typed::{Html, Status, WithHeaders};
 
 use crate::error::{Error, Result};
 use crate::support::probe::Probe;
@@ -64,6 +66,27 @@ pub trait IntoResponse {
     ///
     /// An error is rendered as an RFC 9457 problem response instead.
     fn into_response(self) -> Result<Response>;
+
+    /// Adds a header, in place of any of that name that the response has itself. An error's response does not get it.
+    /// A name or a value that no header can have, such as one with a line break, gives a 500.
+    ///
+    /// ```
+    /// use lily::prelude::*;
+    ///
+    /// async fn page() -> WithHeaders<Json<[u8; 2]>> {
+    ///     Json([1, 2]).with_header("x-total", 7).with_header("cache-control", "no-store")
+    /// }
+    /// ```
+    fn with_header(
+        self,
+        name: impl TryInto<http::HeaderName, Error: Into<http::Error>>,
+        value: impl TryInto<HeaderValue, Error: Into<http::Error>>,
+    ) -> WithHeaders<Self>
+    where
+        Self: Sized,
+    {
+        WithHeaders::new(self).with_header(name, value)
+    }
 }
 
 impl<T: IntoResponse> Probe<T> {
