@@ -8,9 +8,9 @@ FROM debian:bookworm-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /source/target/release/orders /usr/local/bin/
 WORKDIR /etc/orders
-COPY examples/orders/lily.toml .
-ENV LILY__SERVER__ADDRESS=0.0.0.0:8080 LILY__LOG__FORMAT=json
+COPY examples/orders/lily.toml examples/orders/lily.production.toml ./
+ENV LILY_PROFILE=production
 USER 65534:65534
-EXPOSE 8080
+EXPOSE 8080 9090
 # No shell in between, so that SIGTERM reaches the service.
 ENTRYPOINT ["orders"]

@@ -1,5 +1,5 @@
-# It expects a secret named `orders`, with LILY__JWT__SECRET, LILY__POSTGRES__URL, LILY__MONGODB__URL
-# and LILY__REDIS__URL. Behind an ingress, add its network as LILY__SERVER__TRUSTED_PROXIES.
+# It expects a secret named `orders`, with the keys `jwt`, `postgres`, `mongodb` and `redis`. Behind an
+# ingress, add its network as LILY__SERVER__TRUSTED_PROXIES.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -21,39 +21,40 @@ spec:
       # Longer than the shutdown's timeout, so that the report is logged before SIGKILL.
       terminationGracePeriodSeconds: 35
       automountServiceAccountToken: false
+      volumes:
+        - { name: secrets, secret: { secretName: orders } }
       containers:
         - name: orders
           image: orders:0.1.0
           ports:
             - name: http
               containerPort: 8080
-          envFrom:
-            - secretRef:
-                name: orders
+            - name: admin
+              containerPort: 9090
           env:
-            # Longer than the readiness probe needs to fail.
-            - name: LILY__SHUTDOWN__DELAY
-              value: 6s
-            # The delay, and twice the longest request: the drain gets half of what is left.
-            - name: LILY__SHUTDOWN__TIMEOUT
-              value: 30s
+            - { name: LILY__JWT__SECRET_FILE, value: /run/secrets/orders/jwt }
+            - { name: LILY__POSTGRES__URL_FILE, value: /run/secrets/orders/postgres }
+            - { name: LILY__MONGODB__URL_FILE, value: /run/secrets/orders/mongodb }
+            - { name: LILY__REDIS__URL_FILE, value: /run/secrets/orders/redis }
+          volumeMounts:
+            - { name: secrets, mountPath: /run/secrets/orders, readOnly: true }
           # The port opens only after the migrations.
           startupProbe:
             httpGet:
               path: /health/live
-              port: http
+              port: admin
             periodSeconds: 1
             failureThreshold: 120
           livenessProbe:
             httpGet:
               path: /health/live
-              port: http
+              port: admin
             periodSeconds: 10
             timeoutSeconds: 5
           readinessProbe:
             httpGet:
               path: /health/ready
-              port: http
+              port: admin
             periodSeconds: 2
             timeoutSeconds: 3
             failureThreshold: 2

@@ -11,7 +11,8 @@ use lily::prelude::*;
 
 /// The application. Every route needs a token, unless it says otherwise.
 pub fn app() -> AppBuilder {
-    AppBuilder::from_config().guard::<auth::SignedIn>().health()
+    let builder = AppBuilder::from_config().guard::<auth::SignedIn>().health();
+    builder.schedule::<events::Outbox>(events::Outbox::schedule())
 }
 
 /// The same, with what only a deployment needs.

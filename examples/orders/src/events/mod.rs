@@ -10,6 +10,7 @@ use serde::Serialize;
 pub use self::feed::Bell;
 pub use self::log::EventLog;
 pub(crate) use self::log::record;
+pub(crate) use self::outbox::Outbox;
 pub use self::outbox::Warehouse;
 
 /// One change to an order.

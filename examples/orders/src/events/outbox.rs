@@ -1,13 +1,10 @@
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use lily::prelude::*;
 use lily::redis::{Redis, redis};
-use lily::tokio::time::timeout;
+use lily::schedule::{Schedule, ScheduledJob};
 
 use super::{EventLog, OrderEvent};
-
-const PAUSE: Duration = Duration::from_millis(500);
-const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Whoever ships the orders. It gets each event at least once, and tells repeats by tenant and number.
 #[async_trait]
@@ -29,24 +26,26 @@ impl Warehouse for WarehouseStream {
         for event in events {
             commands.xadd("warehouse", "*", &[("event", serde_json::to_string(event)?)]);
         }
-        // The outbox holds a transaction meanwhile, and its token fires only at shutdown.
-        Ok(timeout(PATIENCE, commands.atomic().exec_async(&mut self.redis.connection(token)))
-            .await??)
+        Ok(commands.atomic().exec_async(&mut self.redis.connection(token)).await?)
     }
 }
 
-#[service(background)]
-struct Outbox {
+#[service]
+pub(crate) struct Outbox {
     log: Arc<dyn EventLog>,
     warehouse: Arc<dyn Warehouse>,
 }
 
-impl BackgroundService for Outbox {
-    async fn run(&self, cancellation: ExecutionCancellation) -> Result<()> {
-        let relay_all = || async {
-            while self.log.relay(&*self.warehouse, &cancellation).await? > 0 {}
-            Ok(())
-        };
-        cancellation.every(PAUSE, relay_all).await
+impl Outbox {
+    /// The timeout also bounds how long a silent warehouse holds a transaction open.
+    pub(crate) fn schedule() -> Schedule {
+        Schedule::every(Duration::from_millis(500)).timeout(Duration::from_secs(10))
+    }
+}
+
+impl ScheduledJob for Outbox {
+    async fn run(&self, _: SystemTime, cancellation: ExecutionCancellation) -> Result<()> {
+        while self.log.relay(&*self.warehouse, &cancellation).await? > 0 {}
+        Ok(())
     }
 }

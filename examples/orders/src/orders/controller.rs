@@ -49,13 +49,14 @@ impl Orders {
         user: Local<User>,
         IdempotencyKey(key): IdempotencyKey,
         Json(new): Json<NewOrder>,
+        request: &Request,
         cancellation: ExecutionCancellation,
     ) -> Result<Created<Order>, PlaceError> {
         let order = self.store.place(&user.tenant, &key, &new.lines, &cancellation).await?;
         if order.lines != new.lines {
             return Err(PlaceError::KeyReused);
         }
-        Ok(Created::new(format!("/orders/{}", order.id), order))
+        Ok(Created::new(path_to!(request, Self::find(order.id))?, order))
     }
 
     /// Lists fifty orders, the newest first.

@@ -75,6 +75,28 @@ async fn twenty_rolling_restarts_behind_haproxy_fail_no_request() {
     assert_eq!(load.stop_and_check(&stack).await, [].into());
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the three servers' programs"]
+async fn the_production_profile_keeps_health_and_the_document_on_the_admin_port() {
+    let (stack, port, admin) = (Stack::start().await, free_port(), free_port());
+    let mut command = stack.command();
+    command.env("LILY_PROFILE", "production");
+    command.env("LILY__SERVER__ADDRESS", format!("127.0.0.1:{port}"));
+    command.env("LILY__SERVER__ADMIN_ADDRESS", format!("127.0.0.1:{admin}"));
+    let mut replica = Process::spawn(&mut command);
+    assert!(replica.expect("listening on").await.starts_with('{'));
+    for line in ["GET /health/ready", "GET /docs"] {
+        assert_eq!(
+            (status_of(admin, line).await, status_of(port, line).await),
+            (Some(200), Some(404))
+        );
+    }
+    assert_eq!(
+        (status_of(admin, "GET /orders").await, status_of(port, "GET /orders").await),
+        (Some(404), Some(401))
+    );
+}
+
 #[test]
 fn the_manifest_gives_shutdown_the_time_that_it_needs() {
     let manifest = include_str!("../../deploy/kubernetes.yaml");
@@ -84,8 +106,8 @@ fn the_manifest_gives_shutdown_the_time_that_it_needs() {
         digits.into_iter().next().unwrap().parse::<u32>().unwrap()
     };
     let seconds = |text, path| Duration::from_secs(number(text, path).into());
-    let delay = seconds(manifest, &["SHUTDOWN__DELAY", "value"]);
-    let timeout = seconds(manifest, &["SHUTDOWN__TIMEOUT", "value"]);
+    let profile = include_str!("../../lily.production.toml");
+    let (delay, timeout) = (seconds(profile, &["delay ="]), seconds(profile, &["timeout ="]));
     let noticed_after = seconds(manifest, &["readinessProbe", "periodSeconds"])
         * number(manifest, &["readinessProbe", "failureThreshold"]);
     assert!(delay > noticed_after);

@@ -39,13 +39,15 @@ impl Stack {
         stack
     }
 
-    fn command(&self) -> Command {
+    pub(crate) fn command(&self) -> Command {
+        let secret = self.redis.folder().join("jwt");
+        std::fs::write(&secret, "a secret that serves only these tests\n").unwrap();
         let mut command = Process::command(PROGRAM);
         command.envs([
             ("LILY__POSTGRES__URL", &*self.postgres.url),
             ("LILY__MONGODB__URL", &self.mongo.url),
             ("LILY__REDIS__URL", &self.redis.url),
-            ("LILY__JWT__SECRET", "a secret that serves only these tests"),
+            ("LILY__JWT__SECRET_FILE", secret.to_str().unwrap()),
             ("LILY__LOG__ACCESS", "false"),
         ]);
         command
