@@ -176,7 +176,8 @@ proptest! {
         router.insert(path.to_string(), ()).unwrap();
         let sent = path.0.iter().map(|segment| match segment {
             Segment::Literal(text) => format!("/{text}"),
-            Segment::Parameter(name, ..) | Segment::Rest(name) => format!("/for-{name}"),
+            Segment::Parameter(name, suffix) => format!("/for-{name}{suffix}"),
+            Segment::Rest(name) => format!("/for-{name}"),
         });
         let sent = if path.0.is_empty() { "/".to_owned() } else { sent.collect() };
         let bound: Vec<_> = router.at(&sent).unwrap().params.iter().map(|(_, value)| value.to_owned()).collect();
@@ -188,7 +189,8 @@ proptest! {
         let parse = |text: &str| Path::default().join_text(text, false);
         let (Ok(Path(first)), Ok(Path(second))) = (parse(&first), parse(&second)) else { return Ok(()) };
         let is_alike = |pair: (&Segment, &Segment)| match pair {
-            (Segment::Parameter(..), Segment::Parameter(..)) | (Segment::Rest(_), Segment::Rest(_)) => true,
+            (Segment::Parameter(_, one), Segment::Parameter(_, other)) => one == other,
+            (Segment::Rest(_), Segment::Rest(_)) => true,
             (first, second) => first == second,
         };
         let has_same_shape = first.len() == second.len() && first.iter().zip(&second).all(is_alike);

@@ -34,7 +34,7 @@ pub use crate::support::probe::Probe;
 pub use crate::web::extract::FromRequest;
 pub use crate::web::extract::{NotAWrapper, NotAnExtractor, named_as_sent};
 pub use crate::web::response::{IntoResponse, NotAResponse, Response};
-pub use crate::web::template::Template;
+pub use crate::web::template::Prefix;
 
 /// Downcasts `instance` to the controller of an action, or to the product of a factory.
 pub fn downcast<T: 'static>(instance: &crate::container::Instance) -> &T {

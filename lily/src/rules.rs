@@ -8,7 +8,7 @@ pub use crate::container::{Constructed, Generic, Inject, Injectable, OneConstruc
 pub use crate::parse::validation::HasLength;
 pub use crate::routes::{GuardValue, InjectedGuard, InjectedMiddleware, MiddlewareValue};
 pub use crate::web::extract::{Borrowed, PathParameter};
-pub use crate::web::template::{PathArgument, PathArguments};
+pub use crate::web::template::{PathArgument, PathArguments, Template};
 
 use crate::container::{BackgroundService, Component, Instance, Run, concrete};
 use crate::error::Location;

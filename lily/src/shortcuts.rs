@@ -52,10 +52,11 @@ macro_rules! schedule_on {
                     builder: $builder,
                     schedule: crate::schedule::Schedule<C>,
                 ) -> $builder {
-                    use crate::integrations::schedule::runner::{Plan, Scheduler};
+                    use crate::integrations::schedule::runner::{Names, Plan, Scheduler};
 
+                    let names = Names::with(builder.supplied(), &schedule);
                     let plan = Plan::<J>::new(schedule, builder.supplied());
-                    builder.instance(plan).service::<Scheduler<J, C>>()
+                    builder.instance(names).instance(plan).service::<Scheduler<J, C>>()
                 }
                 add::<J, _>(self, schedule)
             }

@@ -58,6 +58,8 @@ async fn each_listener_serves_only_its_own_routes_and_both_drain() {
         let mut admin = Client::connect(served.admin_listening().await.unwrap(), protocol).await;
         assert_eq!(served.fetch("GET /api/same").await.1, "public");
         assert_eq!(admin.call("GET /same").await.text().await, "1 visits");
+        assert_eq!(path_to!(served, Operators::same()).unwrap(), "/same");
+        assert_eq!(path_to!(served, Public::same()).unwrap(), "/api/same");
         assert_eq!(admin.call("GET /health/live").await.text().await, "live");
         assert_eq!(admin.call("GET /api/slow").await.status(), 404);
         for line in ["GET /health/live", "GET /drain", "GET /api/drain", "GET /same"] {

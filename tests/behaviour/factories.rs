@@ -114,10 +114,20 @@ impl<T: Entity> Guard for Counts<T> {
     }
 }
 
+#[service(background)]
+struct Indexer<T: Entity>(Arc<Repository<T>>);
+
+impl<T: Entity> BackgroundService for Indexer<T> {
+    async fn run(&self, _: ExecutionCancellation) -> Result<()> {
+        self.0.journal.record("indexing");
+        Ok(())
+    }
+}
+
 type Users = Repository<User>;
 
 #[controller]
-struct Rows(Arc<Users>);
+struct Rows(Arc<Users>, #[expect(dead_code)] Arc<Indexer<Order>>);
 
 #[controller("/", group = "generic")]
 impl Rows {
@@ -139,7 +149,10 @@ async fn a_generic_service_exists_once_for_each_type_that_is_asked_for() -> Resu
     assert_eq!(app.get("/").await.text().await, "User 0, User 1, Order 0");
     assert_eq!(app.get("/").await.text().await, "User 2, User 3, Order 1");
     app.close().await?;
-    assert_eq!(journal.events(), ["Invoice 0", "Session 0", "Invoice 1", "Session 1", "disposed"]);
+    assert_eq!(
+        journal.events(),
+        ["indexing", "Invoice 0", "Session 0", "Invoice 1", "Session 1", "disposed"]
+    );
     Ok(())
 }
 

@@ -12,7 +12,7 @@ struct Orders;
 impl Orders {
     #[get("/")]
     async fn list(&self, request: &Request) -> Result<String> {
-        path_to!(request, Self::cancel(7))
+        path_to!(request, Self::cancel(3 + 4))
     }
 
     #[get("/{id}")]
@@ -24,6 +24,11 @@ impl Orders {
     async fn export(&self, id: String, request: &Request) -> String {
         assert_eq!(request.param("id").as_deref(), Some(&*id));
         format!("export {id}")
+    }
+
+    #[get("/{id}/lines")]
+    async fn lines(&self, id: String) -> String {
+        format!("lines {id}")
     }
 
     #[post("/{id}:cancel")]
@@ -46,13 +51,17 @@ async fn actions_stand_under_every_prefix_and_health_stays() -> Result<()> {
         (app.get("/api/v2/orders/7.json"), "export 7"),
         (app.get("/api/v2/orders/a.b.json.json/"), "export a.b.json"),
         (app.get("/api/v2/orders/7.jsonp"), "find 7.jsonp"),
-        (app.post("/api/v2/orders/7%3Acancel"), "cancel 7"),
+        (app.post("/api/v2/orders/7:cancel"), "cancel 7"),
+        (app.get("/api/v2/orders/a.json/lines"), "lines a.json"),
+        (app.get("/api/v2/orders/.json"), "find .json"),
         (app.get("/health/live"), "live"),
     ] {
         assert_eq!(request.await.text().await, expected);
     }
     for (request, status) in [
         (app.get("/v1/orders/7"), 404),
+        (app.post("/api/v1/orders/7%3Acancel"), 400),
+        (app.post("/api/v1/orders/a.json/lines"), 405),
         (app.post("/api/v1/orders/7"), 405),
         (app.post("/api/v1/orders/x:cancel"), 400),
         (app.get("/api/v1/orders/...json"), 400),

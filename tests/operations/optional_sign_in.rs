@@ -132,6 +132,10 @@ async fn a_local_that_a_stranger_would_lack_fails_the_build() -> Result<()> {
     for open in [
         optional(),
         too_early,
+        lily_tests::app("careless")
+            .guard::<Jwt<Partner>>()
+            .guard_value(Jwt::<User>::optional())
+            .guard::<RequireUser>(),
         optional().guard_value(Jwt::<Partner>::optional()).guard::<RequireUser>(),
     ] {
         let error = open.build().await.unwrap_err().to_string();

@@ -60,6 +60,15 @@ impl ServiceTrait for Sweep {
     }
 }
 
+#[service(on_demand)]
+struct Other;
+
+impl ScheduledJob for Other {
+    async fn run(&self, _: SystemTime, _: ExecutionCancellation) -> Result<()> {
+        Ok(())
+    }
+}
+
 async fn start(plans: &[&str]) -> Result<(TestApp, Arc<Journal>)> {
     let (builder, journal) = journaled("schedule");
     plans.iter().for_each(|plan| journal.record(format_args!("plan {plan}")));
@@ -145,8 +154,13 @@ fn a_change_of_the_clocks_neither_skips_nor_doubles_a_daily_run() {
 
 #[lily::test]
 async fn a_wrong_schedule_fails_the_build() {
+    let named = || Schedule::every(MINUTE).on_one_replica::<lily::schedule::EveryReplica>("same");
     let with = |schedule| journaled("schedule").0.schedule::<Sweep>(schedule);
     for (builder, expected) in [
+        (
+            journaled("schedule").0.schedule::<Sweep>(named()).schedule::<Other>(named()),
+            "another job has the name",
+        ),
         (with(Schedule::cron("61 * * * *")), "is no cron expression"),
         (with(Schedule::cron("0 0 30 2 *")), "no time matches"),
         (with(Schedule::cron("0 3 * * *").time_zone("Berlin")), "there is no time zone"),

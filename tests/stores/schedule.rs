@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use lily::postgres::{Postgres, PostgresConfig};
 use lily::prelude::*;
-use lily::redis::{Redis, RedisConfig};
+use lily::redis::{AsyncTypedCommands, Redis, RedisConfig};
 use lily::schedule::{Coordinator, Schedule, ScheduledJob};
 use lily_tests::stores::{Server, Store};
 use lily_tests::{Journal, Protocol, Served, app, ms, until};
@@ -103,6 +103,34 @@ async fn two_replicas_run_each_tick_once_through_restarts_on_redis() {
     let server = Server::any(Store::Redis).await;
     each_tick_runs_once::<Redis>(|builder| builder.instance(RedisConfig::new(&server.url).into()))
         .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Redis's program"]
+async fn own_server_a_claim_that_arrives_late_does_not_block_the_job() {
+    let (server, journal) = (Server::own(Store::Redis, false).await, Arc::new(Journal::default()));
+    let builder = app("one-replica")
+        .instance(RedisConfig::new(&server.url).into())
+        .instance(Arc::clone(&journal));
+    let schedule = Schedule::every(PERIOD).on_one_replica::<Redis>("stalled");
+    let served = Served::start(Protocol::Http1, builder.schedule::<Count>(schedule)).await;
+    journal.expect("> ended").await;
+    let is_released = async || {
+        let mut redis =
+            served.container().get::<Redis>().unwrap().connection(&CancellationToken::new());
+        let until = redis.hget("lily:schedule:stalled", "leased_until").await.unwrap().unwrap();
+        until.parse::<u128>().unwrap() <= UNIX_EPOCH.elapsed().unwrap().as_millis()
+    };
+    until("the lease to end", is_released).await;
+    server.signal("STOP");
+    let has_given_up = |line: &String| line.contains("stalled");
+    until("a claim to time out", async || {
+        lily_tests::logged("job could not claim").iter().any(has_given_up)
+    })
+    .await;
+    server.signal("CONT");
+    journal.expect_times("> ended", journal.count("> ended") + 2).await;
+    served.stop().await;
 }
 
 #[service(table = "reporting", group = "second-postgres")]

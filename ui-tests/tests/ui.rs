@@ -14,8 +14,13 @@ fn mistakes_are_refused_and_awkward_forms_run() {
 
 #[test]
 fn one_mistake_is_one_error_on_the_users_own_code() {
-    let several =
-        [("independent_mistakes", 4), ("cancelling_the_view", 2), ("taking_the_token", 2)];
+    let several = [
+        ("independent_mistakes", 4),
+        ("cancelling_the_view", 2),
+        ("taking_the_token", 2),
+        ("path_to_with_wrong_arguments", 4),
+        ("factory_without_a_product", 3),
+    ];
     let folders = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fail")).unwrap();
     let files = folders.flat_map(|folder| fs::read_dir(folder.unwrap().path()).unwrap());
     let cases: Vec<_> = files

@@ -30,7 +30,7 @@ pub(super) fn template(self_ty: &Type, action: &Action) -> Option<TokenStream> {
         #cfgs
         #[doc(hidden)]
         #[allow(non_upper_case_globals, dead_code, private_interfaces, unreachable_pub, clippy::type_complexity)]
-        pub const #name: __lily::Template<#types> = __lily::Template::new(#path);
+        pub const #name: __lily::Template<#types> = __lily::Template::new::<Self>(#path);
     })
 }
 
@@ -56,6 +56,6 @@ pub(crate) fn expand(tokens: TokenStream) -> TokenStream {
         .into_iter()
         .for_each(|last| last.ident = constant_of(&last.ident));
     let arguments =
-        arguments.iter().rfold(quote!(()), |rest, argument| quote!((&#argument, #rest)));
+        arguments.iter().rfold(quote!(()), |rest, argument| quote!((&(#argument), #rest)));
     quote_spanned!(action.span()=> #action.fill(#app.path_prefix(), #arguments))
 }

@@ -1,5 +1,6 @@
 //! Runs each background service in a supervised task, and records how it ended.
 
+use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::sync::Arc;
 
@@ -35,7 +36,15 @@ impl Background {
             ));
             Some(Self { activity, name, service, run })
         };
-        instances.graph.roots().filter_map(background).collect()
+        let graph = &instances.graph;
+        let on_demand = (0..graph.nodes.len()).filter(|&node| graph.component(node).runs_if_built);
+        graph
+            .roots()
+            .chain(on_demand)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .filter_map(background)
+            .collect()
     }
 
     pub(super) fn spawn(&self, control: &Arc<Control>) {

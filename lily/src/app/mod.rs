@@ -232,9 +232,10 @@ impl App {
         &self.0.control.container
     }
 
-    /// The app's [`prefix`](AppBuilder::prefix), which is empty if it has none.
-    pub fn path_prefix(&self) -> &'static str {
-        self.0.control.server.pipeline.unmatched.endpoint.prefix
+    /// For `path_to!`.
+    #[doc(hidden)]
+    pub fn path_prefix(&self) -> &crate::web::template::Prefix {
+        &self.0.control.server.pipeline.unmatched.endpoint.prefix
     }
 
     /// Every route, in the order of the source.

@@ -154,6 +154,8 @@ pub struct Component {
     pub(super) on_demand: bool,
     /// Defined by a library, so a failure to start is reported at the application code that depends on it.
     pub(crate) is_library: bool,
+    /// A background service that is `on_demand`, and runs if it was built.
+    pub(crate) runs_if_built: bool,
     pub(super) is_async: bool,
     pub(super) dependencies: Vec<Dependency>,
     /// The generic services among the dependencies.
@@ -190,6 +192,7 @@ impl Component {
             table: None,
             on_demand: false,
             is_library: false,
+            runs_if_built: false,
             is_async: false,
             dependencies: Vec::new(),
             mentions: Vec::new(),

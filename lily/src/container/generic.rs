@@ -92,11 +92,12 @@ pub(super) fn instantiate(
         }
         pending.extend(&component.mentions);
         (component.hooks, component.on_demand) = (component.hooks.or(hooks), true);
+        (component.group, component.runs_if_built) = (super::group::registered_name(group), true);
         found.push(component);
     }
     for key in added.iter().map(|instantiate| instantiate().key) {
         for root in found.iter_mut().filter(|component| component.key == key) {
-            (root.group, root.on_demand) = (super::group::registered_name(group), false);
+            root.on_demand = false;
         }
     }
     found.retain(|component| matches!(component.role, Role::Service(_)));

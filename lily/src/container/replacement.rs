@@ -102,7 +102,7 @@ impl Choice {
         }
         for service in others {
             service.offers.retain(|offer| offer.key != interface);
-            service.on_demand = true;
+            (service.on_demand, service.runs_if_built) = (true, true);
         }
     }
 }

@@ -124,7 +124,8 @@ impl Operation<'_> {
             Some(known) => format!("{known} {description}").into(),
             None => description.into(),
         };
-        if let Some((media_type, schema)) = body {
+        // The server drops the body of these.
+        if let Some((media_type, schema)) = body.filter(|_| !matches!(status, "204" | "304")) {
             // An action's own 404 and an error's may have one media type, and a client must expect both bodies.
             let known = &mut response["content"][media_type]["schema"];
             let is_known = *known == schema

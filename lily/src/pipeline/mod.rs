@@ -12,6 +12,7 @@ mod protocol;
 mod require;
 mod route;
 mod router;
+mod suffix;
 mod termination;
 mod transport;
 

@@ -2,16 +2,17 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use http::header::{ACCEPT, ALLOW};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 
 use super::path::{encode_template, normalize};
+use super::suffix::{self, suffixes};
 use super::{MountKind, RouteInfo};
 use crate::error::{Error, Mistakes, Result};
-use crate::support::syntax::{
-    has_dot_segment, is_plain_path, items, parameter_names, split_parameter, with_path,
-};
+use crate::support::syntax::{is_plain_path, items, parameter_names, with_path};
 use crate::web::request::Parameters;
 use crate::web::response::{IntoResponse, Response};
 
@@ -21,6 +22,11 @@ use crate::web::response::{IntoResponse, Response};
 pub(crate) struct Router {
     routes: Vec<RouteInfo>,
     trees: Vec<(Method, matchit::Router<Target>)>,
+    in_trees: Vec<RouteId>,
+    has_suffixes: bool,
+    /// The routes again, with a tree for each method and choice of suffixes. Once matchit has taken the suffix of
+    /// `/{id}.json` it tries no other, and so would miss `/{id}/lines` for `/a.json/lines`. Made on the first miss.
+    by_suffixes: OnceLock<Vec<(Method, matchit::Router<Target>)>>,
     /// Sorted with the longest prefix first.
     mounts: Vec<Mounted>,
 }
@@ -90,12 +96,9 @@ impl Router {
                     self.trees.len() - 1
                 },
             );
-        let template = encode_template(route.path);
-        let names = parameter_names(&template).map(Box::from).collect();
-        let has_suffix =
-            route.path.split('/').filter_map(split_parameter).any(|(_, it)| !it.is_empty());
-        let target = Target { id, has_rest: route.path.contains("{*"), has_suffix, names };
-        if let Err(error) = self.trees[tree].1.insert(template, target) {
+        self.in_trees.push(id);
+        self.has_suffixes |= suffixes(route.path).next().is_some();
+        if let Err(error) = insert(&mut self.trees[tree].1, route, id) {
             mistakes.add_at(route.location, clash(route, &self.routes, &error));
         }
     }
@@ -128,9 +131,13 @@ impl Router {
             return Err(refuse(Error::bad_request("A parameter in the path starts with a slash.")));
         }
         let found = match found {
-            Some(target) if target.has_suffix && hides_dot_segment(&path, parameters) => {
-                parameters.clear();
-                return Err(refuse(Error::bad_request("The path has a `.` or `..` segment.")));
+            Some(target) if target.has_suffix => {
+                let template = self.routes[target.id.index()].path;
+                if let Err(refusal) = suffix::check(template, uri.path(), &path, parameters) {
+                    parameters.clear();
+                    return Err(refuse(refusal));
+                }
+                Ok(target.id)
             }
             Some(target) => Ok(target.id),
             None => self
@@ -148,7 +155,37 @@ impl Router {
     #[inline]
     fn at(&self, method: &Method, path: &str, parameters: &mut Parameters) -> Option<&Target> {
         let (_, tree) = self.trees.iter().find(|(candidate, _)| candidate == method)?;
-        matching(tree, path, parameters)
+        match matching(tree, path, parameters) {
+            None if self.has_suffixes => self.at_any_suffix(method, path, parameters),
+            found => found,
+        }
+    }
+
+    #[cold]
+    fn at_any_suffix(
+        &self,
+        method: &Method,
+        path: &str,
+        parameters: &mut Parameters,
+    ) -> Option<&Target> {
+        let trees = self.by_suffixes.get_or_init(|| {
+            let mut trees = BTreeMap::new();
+            for &id in &self.in_trees {
+                let route = &self.routes[id.index()];
+                // Longer suffixes first, as matchit tries them.
+                let suffixes: Vec<_> = suffixes(route.path).collect();
+                let length: usize = suffixes.iter().map(|(_, suffix)| suffix.len()).sum();
+                let tree = trees.entry((Reverse(length), suffixes, route.method.as_str()));
+                let (_, tree) =
+                    tree.or_insert_with(|| (route.method.clone(), matchit::Router::new()));
+                insert(tree, route, id).expect("these routes were in one tree with more");
+            }
+            trees.into_values().collect()
+        });
+        trees
+            .iter()
+            .filter(|(own, _)| own == method)
+            .find_map(|(_, tree)| matching(tree, path, parameters))
     }
 
     #[cold]
@@ -167,8 +204,8 @@ impl Router {
     }
 
     fn methods_of(&self, path: &str) -> Vec<&str> {
-        let trees = self.trees.iter().filter(|(_, tree)| {
-            path == "*" || matching(tree, path, &mut Parameters::new()).is_some()
+        let trees = self.trees.iter().filter(|(method, _)| {
+            path == "*" || self.at(method, path, &mut Parameters::new()).is_some()
         });
         trees.map(|(method, _)| method.as_str()).collect()
     }
@@ -212,13 +249,15 @@ fn starts_with_separator(text: &str) -> bool {
     matches!(text.as_bytes(), [b'/' | b'\\', ..] | [b'%', b'2', b'F', ..] | [b'%', b'5', b'C', ..])
 }
 
-/// `/...json` has no dot segment, but under `/{id}.json` its parameter is one.
-#[cold]
-fn hides_dot_segment(path: &str, parameters: &Parameters) -> bool {
-    let values = parameters.iter().map(|place| &path[place.start as usize..place.end as usize]);
-    values
-        .map(percent_encoding::percent_decode_str)
-        .any(|it| has_dot_segment(&it.decode_utf8_lossy()))
+fn insert(
+    tree: &mut matchit::Router<Target>,
+    route: &RouteInfo,
+    id: RouteId,
+) -> Result<(), matchit::InsertError> {
+    let template = encode_template(route.path);
+    let names = parameter_names(&template).map(Box::from).collect();
+    let (has_rest, has_suffix) = (route.path.contains("{*"), suffixes(route.path).next().is_some());
+    tree.insert(template, Target { id, has_rest, has_suffix, names })
 }
 
 fn matching<'a>(

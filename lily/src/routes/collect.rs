@@ -16,6 +16,7 @@ use crate::settings::Settings;
 use crate::support::syntax::is_plain_path;
 use crate::support::{FOREVER, intern};
 use crate::web::extract::Needs;
+use crate::web::template::Prefix;
 
 const NO_ADMIN_LISTENER: &str = "is for the admin listener, but the app has none\n\
     set `server.admin_address`, or call `.admin_address(..)`";
@@ -42,7 +43,8 @@ impl RouteTable {
         settings: &Settings,
         mistakes: &mut Mistakes,
     ) -> Self {
-        let prefix = app.prefix.map_or("", |(prefix, at)| check_prefix(&prefix, at, mistakes));
+        let path = app.prefix.map_or("", |(prefix, at)| check_prefix(&prefix, at, mistakes));
+        let prefix = Prefix { path, exempt: Vec::new() };
         let admin_router = (!settings.server.admin_address.is_empty()).then(Router::default);
         let admin_group = app.admin_group.as_ref().map(|(name, _)| name.as_str());
         if let Some((name, location)) = &app.admin_group {
@@ -108,7 +110,7 @@ fn check_prefix(prefix: &str, location: Location, mistakes: &mut Mistakes) -> &'
     }
     mistakes.add_at(
         location,
-        format!("{prefix:?} is no prefix\nwrite one such as \"/api\", with no parameters"),
+        format!("{prefix:?} is no prefix\nwrite one such as \"/api\": with a leading slash, and no parameters"),
     );
     ""
 }
@@ -214,7 +216,8 @@ impl Collector<'_> {
             self.mistakes.add_at(location, message);
         }
         let is_admin = self.admin_group.is_some() && group.or(component.group) == self.admin_group;
-        let prefix = if is_admin { "" } else { self.table.prefix };
+        self.table.prefix.exempt.extend(is_admin.then_some(key));
+        let prefix = self.table.prefix.of(key);
         let controller = self.inject(component);
         let cors = self.add_cors(shared.cors).or_else(|| self.table.unmatched.cors.clone());
         let inherited = self.without(self.app_guards.clone(), &shared.skipped_guards);
@@ -277,6 +280,7 @@ impl Collector<'_> {
     /// Finds the providers of what an action and its guards take from the request. Also gives `Needs::users`.
     fn link(&self, mut needs: Needs, chain: &Chain) -> (Vec<Link>, Vec<(Key, bool)>) {
         for policy in &chain.policies {
+            needs.is_for_value = policy.guard_value().is_some();
             policy.guard.inspect(|guard| (guard.declare)(&mut needs));
             policy.guard_value().inspect(|value| value.declare(&mut needs));
         }

@@ -29,7 +29,8 @@ impl RouteTable {
         for controller in &self.controllers {
             controller.instance(instances).await?;
         }
-        let mut endpoint = Endpoint { prefix: self.prefix, ..Endpoint::new(settings, instances) };
+        let mut endpoint =
+            Endpoint { prefix: self.prefix.into(), ..Endpoint::new(settings, instances) };
         let activity = Activity::new(endpoint.label.clone(), [], self.unmatched.links());
         endpoint.activity = instances.activities.add(activity);
         let unmatched = Route {

@@ -12,11 +12,11 @@ use crate::pipeline::{
 };
 use crate::runtime::supervision::catch_panic;
 use crate::web::response::Reshape;
+use crate::web::template::Prefix;
 
 #[derive(Default)]
 pub(crate) struct RouteTable {
-    /// What stands before each action's path. It is empty, or starts with a slash and ends without one.
-    pub(super) prefix: &'static str,
+    pub(super) prefix: Prefix,
     pub(super) router: Router,
     /// `None` if the app has no admin listener.
     pub(super) admin_router: Option<Router>,

@@ -19,8 +19,15 @@ pub(crate) struct UnixListener {
 
 impl UnixListener {
     pub(super) async fn bind(path: &Path) -> io::Result<Self> {
-        // A process that was killed leaves its socket behind. Anything else at the path stays, and fails the bind.
-        if fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket())
+        // A process that was killed leaves its socket behind. Nothing else at the path is ever removed.
+        let existing = fs::symlink_metadata(path).ok().map(|file| file.file_type().is_socket());
+        if existing == Some(false) {
+            return Err(io::Error::new(
+                ErrorKind::AlreadyExists,
+                "a file that is no socket is in the way",
+            ));
+        }
+        if existing.is_some()
             && UnixStream::connect(path)
                 .await
                 .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)

@@ -88,6 +88,8 @@ impl Sources {
         };
         let (path, direct) = (take(key).unwrap_or_default(), take(stem(key)));
         let value = match direct {
+            // These are paths already.
+            None if key.starts_with("tls.") => Ok(path),
             Some(_) => {
                 Err(format!("{} and {} are both set; keep one", variable(stem(key)), variable(key)))
             }
@@ -108,6 +110,10 @@ fn stem(key: &str) -> &str {
 
 /// The file's text, without a byte-order mark or its last line end.
 fn read_value(path: &str) -> io::Result<String> {
+    // Opening a pipe could wait without end.
+    if !std::fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
     let text = io::read_to_string(File::open(path)?.take(MOST_BYTES + 1))?;
     if text.len() as u64 > MOST_BYTES {
         return Err(io::Error::other("it is larger than 1 MiB"));

@@ -5,24 +5,40 @@ use std::marker::PhantomData;
 
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::container::Key;
 use crate::error::{Error, Result};
 use crate::support::syntax::{has_dot_segment, split_parameter};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const RESERVED_BUT_SLASH: &AsciiSet = &RESERVED.remove(b'/');
 
-/// An action's path. `P` lists the types of its parameters, as `(A, (B, ()))`.
-pub struct Template<P>(&'static str, PhantomData<fn(P)>);
+/// What `AppBuilder::prefix` puts before the paths of an app's actions.
+#[derive(Default)]
+pub struct Prefix {
+    /// It is empty, or starts with a slash and ends without one.
+    pub(crate) path: &'static str,
+    /// The admin listener's controllers, which do not get it.
+    pub(crate) exempt: Vec<Key>,
+}
+
+impl Prefix {
+    pub(crate) fn of(&self, controller: Key) -> &'static str {
+        if self.exempt.contains(&controller) { "" } else { self.path }
+    }
+}
+
+/// An action's path, as `path_to!` fills it. `P` lists the types of its parameters, as `(A, (B, ()))`.
+pub struct Template<P>(&'static str, fn() -> Key, PhantomData<fn(P)>);
 
 impl<P> Template<P> {
-    /// The macro has checked `path`.
-    pub const fn new(path: &'static str) -> Self {
-        Self(path, PhantomData)
+    #[doc(hidden)]
+    pub const fn new<C: 'static>(path: &'static str) -> Self {
+        Self(path, Key::of::<C>, PhantomData)
     }
 
-    /// The path under the app's `prefix`.
-    pub fn fill(self, prefix: &str, arguments: impl PathArguments<P>) -> Result<String> {
-        let (mut path, mut values) = (prefix.to_owned(), Vec::new());
+    #[doc(hidden)]
+    pub fn fill(self, prefix: &Prefix, arguments: impl PathArguments<P>) -> Result<String> {
+        let (mut path, mut values) = (prefix.of(self.1()).to_owned(), Vec::new());
         arguments.write(&mut values);
         let mut values = values.iter();
         for segment in self.0.split_terminator('/').skip(1) {

@@ -5,7 +5,7 @@ struct Orders;
 
 #[controller("/orders")]
 impl Orders {
-    #[get("/{id}.json")]
+    #[get("/order-{id}")]
     async fn find(&self, _id: u64) {}
 }
 

@@ -107,7 +107,10 @@ impl From<Table> for JwtConfig {
             issuer,
             issuer_aliases,
             audience: table.audience,
-            audience_claim: table.audience_claim,
+            audience_claim: match table.audience_claim.trim() {
+                "" => audience_claim(),
+                name => name.to_owned(),
+            },
             extra_types: table.extra_types,
             secret: table.secret,
             public_key: table.public_key,

@@ -66,6 +66,17 @@ enum Source {
     Cookie(String),
 }
 
+impl Source {
+    /// For `WWW-Authenticate`.
+    fn scheme(&self) -> &'static str {
+        match self {
+            Self::Header(scheme) => scheme,
+            #[cfg(feature = "cookies")]
+            Self::Cookie(_) => "Cookie",
+        }
+    }
+}
+
 #[lily::guard(sets = C)]
 impl<C: Principal + DeserializeOwned> Jwt<C> {
     /// A guard that checks tokens with `tokens`. Lily calls this; call it yourself only in a test.
@@ -109,30 +120,27 @@ impl<C: Principal + DeserializeOwned> Jwt<C> {
     }
 
     fn without_token(&self, request: &mut Request) -> Result<()> {
-        let (scheme, advice) = match &self.source {
-            Source::Header(scheme) => (*scheme, "as `Authorization: "),
-            #[cfg(feature = "cookies")]
-            Source::Cookie(_) => ("Cookie", "in a `"),
-        };
-        let challenge = HeaderValue::from_static(scheme);
+        let challenge = HeaderValue::from_static(self.source.scheme());
         if self.is_optional {
             request.offer_sign_in(challenge);
             return Ok(());
         }
-        Err(Error::unauthorized(format!("Send a token {advice}{scheme}`."))
-            .with_header(WWW_AUTHENTICATE, challenge))
+        let advice = match &self.source {
+            Source::Header(scheme) => format!("Send a token as `Authorization: {scheme}`."),
+            #[cfg(feature = "cookies")]
+            Source::Cookie(name) => format!("Send a token in the cookie `{name}`."),
+        };
+        Err(Error::unauthorized(advice).with_header(WWW_AUTHENTICATE, challenge))
     }
 
     /// The same refusal of a bad token, with the challenge of this guard's scheme.
     #[cold]
     fn in_own_scheme(&self, refusal: Error) -> Error {
-        match self.source {
-            Source::Header(scheme) if scheme != BEARER && refusal.status() == 401 => {
-                Error::unauthorized(refusal.message().unwrap_or_default().to_owned())
-                    .with_header(WWW_AUTHENTICATE, HeaderValue::from_static(scheme))
-            }
-            _ => refusal,
+        if self.source.scheme() == BEARER || refusal.status() != 401 {
+            return refusal;
         }
+        Error::unauthorized(refusal.message().unwrap_or_default().to_owned())
+            .with_header(WWW_AUTHENTICATE, HeaderValue::from_static(self.source.scheme()))
     }
 }
 
@@ -160,7 +168,7 @@ impl<C: Principal + DeserializeOwned> Guard for Jwt<C> {
                 cookie =
                     request.cookies_from_any_site().get(name).filter(|token| !token.is_empty());
                 cookie.as_ref().map(|_| request.cookies()).transpose()?;
-                cookie.as_deref()
+                cookie.as_deref().map(|token| token.trim_matches('"'))
             }
         };
         let Some(token) = token else { return self.without_token(request) };
@@ -168,6 +176,12 @@ impl<C: Principal + DeserializeOwned> Guard for Jwt<C> {
             tokens.verify(token, &cancellation).await.map_err(|it| self.in_own_scheme(it))?;
         request.sign_in(claims);
         Ok(())
+    }
+
+    fn declare(needs: &mut Needs) {
+        if !needs.is_for_value() {
+            needs.signs_in::<C>();
+        }
     }
 
     fn declare_value(&self, needs: &mut Needs) {

@@ -12,10 +12,21 @@ pub struct Claim<'a> {
     pub job: &'a str,
     /// The tick, in milliseconds since the start of 1970.
     pub tick: i64,
-    /// A random number that stays the same when the bid is repeated.
+    /// A random number that stands for the replica.
     pub owner: i64,
-    /// How long the run may take. If its replica dies, the job is free again after this long.
+    /// For how long no other owner may run the job, unless the lease is released.
     pub lease: Duration,
+}
+
+/// How a [`Claim`] has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The claim's owner has the tick, perhaps from an earlier call.
+    Won,
+    /// Another owner has this tick or a later one.
+    Taken,
+    /// No one has the tick, but an earlier run's lease has not ended.
+    Busy,
 }
 
 /// A singleton whose store all replicas share. It keeps one record for each job: the last tick that was claimed, that
@@ -32,13 +43,15 @@ pub trait Coordinator: Send + Sync + 'static {
         cancellation: &ExecutionCancellation,
     ) -> impl Future<Output = Result<()>> + Send;
 
-    /// In one atomic step, takes the tick if it is later than the record's and no lease is running. Returns whether the
-    /// claim's owner now has it, also from an earlier call. After an error, the same claim is made again.
+    /// In one atomic step, takes the tick if it is later than the record's and no other owner's lease is running.
+    /// If the owner has the tick already, its lease is extended, and never shortened.
+    /// After an error or
+    /// [`Verdict::Busy`], the same claim is made again.
     fn claim(
         &self,
         claim: Claim<'_>,
         cancellation: &ExecutionCancellation,
-    ) -> impl Future<Output = Result<bool>> + Send;
+    ) -> impl Future<Output = Result<Verdict>> + Send;
 
     /// Ends the lease, if the claim's owner still has it. After an error, the call is repeated.
     fn release(
@@ -58,8 +71,8 @@ impl Coordinator for EveryReplica {
         Ok(())
     }
 
-    async fn claim(&self, _: Claim<'_>, _: &ExecutionCancellation) -> Result<bool> {
-        Ok(true)
+    async fn claim(&self, _: Claim<'_>, _: &ExecutionCancellation) -> Result<Verdict> {
+        Ok(Verdict::Won)
     }
 
     async fn release(&self, _: Claim<'_>, _: &ExecutionCancellation) -> Result<()> {

@@ -36,7 +36,7 @@ use std::time::{Duration, SystemTime};
 
 use lily::{ExecutionCancellation, Result};
 
-pub use self::coordinator::{Claim, Coordinator, EveryReplica};
+pub use self::coordinator::{Claim, Coordinator, EveryReplica, Verdict};
 use self::timetable::Timetable;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);

@@ -6,7 +6,7 @@ use lily::redis::Redis;
 use lily::redis::redis::Script;
 use lily::{ExecutionCancellation, Result};
 
-use super::{Claim, Coordinator};
+use super::{Claim, Coordinator, Verdict};
 
 /// Owners are compared as text, since Lua's numbers cannot hold 64 bits.
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
@@ -19,13 +19,13 @@ static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
         local is_allowed = is_own
         if step ~= 'release' and not known[1] then
             is_allowed = true
-        elseif step == 'claim' and tonumber(known[1]) < tonumber(tick) and tonumber(known[3]) <= now then
-            is_allowed = true
+        elseif step == 'claim' and tonumber(known[1]) < tonumber(tick) then
+            is_allowed = known[2] == owner or tonumber(known[3]) <= now
         end
-        if not is_allowed then return 0 end
-        local leased_until = string.format('%d', step == 'claim' and now + lease or now)
+        if not is_allowed then return known[1] and tonumber(known[1]) < tonumber(tick) and 'busy' or 'taken' end
+        local leased_until = string.format('%d', step == 'claim' and math.max(now + lease, tonumber(known[3]) or 0) or now)
         redis.call('HSET', KEYS[1], 'tick', tick, 'owner', owner, 'leased_until', leased_until)
-        return 1",
+        return 'won'",
     )
 });
 
@@ -34,10 +34,16 @@ async fn run(
     step: &str,
     claim: Claim<'_>,
     cancellation: &ExecutionCancellation,
-) -> Result<bool> {
+) -> Result<Verdict> {
     let mut script = SCRIPT.key(format!("lily:schedule:{}", claim.job));
     script.arg(step).arg(claim.tick).arg(claim.owner).arg(claim.lease.as_millis() as u64);
-    Ok(script.invoke_async(&mut redis.connection(&cancellation.bridge())).await?)
+    let verdict: String =
+        script.invoke_async(&mut redis.connection(&cancellation.bridge())).await?;
+    Ok(match verdict.as_str() {
+        "won" => Verdict::Won,
+        "busy" => Verdict::Busy,
+        _ => Verdict::Taken,
+    })
 }
 
 impl Coordinator for Redis {
@@ -45,7 +51,11 @@ impl Coordinator for Redis {
         run(self, "register", claim, cancellation).await.map(drop)
     }
 
-    async fn claim(&self, claim: Claim<'_>, cancellation: &ExecutionCancellation) -> Result<bool> {
+    async fn claim(
+        &self,
+        claim: Claim<'_>,
+        cancellation: &ExecutionCancellation,
+    ) -> Result<Verdict> {
         run(self, "claim", claim, cancellation).await
     }
 

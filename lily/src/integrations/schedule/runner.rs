@@ -1,6 +1,6 @@
 //! The background service that runs one job at its ticks.
 
-use std::any::type_name;
+use std::any::{TypeId, type_name};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -15,7 +15,7 @@ use tracing::Instrument;
 
 use super::clock::Clock;
 use super::timetable::{Timetable, milliseconds};
-use super::{Claim, Coordinator, Schedule, ScheduledJob};
+use super::{Claim, Coordinator, Schedule, ScheduledJob, Verdict};
 
 /// The time limit of one call to the coordinator.
 const STORE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -44,12 +44,33 @@ impl<J> Plan<J> {
     }
 }
 
+/// The names that the builder's jobs have in their stores.
+#[derive(Clone, Default)]
+pub(crate) struct Names(Vec<(TypeId, String)>);
+
+impl Names {
+    pub(crate) fn with<C: 'static>(
+        earlier: Option<Arc<Self>>,
+        schedule: &Schedule<C>,
+    ) -> Arc<Self> {
+        let mut names = Arc::unwrap_or_clone(earlier.unwrap_or_default());
+        names.0.extend(schedule.name.clone().map(|name| (TypeId::of::<C>(), name)));
+        Arc::new(names)
+    }
+
+    fn is_repeated<C: 'static>(&self, name: &str) -> bool {
+        self.0.iter().filter(|(store, other)| *store == TypeId::of::<C>() && other == name).count()
+            > 1
+    }
+}
+
 pub(crate) struct Scheduler<J, C> {
     job: Scoped<J>,
     coordinator: Arc<C>,
     timetable: Timetable,
     name: String,
     is_shared: bool,
+    owner: i64,
     timeout: Duration,
     settings: Arc<Settings>,
     clock: Clock,
@@ -59,18 +80,33 @@ pub(crate) struct Scheduler<J, C> {
 impl<J: ScheduledJob, C: Coordinator> Scheduler<J, C> {
     async fn new(
         plan: Arc<Plan<J>>,
+        names: Arc<Names>,
         job: Scoped<J>,
         coordinator: Arc<C>,
         settings: Arc<Settings>,
     ) -> Result<Self> {
-        let timetable = plan.timetable.clone();
+        let repeated = plan.name.as_ref().filter(|name| names.is_repeated::<C>(name));
+        let repeated = repeated.map(|name| {
+            format!("another job has the name {name:?}, and only one of them would run")
+        });
+        let timetable =
+            plan.timetable.clone().and_then(|timetable| repeated.map_or(Ok(timetable), Err));
         let timetable = timetable.map_err(|why| {
             Error::internal(format!("the schedule at {} is wrong: {why}", plan.location))
         })?;
         let name = plan.name.clone().unwrap_or_else(|| type_name::<J>().to_owned());
         let (is_shared, timeout, clock) = (plan.name.is_some(), plan.timeout, Clock::start());
-        let scheduler =
-            Self { job, coordinator, timetable, name, is_shared, timeout, settings, clock };
+        let scheduler = Self {
+            job,
+            coordinator,
+            timetable,
+            name,
+            is_shared,
+            owner: fastrand::i64(..),
+            timeout,
+            settings,
+            clock,
+        };
         let (coordinator, claim) =
             (&scheduler.coordinator, scheduler.claim_of(scheduler.clock.now()));
         ask(|signal| async move { coordinator.register(claim, &signal).await }).await?;
@@ -80,7 +116,7 @@ impl<J: ScheduledJob, C: Coordinator> Scheduler<J, C> {
     fn claim_of(&self, tick: SystemTime) -> Claim<'_> {
         let limits = &self.settings.request;
         let lease = self.timeout + limits.cooperation + limits.cleanup + STORE_TIMEOUT;
-        Claim { job: &self.name, tick: milliseconds(tick) as i64, owner: fastrand::i64(..), lease }
+        Claim { job: &self.name, tick: milliseconds(tick) as i64, owner: self.owner, lease }
     }
 
     /// Catches the job's panic and drops it inside the scope, so that the scope is disposed before the next run begins.
@@ -99,12 +135,37 @@ impl<J: ScheduledJob, C: Coordinator> Scheduler<J, C> {
         self.job.run(&signal, work).await
     }
 
+    /// Claims a tick. While an earlier run holds the job, it tries again until the `next` tick comes.
+    async fn take(
+        &self,
+        claim: Claim<'_>,
+        next: Option<SystemTime>,
+        shutdown: &ExecutionCancellation,
+    ) -> bool {
+        let is_current = || next.is_none_or(|next| self.clock.now() < next);
+        // A call that has timed out can still reach the store, and take a lease for a run that never begins. So the
+        // first lease is short, and is extended once this replica knows that it has won.
+        let brief = Claim { lease: STORE_TIMEOUT, ..claim };
+        let call = |signal| async move { self.coordinator.claim(brief, &signal).await };
+        let extend = |signal| async move { self.coordinator.claim(claim, &signal).await };
+        // A replica that is going down leaves the tick to one that has time for it.
+        while !(self.is_shared && shutdown.is_shutting_down()) {
+            match retry("claim its tick", shutdown, is_current, call).await {
+                Some(Verdict::Busy)
+                    if shutdown.run(sleep(RETRY_PAUSE)).await.is_ok() && is_current() => {}
+                Some(Verdict::Won) => {
+                    return retry("extend its lease", shutdown, is_current, extend).await
+                        == Some(Verdict::Won);
+                }
+                _ => return false,
+            }
+        }
+        false
+    }
+
     async fn run_tick(&self, tick: SystemTime, shutdown: &ExecutionCancellation) {
         let (claim, coordinator) = (self.claim_of(tick), &self.coordinator);
-        let next = self.timetable.next_after(tick);
-        let is_current = || next.is_none_or(|next| self.clock.now() < next);
-        let take = |signal| async move { coordinator.claim(claim, &signal).await };
-        if retry("claim its tick", shutdown, is_current, take).await != Some(true) {
+        if !self.take(claim, self.timetable.next_after(tick), shutdown).await {
             return;
         }
         let began = Instant::now();
@@ -165,6 +226,9 @@ async fn retry<T, F: Future<Output = Result<T>>>(
     loop {
         let error = match ask(&call).await {
             Ok(answer) => return Some(answer),
+            Err(error) if error.is_cancelled() => {
+                format!("its store gave no answer in {STORE_TIMEOUT:?}")
+            }
             Err(error) => error.to_string(),
         };
         if !std::mem::replace(&mut has_warned, true) {

@@ -44,11 +44,17 @@ impl UploadFolder {
         let mut folder = lock(&self.folder);
         let folder = match &mut *folder {
             Some(folder) => folder,
-            empty => empty.insert(TempDir::with_prefix("lily-upload-")?),
+            empty => empty.insert(private_folder()?),
         };
-        // Only its owner can read it.
         Ok(tempfile::NamedTempFile::new_in(folder)?.keep()?)
     }
+}
+
+fn private_folder() -> io::Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.prefix("lily-upload-").tempdir()
 }
 
 impl ServiceTrait for UploadFolder {

@@ -39,6 +39,13 @@ impl ExecutionCancellation {
         self.reason().is_some()
     }
 
+    /// Whether the app has begun to shut down. This comes before the signal, by the delay and the drain, and is the time
+    /// to stop taking on work that another replica could do.
+    pub fn is_shutting_down(&self) -> bool {
+        self.timeline()
+            .is_some_and(|timeline| timeline.is_delayed() || timeline.stage() > Stage::Serving)
+    }
+
     /// Waits until the signal fires.
     ///
     /// # Cancel safety

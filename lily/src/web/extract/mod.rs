@@ -210,11 +210,17 @@ pub struct Needs {
     pub(crate) location: Location,
     /// The users that guards sign in, each with whether the route is sure to have one of that type.
     pub(crate) users: Vec<(Key, bool)>,
+    pub(crate) is_for_value: bool,
 }
 
 impl Needs {
     pub(crate) fn at(location: Location) -> Self {
-        Self { dependencies: Vec::new(), location, users: Vec::new() }
+        Self { dependencies: Vec::new(), location, users: Vec::new(), is_for_value: false }
+    }
+
+    /// For a guard: whether it was given as a value, so that its `declare_value` follows.
+    pub fn is_for_value(&self) -> bool {
+        self.is_for_value
     }
 
     /// For a guard: it signs a `P` in, or else refuses the request. The route can then take a `Local<P>`.

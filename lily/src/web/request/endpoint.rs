@@ -8,6 +8,7 @@ use crate::container::{Activity, Instances, Link};
 use crate::runtime::load::Load;
 use crate::settings::Settings;
 use crate::support::address::parse_network;
+use crate::web::template::Prefix;
 
 /// What a request knows of its app and its route, all resolved at `build()`.
 #[derive(Clone)]
@@ -15,8 +16,7 @@ pub(crate) struct Endpoint {
     /// For logs and reports: `GET /orders/{id}`.
     pub(crate) label: String,
     pub(crate) template: Option<&'static str>,
-    /// From `AppBuilder::prefix`.
-    pub(crate) prefix: &'static str,
+    pub(crate) prefix: Arc<Prefix>,
     pub(crate) body_limit: usize,
     pub(crate) upload_limit: u64,
     /// What the route's extractors and guards declared.
@@ -36,7 +36,7 @@ impl Endpoint {
         Self {
             label: "(no route)".to_owned(),
             template: None,
-            prefix: "",
+            prefix: Arc::default(),
             body_limit: settings.request.body_limit,
             upload_limit: settings.request.upload_limit,
             needs: Vec::new(),

@@ -207,9 +207,10 @@ impl Request {
         self.endpoint().template
     }
 
-    /// The app's [`prefix`](crate::AppBuilder::prefix), which is empty if it has none.
-    pub fn path_prefix(&self) -> &'static str {
-        self.endpoint.prefix
+    /// For `path_to!`.
+    #[doc(hidden)]
+    pub fn path_prefix(&self) -> &crate::web::template::Prefix {
+        &self.endpoint.prefix
     }
 
     /// The decoded path parameter `name`, as the action gets it.

@@ -1,9 +1,9 @@
 use lily::prelude::*;
 
 #[service]
-struct Store<T> {
+struct Cache<'a> {
     #[init]
-    items: Vec<T>,
+    name: &'a str,
 }
 
 fn main() {}

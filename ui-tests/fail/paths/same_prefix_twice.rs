@@ -1,0 +1,12 @@
+use lily::prelude::*;
+
+#[controller]
+struct Orders;
+
+#[controller("/orders", "/orders/")]
+impl Orders {
+    #[get("/")]
+    async fn list(&self) {}
+}
+
+fn main() {}

@@ -1,0 +1,12 @@
+use lily::prelude::*;
+
+#[controller]
+struct Orders;
+
+#[controller("/orders")]
+impl Orders {
+    #[get("/{*rest}.json")]
+    async fn find(&self, _rest: String) {}
+}
+
+fn main() {}

@@ -1,0 +1,12 @@
+use lily::prelude::*;
+
+#[controller]
+struct Orders;
+
+#[controller("/orders")]
+impl Orders {
+    #[get("/{id}x")]
+    async fn find(&self, _id: u64) {}
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use lily::prelude::*;
+
+#[service(dispose = close)]
+struct Mailer;
+
+fn main() {}
