@@ -8,6 +8,7 @@ mod postgres_errors;
 mod postgres_migrations;
 mod postgres_pooler;
 mod postgres_storm;
+mod postgres_transaction;
 #[cfg(feature = "operations")]
 mod rate_limit;
 mod redis;

@@ -38,8 +38,8 @@ pub(crate) struct Recipe {
 
 pub(crate) struct Node {
     pub(crate) recipe: Recipe,
-    /// Not a singleton, and constructing it must be awaited: it or a non-singleton dependency has an async `new` or an
-    /// `initialize`.
+    /// Not a singleton, and constructing it must be awaited: it or a non-singleton dependency has an async `new`, an
+    /// `initialize` or a `complete_scope`.
     pub(super) is_awaited: bool,
     /// Cannot exist outside a request or a job.
     pub(super) needs_scope: bool,
@@ -108,6 +108,7 @@ impl Graph {
                 continue;
             }
             let is_awaited = component.is_async
+                || component.completes_scope()
                 || component.hooks.is_some_and(|hooks| (hooks.has_initialize)())
                 || eager(links).any(|node| self.nodes[node].is_awaited);
             let needs_scope = component.lifetime() == Lifetime::Scoped

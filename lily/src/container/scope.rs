@@ -4,7 +4,7 @@
 //! never held across an await. A scope hands out at most one instance of each scoped service.
 
 use std::pin::Pin;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 
@@ -37,11 +37,19 @@ pub(crate) struct Scope {
     pub(super) made: Mutex<Vec<Created>>,
     /// Held during async construction, so that concurrent callers share one scoped instance.
     making: tokio::sync::Mutex<()>,
+    /// Whether `complete` has listed the services. It changes and is read only with `made` locked.
+    is_complete: AtomicBool,
 }
 
 impl Scope {
     fn made_mut(&mut self) -> &mut Vec<Created> {
         self.made.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Readies an empty scope for the connection's next request.
+    #[inline]
+    pub(crate) fn reopen(&mut self) {
+        *self.is_complete.get_mut() = false;
     }
 
     pub(crate) fn is_empty(&mut self) -> bool {
@@ -62,7 +70,11 @@ impl Scope {
             let hooks = component.hooks.filter(|_| made.is_ready && component.completes_scope())?;
             Some((component.key, hooks, Arc::clone(&made.instance)))
         };
-        let services: Vec<_> = lock(&self.made).iter().rev().filter_map(completing).collect();
+        let services: Vec<_> = {
+            let made = lock(&self.made);
+            self.is_complete.store(true, Ordering::Relaxed);
+            made.iter().rev().filter_map(completing).collect()
+        };
         let mut result = Ok(());
         for (key, hooks, instance) in services {
             let has_succeeded = has_succeeded && result.is_ok();
@@ -208,8 +220,14 @@ impl Instances {
             self.slots[node].undisposed.fetch_add(1, Ordering::Relaxed);
             (hooks.initialize)(Arc::clone(&instance)).await?;
         }
-        if let Some(made) = lock(&scope.made).get_mut(index) {
-            made.is_ready = true;
+        let is_late = {
+            let mut made = lock(&scope.made);
+            made.get_mut(index).into_iter().for_each(|made| made.is_ready = true);
+            scope.is_complete.load(Ordering::Relaxed)
+        };
+        // Nothing will commit its work, so tell it now, before it accepts any.
+        if let Some(hooks) = recipe.component.hooks.filter(|_| is_late) {
+            (hooks.complete_scope)(Arc::clone(&instance), false).await?;
         }
         Ok(instance)
     }

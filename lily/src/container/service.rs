@@ -56,8 +56,8 @@ pub trait ServiceTrait: Send + Sync + 'static {
     /// and `has_succeeded` says whether the closure returned `Ok`.
     ///
     /// It runs under the request's deadline. A failed extractor counts as a failed action. It does not run if a guard
-    /// or a middleware answers first, if the action panics or is dropped, or on a service that is created later. So
-    /// `dispose` must undo what was never completed.
+    /// or a middleware answers first, or if the action panics or is dropped. So `dispose` must undo what was never
+    /// completed. On a service that is created after the action has returned, it runs at once, with `false`.
     ///
     /// # Errors
     /// If `has_succeeded` was true, the error replaces the successful result, and the services created before this one

@@ -1,4 +1,5 @@
-//! What the integrations of databases have in common: their spans and metrics, their URLs, and their errors' texts.
+//! What the integrations of databases have in common: their spans and metrics, a request's transaction, their URLs,
+//! and their errors' texts.
 //!
 //! A [`Monitor`] reports under OpenTelemetry's conventions for databases, and costs next to nothing while nothing is
 //! exported.
@@ -6,9 +7,11 @@
 mod monitor;
 mod recorder;
 mod text;
+mod unit_of_work;
 mod url;
 
 pub use monitor::{Count, Description, Monitor, OTHER, Operation, Wait};
 pub use recorder::{Recorder, Recording, monitors};
 pub use text::{before, leading_words};
+pub use unit_of_work::{Transactional, Turn, UnitOfWork};
 pub use url::{split_port, unambiguous, unreachable};

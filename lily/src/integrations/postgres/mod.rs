@@ -18,6 +18,7 @@ mod server;
 mod session;
 mod sql;
 mod tls;
+mod transaction;
 mod watchdog;
 mod wire;
 
@@ -42,6 +43,7 @@ pub use self::listener::Listener;
 use self::pool::Pool;
 use self::rows::Reading;
 pub use self::rows::Rows;
+pub use self::transaction::Transaction;
 use crate::support::sync::lock;
 
 /// How long the readiness check waits for a free connection before it judges by the connections in use.
@@ -257,7 +259,7 @@ impl Postgres {
         sql: &str,
         parameters: Parameters<'_>,
     ) -> Result<Rows> {
-        let _place = self.pool.admit_stream(cancellation).await?;
+        let _place = self.pool.admit_long_use(cancellation).await?;
         let lease = self.pool.lend(cancellation).await?;
         let operation = lease.observe(sql);
         let begin = async {

@@ -46,8 +46,8 @@ pub(super) struct Pool {
     /// time to report an unknown outcome.
     pub(super) commit_grace: Duration,
     places: Arc<Semaphore>,
-    /// Limits streams to three quarters of the pool, since a stream keeps its connection for as long as its reader
-    /// takes.
+    /// Limits streams and requests' transactions to three quarters of the pool, since each keeps its connection while
+    /// other code runs.
     streams: Arc<Semaphore>,
     /// Limits how many callers that hold a connection may wait for a second one. If all did, they would deadlock.
     nested: Semaphore,
@@ -106,8 +106,8 @@ impl Pool {
         Ok(lease)
     }
 
-    /// Waits until one more stream may borrow a connection.
-    pub(super) async fn admit_stream(
+    /// Waits until one more stream or request's transaction may borrow a connection.
+    pub(super) async fn admit_long_use(
         &self,
         cancellation: &ExecutionCancellation,
     ) -> Result<OwnedSemaphorePermit> {

@@ -158,6 +158,7 @@ impl Request {
         if !extensions.is_empty() {
             let _ = catch_panic(|| extensions.clear());
         }
+        self.scope.reopen();
         self.release_memory();
     }
 

@@ -1,0 +1,134 @@
+//! The transaction of one request or job, for any database.
+
+use std::mem;
+use std::ops::{Deref, DerefMut};
+
+use lily::{Error, ExecutionCancellation, Result};
+use tokio::sync::{Mutex, MutexGuard};
+
+/// What a [`UnitOfWork`] needs of a database's pool.
+pub trait Transactional: Send + Sync + 'static {
+    /// A connection inside a transaction. Dropping it must stop any running statement, and must never return the
+    /// connection to the pool with its transaction open.
+    type Open: Send + 'static;
+
+    /// Takes a connection, and begins a transaction on it.
+    fn begin(
+        &self,
+        cancellation: &ExecutionCancellation,
+    ) -> impl Future<Output = Result<Self::Open>> + Send;
+
+    /// Commits, unless the signal has fired. An error must say so if the outcome is unknown.
+    fn commit(
+        open: Self::Open,
+        cancellation: &ExecutionCancellation,
+    ) -> impl Future<Output = Result<()>> + Send;
+
+    /// Rolls back a transaction in which no statement is running, without making the caller wait.
+    fn roll_back(open: Self::Open);
+}
+
+/// A transaction that begins at its first statement, and ends with its scope's work.
+///
+/// Keep it in a scoped service, whose `complete_scope` calls [`complete`](Self::complete), and whose `dispose` calls
+/// `complete(false)`.
+pub struct UnitOfWork<D: Transactional> {
+    database: D,
+    cancellation: ExecutionCancellation,
+    state: Mutex<State<D::Open>>,
+}
+
+enum State<O> {
+    Unbegun,
+    Open(O),
+    /// It could not begin, or a statement was dropped half-way. Nothing of it may be committed.
+    Broken,
+    Ended,
+}
+
+const BROKEN: &str =
+    "the transaction was rolled back, because a statement could not begin or was dropped half-way";
+const ENDED: &str = "the transaction has ended, since its action or job has returned; \
+    use the pool in a middleware's second half, a stream, a WebSocket or a helper";
+
+impl<D: Transactional> UnitOfWork<D> {
+    /// `cancellation` is the scope's signal.
+    pub fn new(database: D, cancellation: ExecutionCancellation) -> Self {
+        Self { database, cancellation, state: Mutex::new(State::Unbegun) }
+    }
+
+    /// The scope's signal.
+    pub fn cancellation(&self) -> &ExecutionCancellation {
+        &self.cancellation
+    }
+
+    /// Waits for the statements before this one, and begins the transaction if this is the first.
+    ///
+    /// # Errors
+    /// If the signal fires, if the transaction cannot begin, or if it is broken or has ended.
+    ///
+    /// # Cancel safety
+    /// Dropping the future while the transaction begins breaks it.
+    pub async fn turn(&self) -> Result<Turn<'_, D>> {
+        let mut state = self.cancellation.run(self.state.lock()).await?;
+        let open = match mem::replace(&mut *state, State::Broken) {
+            State::Unbegun => self.database.begin(&self.cancellation).await?,
+            State::Open(open) => open,
+            State::Broken => return Err(Error::internal(BROKEN)),
+            State::Ended => {
+                *state = State::Ended;
+                return Err(Error::internal(ENDED));
+            }
+        };
+        Ok(Turn { open, state })
+    }
+
+    /// Commits if `has_succeeded`, and otherwise rolls back. No statement can follow, and a second call does nothing.
+    ///
+    /// # Errors
+    /// Only if `has_succeeded`, and the work is not known to be committed.
+    ///
+    /// # Cancel safety
+    /// As for the database's [`commit`](Transactional::commit). Before that has begun, nothing is committed.
+    pub async fn complete(&self, has_succeeded: bool) -> Result<()> {
+        // Another task's statement has the same signal, so this wait has an end.
+        let state = mem::replace(&mut *self.state.lock().await, State::Ended);
+        match state {
+            State::Open(open) if has_succeeded => return D::commit(open, &self.cancellation).await,
+            State::Open(open) => D::roll_back(open),
+            State::Broken if has_succeeded => {
+                return Err(self.cancellation.run(async { Error::internal(BROKEN) }).await?);
+            }
+            State::Unbegun | State::Broken | State::Ended => {}
+        }
+        Ok(())
+    }
+}
+
+/// The transaction's connection, for one statement. If it is dropped without [`finish`](Self::finish), so is the
+/// connection, and the transaction can no longer commit.
+pub struct Turn<'a, D: Transactional> {
+    open: D::Open,
+    state: MutexGuard<'a, State<D::Open>>,
+}
+
+impl<D: Transactional> Turn<'_, D> {
+    /// Gives the connection back, once the server has answered the statement, well or with an error.
+    pub fn finish(mut self) {
+        *self.state = State::Open(self.open);
+    }
+}
+
+impl<D: Transactional> Deref for Turn<'_, D> {
+    type Target = D::Open;
+
+    fn deref(&self) -> &D::Open {
+        &self.open
+    }
+}
+
+impl<D: Transactional> DerefMut for Turn<'_, D> {
+    fn deref_mut(&mut self) -> &mut D::Open {
+        &mut self.open
+    }
+}

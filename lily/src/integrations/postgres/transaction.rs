@@ -1,0 +1,119 @@
+//! The transaction that all services of a request or a job share.
+
+use std::sync::Arc;
+
+use lily::database::{Transactional, UnitOfWork};
+use lily::{CleanupCancellation, ExecutionCancellation, Result, ServiceTrait};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_postgres::Row;
+
+use super::lease::Lease;
+use super::pool::Pool;
+use super::{Parameters, Postgres, conclude};
+use crate::support::opaque_debug;
+
+/// The transaction of one request or job, as a scoped service. It begins at its first statement, and has the scope's
+/// cancellation signal.
+///
+/// It commits when the action has returned a status below 400, before any middleware or client sees that response. A
+/// commit that fails becomes the response. In a job, it commits when the closure returns `Ok`. Anything else rolls it
+/// back.
+///
+/// ```
+/// use lily::postgres::Transaction;
+/// use lily::prelude::*;
+///
+/// #[service(scoped)]
+/// struct Stock {
+///     transaction: Arc<Transaction>,
+/// }
+///
+/// impl Stock {
+///     async fn take(&self, sku: &str) -> Result<()> {
+///         self.transaction.execute("UPDATE stock SET count = count - 1 WHERE sku = $1", &[&sku]).await?;
+///         Ok(())
+///     }
+/// }
+/// ```
+pub struct Transaction(UnitOfWork<Pooled>);
+
+macro_rules! statements {
+    ($($(#[$doc:meta])* $name:ident -> $output:ty;)*) => {$(
+        $(#[$doc])*
+        ///
+        /// # Errors
+        /// As for the method of [`Postgres`]. After the server has refused a statement, the transaction cannot commit.
+        /// 500 once the action has returned.
+        ///
+        /// # Cancel safety
+        /// Dropping the future cancels the statement on the server, and rolls the transaction back. The request then
+        /// cannot succeed.
+        pub async fn $name(&self, sql: &str, parameters: Parameters<'_>) -> Result<$output> {
+            let turn = self.0.turn().await?;
+            let result = self.0.cancellation().run(turn.lease.$name(sql, parameters)).await?;
+            turn.lease.link.check_refusal()?;
+            turn.finish();
+            Ok(result?)
+        }
+    )*};
+}
+
+#[lily::service(scoped, library)]
+impl Transaction {
+    fn new(postgres: Arc<Postgres>, cancellation: ExecutionCancellation) -> Self {
+        Self(UnitOfWork::new(Pooled(Arc::clone(&postgres.pool)), cancellation))
+    }
+
+    statements! {
+        /// Runs a statement, and gives its rows.
+        query -> Vec<Row>;
+        /// Runs a statement that must give exactly one row.
+        query_one -> Row;
+        /// Runs a statement that gives one row or none.
+        query_opt -> Option<Row>;
+        /// Runs a statement, and tells how many rows it changed.
+        execute -> u64;
+    }
+}
+
+impl ServiceTrait for Transaction {
+    async fn complete_scope(&self, has_succeeded: bool) -> Result<()> {
+        self.0.complete(has_succeeded).await
+    }
+
+    async fn dispose(&self, _: CleanupCancellation) -> Result<()> {
+        self.0.complete(false).await
+    }
+}
+
+opaque_debug!(Transaction);
+
+struct Pooled(Arc<Pool>);
+
+struct Open {
+    lease: Lease,
+    _share: OwnedSemaphorePermit,
+}
+
+impl Transactional for Pooled {
+    type Open = Open;
+
+    async fn begin(&self, cancellation: &ExecutionCancellation) -> Result<Open> {
+        // The request may also query the pool itself, and would wait for ever if transactions could hold all of it.
+        let _share = self.0.admit_long_use(cancellation).await?;
+        let lease = self.0.lend(cancellation).await?;
+        cancellation.run(lease.begin()).await??;
+        Ok(Open { lease, _share })
+    }
+
+    async fn commit(
+        Open { lease, _share }: Open,
+        cancellation: &ExecutionCancellation,
+    ) -> Result<()> {
+        conclude(lease, Ok(()), cancellation).await
+    }
+
+    fn roll_back(open: Open) {
+        open.lease.give_back();
+    }
+}
