@@ -31,6 +31,11 @@ impl Orders {
         format!("lines {id}")
     }
 
+    #[get("/all.json")]
+    async fn all(&self) -> &'static str {
+        "all"
+    }
+
     #[post("/{id}:cancel")]
     async fn cancel(&self, id: u64) -> String {
         format!("cancel {id}")
@@ -39,6 +44,17 @@ impl Orders {
     #[get("/{id}:größe/{*rest}")]
     async fn rest(&self, id: String, rest: String) -> Json<[String; 2]> {
         Json([id, rest])
+    }
+}
+
+#[controller]
+struct Elsewhere;
+
+#[controller("/v2", group = "prefixes")]
+impl Elsewhere {
+    #[get("/{*rest}")]
+    async fn any(&self, _rest: String) -> &'static str {
+        "elsewhere"
     }
 }
 
@@ -54,6 +70,8 @@ async fn actions_stand_under_every_prefix_and_health_stays() -> Result<()> {
         (app.post("/api/v2/orders/7:cancel"), "cancel 7"),
         (app.get("/api/v2/orders/a.json/lines"), "lines a.json"),
         (app.get("/api/v2/orders/.json"), "find .json"),
+        (app.get("/api/v2/orders/all.json"), "all"),
+        (app.get("/api/v2/orders/a.json/other"), "elsewhere"),
         (app.get("/health/live"), "live"),
     ] {
         assert_eq!(request.await.text().await, expected);

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use http::header::{ACCEPT, ALLOW};
@@ -23,9 +23,10 @@ pub(crate) struct Router {
     routes: Vec<RouteInfo>,
     trees: Vec<(Method, matchit::Router<Target>)>,
     in_trees: Vec<RouteId>,
-    has_suffixes: bool,
+    /// Every literal that follows a parameter in some route, as a normalized path has it.
+    suffixes: BTreeSet<String>,
     /// The routes again, with a tree for each method and choice of suffixes. Once matchit has taken the suffix of
-    /// `/{id}.json` it tries no other, and so would miss `/{id}/lines` for `/a.json/lines`. Made on the first miss.
+    /// `/{id}.json` it tries no other, and so would miss `/{id}/lines` for `/a.json/lines`. Made on first use.
     by_suffixes: OnceLock<Vec<(Method, matchit::Router<Target>)>>,
     /// Sorted with the longest prefix first.
     mounts: Vec<Mounted>,
@@ -97,7 +98,7 @@ impl Router {
                 },
             );
         self.in_trees.push(id);
-        self.has_suffixes |= suffixes(route.path).next().is_some();
+        self.suffixes.extend(suffixes(route.path).map(|(_, suffix)| encode_template(suffix)));
         if let Err(error) = insert(&mut self.trees[tree].1, route, id) {
             mistakes.add_at(route.location, clash(route, &self.routes, &error));
         }
@@ -155,10 +156,10 @@ impl Router {
     #[inline]
     fn at(&self, method: &Method, path: &str, parameters: &mut Parameters) -> Option<&Target> {
         let (_, tree) = self.trees.iter().find(|(candidate, _)| candidate == method)?;
-        match matching(tree, path, parameters) {
-            None if self.has_suffixes => self.at_any_suffix(method, path, parameters),
-            found => found,
+        if !self.suffixes.is_empty() && self.suffixes.iter().any(|suffix| path.contains(suffix)) {
+            return self.at_any_suffix(method, path, parameters);
         }
+        matching(tree, path, parameters)
     }
 
     #[cold]
@@ -172,20 +173,23 @@ impl Router {
             let mut trees = BTreeMap::new();
             for &id in &self.in_trees {
                 let route = &self.routes[id.index()];
-                // Longer suffixes first, as matchit tries them.
                 let suffixes: Vec<_> = suffixes(route.path).collect();
-                let length: usize = suffixes.iter().map(|(_, suffix)| suffix.len()).sum();
-                let tree = trees.entry((Reverse(length), suffixes, route.method.as_str()));
+                let tree = trees.entry((suffixes, route.method.as_str()));
                 let (_, tree) =
                     tree.or_insert_with(|| (route.method.clone(), matchit::Router::new()));
                 insert(tree, route, id).expect("these routes were in one tree with more");
             }
             trees.into_values().collect()
         });
-        trees
-            .iter()
-            .filter(|(own, _)| own == method)
-            .find_map(|(_, tree)| matching(tree, path, parameters))
+        let matches = trees.iter().filter(|(own, _)| own == method).filter_map(|(_, tree)| {
+            let mut parameters = Parameters::new();
+            Some((matching(tree, path, &mut parameters)?, parameters))
+        });
+        let ranks = |target: &Target| suffix::ranks(self.routes[target.id.index()].path);
+        let (target, found) =
+            matches.max_by(|(one, _), (other, _)| ranks(one).cmp(ranks(other)))?;
+        *parameters = found;
+        Some(target)
     }
 
     #[cold]

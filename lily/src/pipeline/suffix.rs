@@ -15,6 +15,16 @@ pub(super) fn suffixes(template: &str) -> impl Iterator<Item = (usize, &str)> {
     suffixes.filter(|(_, suffix)| !suffix.is_empty())
 }
 
+/// How specific each segment of `template` is. A literal beats a longer suffix, which beats a shorter one, a plain
+/// parameter, and last a `{*rest}`.
+pub(super) fn ranks(template: &str) -> impl Iterator<Item = usize> {
+    template.split('/').map(|segment| match split_parameter(segment) {
+        None => usize::MAX,
+        Some((name, _)) if name.starts_with('*') => 0,
+        Some((_, suffix)) => 1 + suffix.len(),
+    })
+}
+
 /// Checks a request that has matched `template`. Its path was `sent`, and is `normalized` to match.
 #[cold]
 pub(super) fn check(
