@@ -154,8 +154,14 @@ impl<J: ScheduledJob, C: Coordinator> Scheduler<J, C> {
                 Some(Verdict::Busy)
                     if shutdown.run(sleep(RETRY_PAUSE)).await.is_ok() && is_current() => {}
                 Some(Verdict::Won) => {
-                    return retry("extend its lease", shutdown, is_current, extend).await
-                        == Some(Verdict::Won);
+                    let extended = retry("extend its lease", shutdown, is_current, extend).await;
+                    if extended.is_none() {
+                        // The extension may have reached the store all the same.
+                        let release =
+                            |signal| async move { self.coordinator.release(claim, &signal).await };
+                        retry("end its lease", shutdown, is_current, release).await;
+                    }
+                    return extended == Some(Verdict::Won);
                 }
                 _ => return false,
             }
