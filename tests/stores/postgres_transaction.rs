@@ -35,6 +35,20 @@ impl Middleware for Witness {
     }
 }
 
+#[middleware]
+struct Refuse;
+
+impl Middleware for Refuse {
+    async fn handle(
+        &self,
+        _: &mut Exchange,
+        _: Next<'_>,
+        _: ExecutionCancellation,
+    ) -> Result<Response> {
+        Err(Error::forbidden("No."))
+    }
+}
+
 #[controller]
 struct Units(Arc<Postgres>, Arc<Journal>);
 
@@ -65,6 +79,11 @@ impl Units {
             "stubborn" => std::future::pending().await,
             "too-late" => signal.cancelled().await,
             "dropped" => drop(tokio::time::timeout(ms(50), sleep).await),
+            "queued" => {
+                let write = tokio::time::timeout(ms(20), own.execute(INSERT, &[&"queued", &3]));
+                drop(tokio::join!(own.execute("SELECT pg_sleep(0.3)", &[]), write));
+            }
+            "own-commit" => drop(own.execute("COMMIT", &[]).await?),
             "swallowed" => drop(own.execute("SELECT 1 / 0", &[]).await),
             // The constraint is deferred, so only the commit fails.
             "commit" => drop(own.execute(INSERT, &[&end, &2]).await?),
@@ -78,6 +97,10 @@ impl Units {
     async fn seen(&self, own: Service<Transaction>) -> Result<()> {
         own.execute(INSERT, &[&"seen", &1]).await.map(drop)
     }
+
+    #[post("/refused")]
+    #[middleware(Witness, Refuse)]
+    async fn refused(&self) {}
 
     #[post("/unused")]
     #[middleware(Witness)]
@@ -108,6 +131,8 @@ async fn status_and_rows_agree(server: &Server, url: &str) {
         ("stubborn", 504),
         ("too-late", 504),
         ("dropped", 500),
+        ("queued", 500),
+        ("own-commit", 500),
         ("swallowed", 500),
         ("commit", 500),
         ("again", 200),
@@ -122,10 +147,11 @@ async fn status_and_rows_agree(server: &Server, url: &str) {
         (served.fetch("POST /seen").await.0, served.fetch("POST /unused").await.0),
         (204, 204)
     );
-    assert_eq!(journal.count("saw 1"), 2);
+    assert_eq!(served.fetch("POST /refused").await.0, 403);
+    assert_eq!(journal.count("saw 1"), 3);
     let refusals = journal.with_prefix("late ");
     assert!(
-        refusals.len() == 2 && refusals.iter().all(|it| it.contains("has ended")),
+        refusals.len() == 3 && refusals.iter().all(|it| it.contains("has ended")),
         "{refusals:?}"
     );
 

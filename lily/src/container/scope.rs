@@ -63,7 +63,7 @@ impl Scope {
 
     /// Calls each service's `complete_scope`, last created first. Once a call fails, the remaining services get
     /// `has_succeeded = false`. Returns that first error only if the work had succeeded. Other errors are logged, since
-    /// failed work already has an error to return.
+    /// failed work already has an error to return. A second call does nothing.
     pub(crate) async fn complete(&self, instances: &Instances, has_succeeded: bool) -> Result<()> {
         let completing = |made: &Created| {
             let component = instances.graph.component(made.node);
@@ -72,7 +72,9 @@ impl Scope {
         };
         let services: Vec<_> = {
             let made = lock(&self.made);
-            self.is_complete.store(true, Ordering::Relaxed);
+            if self.is_complete.swap(true, Ordering::Relaxed) {
+                return Ok(());
+            }
             made.iter().rev().filter_map(completing).collect()
         };
         let mut result = Ok(());

@@ -55,9 +55,9 @@ pub trait ServiceTrait: Send + Sync + 'static {
     /// `has_succeeded` says whether the action's status is below 400. In a job, it runs when the closure has returned,
     /// and `has_succeeded` says whether the closure returned `Ok`.
     ///
-    /// It runs under the request's deadline. A failed extractor counts as a failed action. It does not run if a guard
-    /// or a middleware answers first, or if the action panics or is dropped. So `dispose` must undo what was never
-    /// completed. On a service that is created after the action has returned, it runs at once, with `false`.
+    /// It runs under the request's deadline. It gets `false` after a failed extractor, when a guard or a middleware has
+    /// answered in the action's place, and at once on a service that is created later. It does not run if the action
+    /// panics or is dropped, so `dispose` must undo what was never completed.
     ///
     /// # Errors
     /// If `has_succeeded` was true, the error replaces the successful result, and the services created before this one

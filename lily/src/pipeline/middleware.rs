@@ -165,6 +165,12 @@ impl Next<'_> {
         };
         caller.unfinished = None;
         let exchange = &mut *caller.exchange;
+        let result = match route.steps.last() {
+            Some(Step::CompleteScope) => {
+                Box::pin(fail_scope(route, &mut exchange.request, result)).await
+            }
+            _ => result,
+        };
         let completing = match result {
             Ok(response) if !response.body().is_deferred() => {
                 return exchange.keep_protocol(response);
@@ -204,6 +210,16 @@ async fn call_and_complete(route: &Route, request: &mut Request) -> Result<Respo
         status => (200..400).contains(&status),
     });
     request.scope.complete(&route.endpoint.instances, has_succeeded).await.and(result)
+}
+
+/// If something has answered in the action's place, tells the scope's services before an outer middleware can give them
+/// work that nothing would commit. Passes `result` through.
+async fn fail_scope(
+    route: &Route,
+    request: &mut Request,
+    result: Result<Response>,
+) -> Result<Response> {
+    request.scope.complete(&route.endpoint.instances, false).await.and(result)
 }
 
 /// A drop guard for `Next::run`. It makes the calling middleware the current invocation again, however `run` ends. If

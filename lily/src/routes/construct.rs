@@ -33,9 +33,11 @@ impl RouteTable {
             Endpoint { prefix: self.prefix.into(), ..Endpoint::new(settings, instances) };
         let activity = Activity::new(endpoint.label.clone(), [], self.unmatched.links());
         endpoint.activity = instances.activities.add(activity);
+        let mut steps = self.unmatched.steps(instances).await?;
+        steps.extend(plan.completes_scopes.then_some(Step::CompleteScope));
         let unmatched = Route {
             endpoint: Arc::new(endpoint),
-            steps: self.unmatched.steps(instances).await?.into(),
+            steps: steps.into(),
             cors: self.unmatched.cors,
             action: None,
             timeout: settings.request.timeout,

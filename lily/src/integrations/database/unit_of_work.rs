@@ -2,6 +2,8 @@
 
 use std::mem;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use lily::{Error, ExecutionCancellation, Result};
 use tokio::sync::{Mutex, MutexGuard};
@@ -36,6 +38,10 @@ pub struct UnitOfWork<D: Transactional> {
     database: D,
     cancellation: ExecutionCancellation,
     state: Mutex<State<D::Open>>,
+    /// How many statements have been asked for and were not seen to finish. They are waiting, running or dropped.
+    unfinished: AtomicUsize,
+    /// Apart from `state`, so that a rollback need not wait for a running statement.
+    has_ended: AtomicBool,
 }
 
 enum State<O> {
@@ -43,18 +49,22 @@ enum State<O> {
     Open(O),
     /// It could not begin, or a statement was dropped half-way. Nothing of it may be committed.
     Broken,
-    Ended,
 }
 
-const BROKEN: &str =
-    "the transaction was rolled back, because a statement could not begin or was dropped half-way";
+const BROKEN: &str = "the transaction was rolled back, because a statement could not begin, was dropped, or had not finished";
 const ENDED: &str = "the transaction has ended, since its action or job has returned; \
     use the pool in a middleware's second half, a stream, a WebSocket or a helper";
 
 impl<D: Transactional> UnitOfWork<D> {
     /// `cancellation` is the scope's signal.
     pub fn new(database: D, cancellation: ExecutionCancellation) -> Self {
-        Self { database, cancellation, state: Mutex::new(State::Unbegun) }
+        Self {
+            database,
+            cancellation,
+            state: Mutex::new(State::Unbegun),
+            unfinished: 0.into(),
+            has_ended: false.into(),
+        }
     }
 
     /// The scope's signal.
@@ -68,22 +78,22 @@ impl<D: Transactional> UnitOfWork<D> {
     /// If the signal fires, if the transaction cannot begin, or if it is broken or has ended.
     ///
     /// # Cancel safety
-    /// Dropping the future while the transaction begins breaks it.
+    /// Dropping the future keeps the transaction from committing.
     pub async fn turn(&self) -> Result<Turn<'_, D>> {
+        self.unfinished.fetch_add(1, SeqCst);
         let mut state = self.cancellation.run(self.state.lock()).await?;
+        if self.has_ended.load(SeqCst) {
+            return Err(Error::internal(ENDED));
+        }
         let open = match mem::replace(&mut *state, State::Broken) {
             State::Unbegun => self.database.begin(&self.cancellation).await?,
             State::Open(open) => open,
             State::Broken => return Err(Error::internal(BROKEN)),
-            State::Ended => {
-                *state = State::Ended;
-                return Err(Error::internal(ENDED));
-            }
         };
-        Ok(Turn { open, state })
+        Ok(Turn { open, state, unit: self })
     }
 
-    /// Commits if `has_succeeded`, and otherwise rolls back. No statement can follow, and a second call does nothing.
+    /// Commits if `has_succeeded`, and otherwise rolls back. No statement can follow, and a second call commits nothing.
     ///
     /// # Errors
     /// Only if `has_succeeded`, and the work is not known to be committed.
@@ -91,15 +101,25 @@ impl<D: Transactional> UnitOfWork<D> {
     /// # Cancel safety
     /// As for the database's [`commit`](Transactional::commit). Before that has begun, nothing is committed.
     pub async fn complete(&self, has_succeeded: bool) -> Result<()> {
-        // Another task's statement has the same signal, so this wait has an end.
-        let state = mem::replace(&mut *self.state.lock().await, State::Ended);
-        match state {
-            State::Open(open) if has_succeeded => return D::commit(open, &self.cancellation).await,
-            State::Open(open) => D::roll_back(open),
-            State::Broken if has_succeeded => {
-                return Err(self.cancellation.run(async { Error::internal(BROKEN) }).await?);
+        // In this order, so that a statement which is not counted here sees that the transaction has ended.
+        let is_first = !self.has_ended.swap(true, SeqCst);
+        let is_whole = self.unfinished.load(SeqCst) == 0;
+        let wants_commit = has_succeeded && is_first;
+        let state = match wants_commit && is_whole {
+            // A statement that holds the lock now only does so to be refused.
+            true => Some(self.state.lock().await),
+            // If a statement is running, the call from `dispose` rolls back.
+            false => self.state.try_lock().ok(),
+        };
+        match state.map(|mut state| mem::replace(&mut *state, State::Broken)) {
+            Some(State::Open(open)) if wants_commit && is_whole => {
+                return D::commit(open, &self.cancellation).await;
             }
-            State::Unbegun | State::Broken | State::Ended => {}
+            Some(State::Open(open)) => D::roll_back(open),
+            _ => {}
+        }
+        if wants_commit && !is_whole {
+            return Err(self.cancellation.run(async { Error::internal(BROKEN) }).await?);
         }
         Ok(())
     }
@@ -110,12 +130,14 @@ impl<D: Transactional> UnitOfWork<D> {
 pub struct Turn<'a, D: Transactional> {
     open: D::Open,
     state: MutexGuard<'a, State<D::Open>>,
+    unit: &'a UnitOfWork<D>,
 }
 
 impl<D: Transactional> Turn<'_, D> {
     /// Gives the connection back, once the server has answered the statement, well or with an error.
     pub fn finish(mut self) {
         *self.state = State::Open(self.open);
+        self.unit.unfinished.fetch_sub(1, SeqCst);
     }
 }
 

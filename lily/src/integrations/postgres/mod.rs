@@ -259,7 +259,7 @@ impl Postgres {
         sql: &str,
         parameters: Parameters<'_>,
     ) -> Result<Rows> {
-        let _place = self.pool.admit_long_use(cancellation).await?;
+        let _place = self.pool.admit_stream(cancellation).await?;
         let lease = self.pool.lend(cancellation).await?;
         let operation = lease.observe(sql);
         let begin = async {

@@ -46,9 +46,11 @@ pub(super) struct Pool {
     /// time to report an unknown outcome.
     pub(super) commit_grace: Duration,
     places: Arc<Semaphore>,
-    /// Limits streams and requests' transactions to three quarters of the pool, since each keeps its connection while
-    /// other code runs.
+    /// Limits streams to three quarters of the pool, since a stream keeps its connection for as long as its reader
+    /// takes.
     streams: Arc<Semaphore>,
+    /// The same for requests' transactions. It is a limit of its own, since such a request may also open a stream.
+    transactions: Arc<Semaphore>,
     /// Limits how many callers that hold a connection may wait for a second one. If all did, they would deadlock.
     nested: Semaphore,
     /// `None` once the pool is closed.
@@ -74,6 +76,7 @@ impl Pool {
             commit_grace: settings.request.cooperation * 4 / 5,
             places: Arc::new(Semaphore::new(size)),
             streams: Arc::new(Semaphore::new(size - (size + 1) / 4)),
+            transactions: Arc::new(Semaphore::new(size - (size + 1) / 4)),
             nested: Semaphore::new(size / 2),
             idle: Mutex::new(Some(Vec::new())),
             links: Mutex::default(),
@@ -106,14 +109,30 @@ impl Pool {
         Ok(lease)
     }
 
-    /// Waits until one more stream or request's transaction may borrow a connection.
-    pub(super) async fn admit_long_use(
+    /// Waits until one more stream may borrow a connection.
+    pub(super) async fn admit_stream(
         &self,
         cancellation: &ExecutionCancellation,
     ) -> Result<OwnedSemaphorePermit> {
-        match Arc::clone(&self.streams).try_acquire_owned() {
+        self.admit(&self.streams, cancellation).await
+    }
+
+    /// Waits until one more request's transaction may borrow a connection.
+    pub(super) async fn admit_transaction(
+        &self,
+        cancellation: &ExecutionCancellation,
+    ) -> Result<OwnedSemaphorePermit> {
+        self.admit(&self.transactions, cancellation).await
+    }
+
+    async fn admit(
+        &self,
+        share: &Arc<Semaphore>,
+        cancellation: &ExecutionCancellation,
+    ) -> Result<OwnedSemaphorePermit> {
+        match Arc::clone(share).try_acquire_owned() {
             Ok(place) => Ok(place),
-            Err(_) => self.queue(&self.streams, cancellation).await,
+            Err(_) => self.queue(share, cancellation).await,
         }
     }
 
@@ -268,6 +287,7 @@ impl Pool {
     pub(super) async fn close(&self) {
         self.places.close();
         self.streams.close();
+        self.transactions.close();
         let idle = lock(&self.idle).take();
         idle.into_iter().flatten().for_each(|connection| self.retire(*connection));
         self.tasks.close();

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use lily::database::{Transactional, UnitOfWork};
-use lily::{CleanupCancellation, ExecutionCancellation, Result, ServiceTrait};
+use lily::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTrait};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_postgres::Row;
 
 use super::lease::Lease;
 use super::pool::Pool;
-use super::{Parameters, Postgres, conclude};
+use super::{Parameters, Postgres, conclude, sql};
 use crate::support::opaque_debug;
 
 /// The transaction of one request or job, as a scoped service. It begins at its first statement, and has the scope's
@@ -43,12 +43,15 @@ macro_rules! statements {
         ///
         /// # Errors
         /// As for the method of [`Postgres`]. After the server has refused a statement, the transaction cannot commit.
-        /// 500 once the action has returned.
+        /// 500 once the action has returned, and for a `BEGIN`, a `COMMIT` or a `ROLLBACK`.
         ///
         /// # Cancel safety
         /// Dropping the future cancels the statement on the server, and rolls the transaction back. The request then
         /// cannot succeed.
         pub async fn $name(&self, sql: &str, parameters: Parameters<'_>) -> Result<$output> {
+            if sql::controls_transaction(sql, true) {
+                return Err(Error::internal("a request's transaction begins and ends by itself; return an error to roll it back"));
+            }
             let turn = self.0.turn().await?;
             let result = self.0.cancellation().run(turn.lease.$name(sql, parameters)).await?;
             turn.lease.link.check_refusal()?;
@@ -100,7 +103,7 @@ impl Transactional for Pooled {
 
     async fn begin(&self, cancellation: &ExecutionCancellation) -> Result<Open> {
         // The request may also query the pool itself, and would wait for ever if transactions could hold all of it.
-        let _share = self.0.admit_long_use(cancellation).await?;
+        let _share = self.0.admit_transaction(cancellation).await?;
         let lease = self.0.lend(cancellation).await?;
         cancellation.run(lease.begin()).await??;
         Ok(Open { lease, _share })
