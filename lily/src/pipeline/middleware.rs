@@ -4,13 +4,12 @@ use std::fmt;
 
 use http::StatusCode;
 
-use super::protocol::{NextProtocol, may_switch};
+use super::completion::call_and_complete;
 use super::route::{Route, Step};
 use super::{Exchange, TerminationContext};
 use crate::error::Result;
 use crate::runtime::cancellation::{CleanupCancellation, ExecutionCancellation};
 use crate::support::sync::BoxFuture;
-use crate::web::request::Request;
 use crate::web::response::{Body, Response};
 
 /// Code that runs around the rest of a request's pipeline.
@@ -151,10 +150,10 @@ impl Next<'_> {
                     exchange.invocations.leave(position);
                     break result;
                 }
-                Some(Step::CompleteScope) if exchange.answer.is_none() => {
-                    break Box::pin(call_and_complete(route, &mut exchange.request)).await;
+                Some(Step::CompleteScope) => {
+                    break Box::pin(call_and_complete(route, exchange)).await;
                 }
-                Some(Step::CompleteScope) | None => match (exchange.answer.take(), &route.action) {
+                None => match (exchange.answer.take(), &route.action) {
                     (Some(answer), _) => break *answer,
                     (None, Some((controller, call))) => {
                         break call(controller, &mut exchange.request).await;
@@ -165,12 +164,6 @@ impl Next<'_> {
         };
         caller.unfinished = None;
         let exchange = &mut *caller.exchange;
-        let result = match route.steps.last() {
-            Some(Step::CompleteScope) => {
-                Box::pin(fail_scope(route, &mut exchange.request, result)).await
-            }
-            _ => result,
-        };
         let completing = match result {
             Ok(response) if !response.body().is_deferred() => {
                 return exchange.keep_protocol(response);
@@ -194,32 +187,6 @@ impl Exchange {
         }
         response
     }
-}
-
-/// Calls the action, and then `complete_scope` on the scope's services. A status below 400 counts as success.
-async fn call_and_complete(route: &Route, request: &mut Request) -> Result<Response> {
-    let (controller, call) =
-        route.action.as_ref().expect("a request with no action is given its answer");
-    let result = match call(controller, request).await {
-        Ok(stand_in) if stand_in.body().is_deferred() => Body::complete(stand_in, request).await,
-        result => result,
-    };
-    let has_succeeded = result.as_ref().is_ok_and(|response| match response.status().as_u16() {
-        // Any other 1xx is replaced by an error before it is sent.
-        101 => may_switch(request) && response.extensions().get::<NextProtocol>().is_some(),
-        status => (200..400).contains(&status),
-    });
-    request.scope.complete(&route.endpoint.instances, has_succeeded).await.and(result)
-}
-
-/// If something has answered in the action's place, tells the scope's services before an outer middleware can give them
-/// work that nothing would commit. Passes `result` through.
-async fn fail_scope(
-    route: &Route,
-    request: &mut Request,
-    result: Result<Response>,
-) -> Result<Response> {
-    request.scope.complete(&route.endpoint.instances, false).await.and(result)
 }
 
 /// A drop guard for `Next::run`. It makes the calling middleware the current invocation again, however `run` ends. If

@@ -1,5 +1,6 @@
 //! Request time: the router, the guards and middleware of each route, and the phases that a request goes through.
 
+mod completion;
 mod cors;
 mod exchange;
 mod guard;
@@ -19,6 +20,7 @@ mod transport;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+pub(crate) use completion::completing_scope;
 pub(crate) use cors::CorsPolicy;
 pub use cors::{AllowOrigin, Cors};
 pub use exchange::Exchange;

@@ -6,7 +6,7 @@ use super::RouteTable;
 use super::table::{Chain, Injected, Maker, PolicyEntry, RouteEntry, Target};
 use crate::container::{Activity, Instance, Instances, Link, StartPlan};
 use crate::error::BuildError;
-use crate::pipeline::{MountKind, Pipeline, Route, Step};
+use crate::pipeline::{MountKind, Pipeline, Route, Step, completing_scope};
 use crate::runtime::time::Timeline;
 use crate::settings::Settings;
 use crate::telemetry::Telemetry;
@@ -33,11 +33,9 @@ impl RouteTable {
             Endpoint { prefix: self.prefix.into(), ..Endpoint::new(settings, instances) };
         let activity = Activity::new(endpoint.label.clone(), [], self.unmatched.links());
         endpoint.activity = instances.activities.add(activity);
-        let mut steps = self.unmatched.steps(instances).await?;
-        steps.extend(plan.completes_scopes.then_some(Step::CompleteScope));
         let unmatched = Route {
             endpoint: Arc::new(endpoint),
-            steps: steps.into(),
+            steps: self.unmatched.steps(instances, plan.completes_scopes).await?,
             cors: self.unmatched.cors,
             action: None,
             timeout: settings.request.timeout,
@@ -95,12 +93,11 @@ impl RouteEntry {
             (endpoint.body_limit, endpoint.upload_limit) =
                 (limit.try_into().unwrap_or(usize::MAX), limit);
         }
-        let mut steps = self.chain.steps(instances).await?;
-        steps.extend(completes_scopes.then_some(Step::CompleteScope));
+        let steps = self.chain.steps(instances, completes_scopes).await?;
         Ok(Route {
             endpoint: Arc::new(endpoint),
             cors: self.chain.cors,
-            steps: steps.into(),
+            steps,
             action: Some(action),
             timeout: self.info.timeout,
             on_disconnect: self.on_disconnect,
@@ -117,12 +114,16 @@ impl Chain {
         policies.chain(self.cors.iter().map(|cors| cors.links()))
     }
 
-    async fn steps(&self, instances: &Arc<Instances>) -> Result<Vec<Step>, BuildError> {
+    async fn steps(
+        &self,
+        instances: &Arc<Instances>,
+        completes_scopes: bool,
+    ) -> Result<Box<[Step]>, BuildError> {
         let mut steps = Vec::from_iter(self.cors.clone().map(Step::Cors));
         for policy in &self.policies {
             steps.push(policy.step(instances).await?);
         }
-        Ok(steps)
+        Ok(if completes_scopes { completing_scope(steps) } else { steps }.into())
     }
 }
 
