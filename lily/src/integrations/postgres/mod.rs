@@ -9,6 +9,7 @@ mod errors;
 mod lease;
 mod link;
 mod listener;
+mod messages;
 mod pool;
 mod pooler;
 mod protocol;

@@ -16,8 +16,6 @@
 //!
 //! A transaction's `BEGIN` is sent with its first statement, which saves a round trip. Nothing more is sent until the
 //! server has confirmed the `BEGIN`: if that were cancelled, a later statement would commit by itself.
-//!
-//! The messages are those of <https://www.postgresql.org/docs/current/protocol-message-formats.html>.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -26,16 +24,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use tokio_postgres::types::Type;
 
 use super::link::{Link, Refusal};
+use super::messages::{
+    ANSWERS_TO_BEGIN, BEGIN, COMPARISON, HEADER, header, put, put_command, put_comparison,
+    put_description, text,
+};
 use super::sql::{controls_transaction, first_word};
 use crate::support::sync::lock;
-
-/// A message's tag and length.
-const HEADER: usize = 5;
-
-/// Fails, by a cast that cannot succeed, unless the statement `lily_check` has these parameter types.
-const COMPARISON: &str = "SELECT FROM pg_catalog.pg_prepared_statements WHERE CASE \
-    WHEN name <> 'lily_check' OR parameter_types::pg_catalog.oid[] = $1::pg_catalog.oid[] THEN false \
-    ELSE ('a migration has changed the parameters of ' || name)::boolean END";
 
 /// The prefix of Lily's own scripts. Only they may end a borrower's transaction behind a pooler.
 const OWN: &[u8] = b"/*lily";
@@ -458,55 +452,4 @@ pub(super) fn may_be_stale(code: &[u8]) -> bool {
 /// a retry. A `CALL` is therefore never cached, which leaves a migration little time to make it stale.
 pub(super) fn is_call(sql: &str) -> bool {
     first_word(sql).eq_ignore_ascii_case("call")
-}
-
-/// `Parse`, `Bind` and `Execute` of the unnamed statement.
-const BEGIN: &[u8] = b"P\0\0\0\x0d\0BEGIN\0\0\0B\0\0\0\x0c\0\0\0\0\0\0\0\0E\0\0\0\x09\0\0\0\0\0";
-const ANSWERS_TO_BEGIN: u8 = 3;
-
-// Each function below writes messages of Lily's own, and returns the number of answers that they get.
-
-fn put_command(out: &mut Vec<u8>, sql: &str) -> u8 {
-    put(out, b'P', &[b"\0", sql.as_bytes(), b"\0\0\0"]);
-    1 + put_execution(out, &[b"lily\0\0\0\0\0\0\0\0"])
-}
-
-fn put_comparison(out: &mut Vec<u8>, definition: &[u8], ids: &str) -> u8 {
-    put(out, b'C', &[b"Slily_check\0"]);
-    put(out, b'P', &[b"lily_check\0", definition]);
-    let length = (ids.len() as u32).to_be_bytes();
-    2 + put_execution(out, &[b"lily\0lily_compare\0\0\0\0\x01", &length, ids.as_bytes(), b"\0\0"])
-}
-
-/// Executes in the portal `lily`, since the driver's statement may be bound to the unnamed portal.
-fn put_execution(out: &mut Vec<u8>, bind: &[&[u8]]) -> u8 {
-    put(out, b'B', bind);
-    put(out, b'E', &[b"lily\0\0\0\0\0"]);
-    put(out, b'C', &[b"Plily\0"]);
-    3
-}
-
-fn put_description(out: &mut Vec<u8>, definition: &[u8]) -> u8 {
-    put(out, b'P', &[b"\0", definition]);
-    put(out, b'D', &[b"S\0"]);
-    3
-}
-
-/// The tag of the message that `bytes` begin with, and its whole length.
-pub(super) fn header(bytes: &[u8]) -> Option<(u8, usize)> {
-    let [tag, length @ ..] = *bytes.first_chunk::<HEADER>()?;
-    Some((tag, (u32::from_be_bytes(length) as usize + 1).max(HEADER)))
-}
-
-/// Splits at the zero that ends a string.
-fn text(bytes: &[u8]) -> (&[u8], &[u8]) {
-    let end = bytes.iter().position(|byte| *byte == 0);
-    end.map_or((bytes, &[]), |end| (&bytes[..end], &bytes[end + 1..]))
-}
-
-fn put(out: &mut Vec<u8>, tag: u8, body: &[&[u8]]) {
-    let length = 4 + body.iter().map(|part| part.len()).sum::<usize>();
-    out.push(tag);
-    out.extend_from_slice(&(length as u32).to_be_bytes());
-    body.iter().for_each(|part| out.extend_from_slice(part));
 }

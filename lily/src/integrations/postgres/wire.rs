@@ -13,7 +13,8 @@ use tokio_util::io::poll_read_buf;
 
 use super::endpoint::Socket;
 use super::link::Link;
-use super::protocol::{Protocol, header};
+use super::messages::header;
+use super::protocol::Protocol;
 use crate::support::sync::lock;
 
 const READ_SIZE: usize = 8 * 1024;
