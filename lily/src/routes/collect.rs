@@ -11,7 +11,6 @@ use super::{AppDeclaration, Controller, Mount, Policy, RouteTable, Routes, Side}
 use crate::container::{Component, Graph, Key, Link, Role, check_group};
 use crate::error::{Location, Mistakes};
 use crate::pipeline::{Cors, CorsPolicy, MountKind, OnDisconnect, RouteInfo, Router};
-use crate::runtime::supervision::catch_panic;
 use crate::settings::Settings;
 use crate::support::syntax::is_plain_path;
 use crate::support::{FOREVER, intern};
@@ -163,13 +162,13 @@ impl Collector<'_> {
                 )
             }
         };
-        // The checks ask a guard's value what it needs and whom it signs in, so it is evaluated before them.
-        if let (Some(_), Maker::Value(value)) = (guard, &maker)
-            && let Err(panic) = catch_panic(|| _ = LazyLock::force(value))
-        {
-            self.mistakes.add_at(location, format!("`{key}` could not start: {panic}"));
-        }
         let entry = Arc::new(PolicyEntry { key, location, guard, maker });
+        // The checks ask a guard's value what it needs and whom it signs in, so it is evaluated before them.
+        if let (Some(_), Maker::Value(value)) = (guard, &entry.maker)
+            && let Err(message) = entry.evaluate(value)
+        {
+            self.mistakes.add_at(location, message);
+        }
         self.table.policies.push(Arc::clone(&entry));
         entry
     }

@@ -132,7 +132,10 @@ impl PolicyEntry {
     async fn step(&self, instances: &Arc<Instances>) -> Result<Step, BuildError> {
         match &self.maker {
             Maker::Injected(injected, step) => injected.instance(instances).await.map(step),
-            Maker::Value(value) => self.evaluate(value).cloned(),
+            Maker::Value(value) => self
+                .evaluate(value)
+                .cloned()
+                .map_err(|message| BuildError::at(self.location, message)),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use super::declaration::Describe;
 use super::guard_or_middleware::GuardType;
 use crate::container::{Consumer, Instance, Key, Link, Recipe};
-use crate::error::{BuildError, Location};
+use crate::error::Location;
 use crate::openapi::ErrorSchema;
 use crate::pipeline::{
     AnyGuard, Call, CorsPolicy, MountKind, OnDisconnect, RouteInfo, Router, Step,
@@ -99,14 +99,13 @@ impl PolicyEntry {
     }
 
     /// Returns a guard or middleware that was given as a value, evaluating its expression on the first call. A panic
-    /// becomes a `BuildError`.
+    /// becomes the message for the build's error.
     pub(super) fn evaluate<'a>(
         &self,
         value: &'a LazyLock<Step, impl FnOnce() -> Step>,
-    ) -> Result<&'a Step, BuildError> {
-        catch_panic(|| LazyLock::force(value)).map_err(|panic| {
-            BuildError::at(self.location, format!("`{}` could not start: {panic}", self.key))
-        })
+    ) -> Result<&'a Step, String> {
+        catch_panic(|| LazyLock::force(value))
+            .map_err(|panic| format!("`{}` could not start: {panic}", self.key))
     }
 }
 

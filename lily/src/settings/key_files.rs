@@ -3,6 +3,7 @@
 //! A key that is really named `…_file` comes first. serde does not list a type's keys, so for an application's table
 //! Lily tries to read it, and takes a variable as naming a file only once the type has shown that it has no such key.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 
@@ -56,8 +57,8 @@ impl Sources {
         &self,
         table: &str,
         attempt: &dyn Fn(&Self) -> Attempt,
-    ) -> Result<Self, String> {
-        let (mut sources, mut pending) = (self.clone(), self.file_keys());
+    ) -> Result<Cow<'_, Self>, String> {
+        let (mut sources, mut pending) = (Cow::Borrowed(self), self.file_keys());
         pending.retain(|key| key.strip_prefix(table).is_some_and(|rest| rest.starts_with('.')));
         while !pending.is_empty() {
             let before = attempt(&sources);
@@ -66,7 +67,7 @@ impl Sources {
                 break;
             }
             // An untagged enum does not say which key it lacks, so after any mismatch each key is tried.
-            let (key, mut changed) = (pending.remove(rejected.unwrap_or(0)), sources.clone());
+            let (key, mut changed) = (pending.remove(rejected.unwrap_or(0)), Self::clone(&sources));
             let read = changed.read_from_file(&key);
             let after = attempt(&changed);
             let is_unknown = after.ignores(stem(&key))
@@ -74,7 +75,7 @@ impl Sources {
                     && after.rejects(stem(&key));
             if !is_unknown && (rejected.is_some() || after.mismatch.is_none()) {
                 read?;
-                sources = changed;
+                sources = Cow::Owned(changed);
             }
         }
         Ok(sources)

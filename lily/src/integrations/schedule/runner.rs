@@ -157,9 +157,7 @@ impl<J: ScheduledJob, C: Coordinator> Scheduler<J, C> {
                     let extended = retry("extend its lease", shutdown, is_current, extend).await;
                     if extended.is_none() {
                         // The extension may have reached the store all the same.
-                        let release =
-                            |signal| async move { self.coordinator.release(claim, &signal).await };
-                        retry("end its lease", shutdown, is_current, release).await;
+                        self.release(claim, shutdown, is_current).await;
                     }
                     return extended == Some(Verdict::Won);
                 }
@@ -170,7 +168,7 @@ impl<J: ScheduledJob, C: Coordinator> Scheduler<J, C> {
     }
 
     async fn run_tick(&self, tick: SystemTime, shutdown: &ExecutionCancellation) {
-        let (claim, coordinator) = (self.claim_of(tick), &self.coordinator);
+        let claim = self.claim_of(tick);
         if !self.take(claim, self.timetable.next_after(tick), shutdown).await {
             return;
         }
@@ -191,8 +189,17 @@ impl<J: ScheduledJob, C: Coordinator> Scheduler<J, C> {
             }
             Err(error) => tracing::error!(error = error.to_string(), "a scheduled job failed"),
         }
-        let release = |signal| async move { coordinator.release(claim, &signal).await };
-        retry("end its lease", shutdown, || began.elapsed() < claim.lease, release).await;
+        self.release(claim, shutdown, || began.elapsed() < claim.lease).await;
+    }
+
+    async fn release(
+        &self,
+        claim: Claim<'_>,
+        shutdown: &ExecutionCancellation,
+        is_wanted: impl Fn() -> bool,
+    ) {
+        let call = |signal| async move { self.coordinator.release(claim, &signal).await };
+        retry("end its lease", shutdown, is_wanted, call).await;
     }
 }
 
