@@ -64,6 +64,9 @@ fn second_service(table: &LitStr, item: &Item, errors: &mut Errors) -> Option<To
                 type Target = #inner;
                 fn deref(&self) -> &#inner { &self.#member }
             }
+            impl ::core::convert::AsRef<#inner> for #name {
+                fn as_ref(&self) -> &#inner { &self.#member }
+            }
         });
     }
     errors.add(table, "`table` names a second service of one kind; write it as `struct Reporting(Arc<Postgres>);`");

@@ -180,7 +180,7 @@
 //! |---|---|
 //! | Testing an app in memory, on a paused clock | `testing` |
 //! | More of HTTP | `compression`, `cookies`, `etag`, `files`, `headers`, `multipart`, `tower`, `uploads`, `websocket`, or `full` for all |
-//! | Databases that obey cancellation | `postgres`, `mongodb`, `redis` |
+//! | Databases that obey cancellation | `sqlx-postgres`, `sqlx-mysql`, `sqlx-sqlite`, `postgres`, `mongodb`, `redis` |
 //! | Scheduled jobs | `schedule` |
 //! | Sign-in and rate limits | `jwt`, `rate-limit` |
 //! | An [OpenAPI](openapi) document, traces and metrics | `openapi`, `openapi-ui`, `otlp` |
@@ -282,6 +282,7 @@ behind_features! {
     "rate-limit", "redis" => pub use crate::integrations::rate_limit::SharedRateLimit;
     "redis" => pub use crate::integrations::redis;
     "schedule" => pub use crate::integrations::schedule;
+    "sqlx" => pub use crate::integrations::sqlx;
     "testing" => pub use crate::integrations::testing;
     "testing" => pub use lily_macros::test;
     "tower" => pub use crate::integrations::tower::{HttpService, Inner};

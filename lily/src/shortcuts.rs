@@ -66,3 +66,19 @@ macro_rules! schedule_on {
 
 #[cfg(feature = "schedule")]
 schedule_on!(crate::AppBuilder, crate::ContainerBuilder);
+
+#[cfg(all(feature = "sqlx", feature = "testing"))]
+impl crate::AppBuilder {
+    /// Gives this app a new database of its own in place of the one in `[sqlx]`. It is migrated at `build()`, and removed
+    /// when the app is dropped. See [`SqlxConfig::for_test`](crate::sqlx::SqlxConfig::for_test).
+    ///
+    /// # Errors
+    /// If `[sqlx]` is missing or wrong, if the database cannot be created, or if tokio's clock is paused.
+    ///
+    /// # Cancel safety
+    /// Dropping the future may leave the database behind.
+    pub async fn test_database<DB: crate::sqlx::Database>(self) -> crate::Result<Self> {
+        let config = self.config::<crate::sqlx::SqlxConfig>()?.for_test::<DB>().await?;
+        Ok(self.instance(std::sync::Arc::new(config)))
+    }
+}

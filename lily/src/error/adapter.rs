@@ -54,7 +54,8 @@ impl<E> ErrorAdapter<E> {
         Self { response, ..self }
     }
 
-    /// Sets the text that is logged in place of the error's own, also where a wrapping error quotes it.
+    /// Sets the text that is logged in place of the error's own, also where a wrapping error quotes it. An empty one
+    /// leaves the error out, and its sources in.
     pub const fn log_text(self, log_text: fn(&E) -> String) -> Self {
         Self { log_text: Some(log_text), ..self }
     }

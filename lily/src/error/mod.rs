@@ -272,6 +272,7 @@ impl fmt::Display for Error {
         let causes: Vec<_> = self.cause().into_iter().flat_map(|cause| chain(cause)).collect();
         let message = self.message().map(str::to_owned);
         let mut parts: Vec<_> = message.into_iter().chain(adapter::log_texts(&causes)).collect();
+        parts.retain(|part| !part.is_empty());
         parts.dedup();
         if parts.is_empty() { self.status().fmt(f) } else { f.write_str(&parts.join(": ")) }
     }

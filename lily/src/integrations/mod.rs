@@ -27,6 +27,10 @@ pub(crate) mod rate_limit;
 pub mod redis;
 #[cfg(feature = "schedule")]
 pub mod schedule;
+#[cfg(any(feature = "postgres", feature = "sqlx"))]
+mod sql;
+#[cfg(feature = "sqlx")]
+pub mod sqlx;
 #[cfg(feature = "testing")]
 pub mod testing;
 #[cfg(feature = "tower")]

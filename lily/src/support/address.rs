@@ -123,7 +123,7 @@ pub(crate) fn parse_network(text: &str) -> Option<IpNet> {
 }
 
 /// Whether the address is this machine's, or in a range that the internet does not route.
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "postgres", feature = "sqlx-postgres", feature = "sqlx-mysql"))]
 pub(crate) fn is_private(address: IpAddr) -> bool {
     match address.to_canonical() {
         // Clusters and VPNs also use the shared range, 100.64.0.0/10.

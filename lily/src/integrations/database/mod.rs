@@ -4,12 +4,14 @@
 //! A [`Monitor`] reports under OpenTelemetry's conventions for databases, and costs next to nothing while nothing is
 //! exported.
 
+mod commit;
 mod monitor;
 mod recorder;
 mod text;
 mod unit_of_work;
 mod url;
 
+pub use commit::{CommitLimits, CommitUnknown};
 pub use monitor::{Count, Description, Monitor, OTHER, Operation, Wait};
 pub use recorder::{Recorder, Recording, monitors};
 pub use text::{before, leading_words};

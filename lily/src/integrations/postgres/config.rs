@@ -7,6 +7,8 @@ use std::time::Duration;
 use lily::{Secret, client};
 use serde::Deserialize;
 
+use crate::integrations::sql::defaults::{max_age, max_idle, pool_size};
+
 /// The `[postgres]` table.
 #[lily::config("postgres", library)]
 #[derive(Clone, Debug, Deserialize)]
@@ -48,16 +50,4 @@ impl PostgresConfig {
             readiness: false,
         }
     }
-}
-
-const fn pool_size() -> NonZeroUsize {
-    NonZeroUsize::new(16).unwrap()
-}
-
-const fn max_age() -> Duration {
-    Duration::from_mins(30)
-}
-
-const fn max_idle() -> Duration {
-    Duration::from_mins(10)
 }

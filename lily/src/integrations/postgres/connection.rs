@@ -11,16 +11,17 @@ use std::time::Duration;
 
 use futures_util::future::join;
 use hashlink::LruCache;
-use lily::database::{Description, Monitor, OTHER, Operation};
+use lily::database::{Monitor, OTHER, Operation};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Kind, Type, WrongType};
 use tokio_postgres::{Client, Column, Error, Row, Statement};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Parameters;
 use super::link::{Backend, Link, Refusal, select_backend};
 use super::protocol::{is_call, may_be_stale};
 use super::scripts::Scripts;
-use super::{Parameters, sql};
+use crate::integrations::sql::Dialect;
 use crate::support::sync::lock;
 
 /// The capacity of each connection's cache of prepared statements.
@@ -259,7 +260,7 @@ impl Connection {
     }
 
     async fn take_turn(&self, sql: &str) -> tokio::sync::MutexGuard<'_, ()> {
-        if sql::controls_transaction(sql, true) {
+        if Dialect::Postgres.controls_transaction(sql, true) {
             self.link.refuse(Refusal::UncountedStatement);
         }
         let turn = self.turn.lock().await;
@@ -295,10 +296,7 @@ impl Connection {
     }
 
     pub(super) fn observe(&self, sql: &str) -> Operation {
-        self.monitor.operation(|| Description {
-            text: Some(sql::without_values(sql)),
-            ..Description::named(sql::first_word(sql).to_ascii_uppercase())
-        })
+        self.monitor.operation(|| Dialect::Postgres.describe(sql))
     }
 
     /// Whether the future of a statement was dropped, so that the server may still be running it.

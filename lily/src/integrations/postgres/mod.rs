@@ -10,6 +10,8 @@ mod lease;
 mod link;
 mod listener;
 mod messages;
+#[cfg(feature = "migrations")]
+mod migrations;
 mod pool;
 mod pooler;
 mod protocol;
@@ -17,7 +19,6 @@ mod rows;
 mod scripts;
 mod server;
 mod session;
-mod sql;
 mod tls;
 mod transaction;
 mod watchdog;
@@ -29,13 +30,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::join;
+pub use lily::database::CommitUnknown;
 use lily::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTrait, Settings};
 use tokio::time::timeout;
 use tokio_postgres::error::{DbError, SqlState};
 pub use tokio_postgres::{self, Row};
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::commit::CommitUnknown;
 pub use self::config::PostgresConfig;
 pub use self::connection::Connection;
 use self::connection::{error_type, with_statement};
@@ -355,6 +356,12 @@ impl ServiceTrait for Postgres {
         let closed = cleanup.run(self.pool.close()).await;
         self.watchdog.abort();
         Ok(closed?)
+    }
+}
+
+impl AsRef<Self> for Postgres {
+    fn as_ref(&self) -> &Self {
+        self
     }
 }
 

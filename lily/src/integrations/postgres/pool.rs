@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use lily::database::CommitLimits;
 use lily::{Error, ExecutionCancellation, Result, Settings};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -24,10 +25,9 @@ use super::server::{Server, is_full};
 use super::session::Session;
 use super::watchdog::{OVERDUE, ROUND};
 use super::{Connection, PostgresConfig};
+use crate::integrations::sql::queue::{self, closed, three_quarters};
 use crate::support::sync::lock;
 
-/// A caller that has this much time left after queueing is never refused as overloaded.
-const AMPLE_TIME: Duration = Duration::from_secs(1);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// While the server refuses new connections as too many, how often to check whether one has returned to the pool.
 const FULL_INTERVAL: Duration = Duration::from_millis(10);
@@ -44,7 +44,7 @@ pub(super) struct Pool {
     pub(super) server: Server,
     /// How long a commit is awaited after the cancellation signal: four fifths of `request.cooperation`, which leaves
     /// time to report an unknown outcome.
-    pub(super) commit_grace: Duration,
+    pub(super) commit_limits: CommitLimits,
     places: Arc<Semaphore>,
     /// Limits streams to three quarters of the pool, since a stream keeps its connection for as long as its reader
     /// takes.
@@ -73,10 +73,10 @@ impl Pool {
         let rounds = |time: Duration| time.div_duration_f64(ROUND).ceil() as u32;
         Ok(Arc::new(Self {
             server: Server::new(config)?,
-            commit_grace: settings.request.cooperation * 4 / 5,
+            commit_limits: CommitLimits::new(settings, config.connect_timeout),
             places: Arc::new(Semaphore::new(size)),
-            streams: Arc::new(Semaphore::new(size - (size + 1) / 4)),
-            transactions: Arc::new(Semaphore::new(size - (size + 1) / 4)),
+            streams: Arc::new(Semaphore::new(three_quarters(size))),
+            transactions: Arc::new(Semaphore::new(three_quarters(size))),
             nested: Semaphore::new(size / 2),
             idle: Mutex::new(Some(Vec::new())),
             links: Mutex::default(),
@@ -145,16 +145,7 @@ impl Pool {
             Ok(true) => Some(self.nested.try_acquire().map_err(|_| Error::internal(NESTED))?),
             _ => None,
         };
-        let had = cancellation.remaining();
-        let place = cancellation.run(Arc::clone(places).acquire_owned()).await?.map_err(closed)?;
-        // Refuse a caller whose deadline is almost spent. Its query would likely be cancelled, which closes a
-        // connection and makes the queue slower still.
-        if let Some((had, has)) = had.zip(cancellation.remaining())
-            && has < AMPLE_TIME.min(had / 10)
-        {
-            return Err(Error::overloaded("The database is too busy. Try again shortly."));
-        }
-        Ok(place)
+        queue::wait(places, cancellation).await
     }
 
     /// Marks `work` as holding one of this pool's connections.
@@ -302,8 +293,4 @@ impl Drop for Open {
     fn drop(&mut self) {
         self.0.open.decrement();
     }
-}
-
-fn closed(_: tokio::sync::AcquireError) -> Error {
-    Error::internal("the PostgreSQL pool is closed")
 }

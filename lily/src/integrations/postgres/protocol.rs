@@ -28,7 +28,7 @@ use super::messages::{
     ANSWERS_TO_BEGIN, BEGIN, COMPARISON, HEADER, header, put, put_command, put_comparison,
     put_description, text,
 };
-use super::sql::{controls_transaction, first_word};
+use crate::integrations::sql::Dialect;
 use crate::support::sync::lock;
 
 /// The prefix of Lily's own scripts. Only they may end a borrower's transaction behind a pooler.
@@ -436,7 +436,7 @@ fn ends_transaction(tag: u8, body: &[u8]) -> bool {
         b'Q' if !body.starts_with(OWN) => text(body).0,
         _ => return false,
     };
-    controls_transaction(&String::from_utf8_lossy(sql), false)
+    Dialect::Postgres.controls_transaction(&String::from_utf8_lossy(sql), false)
 }
 
 /// The SQLSTATE `invalid_text_representation`, with which `COMPARISON` fails when the types differ.
@@ -451,5 +451,5 @@ pub(super) fn may_be_stale(code: &[u8]) -> bool {
 /// Whether `sql` is a `CALL`. A procedure may fail after it has committed part of its work, so most errors do not allow
 /// a retry. A `CALL` is therefore never cached, which leaves a migration little time to make it stale.
 pub(super) fn is_call(sql: &str) -> bool {
-    first_word(sql).eq_ignore_ascii_case("call")
+    Dialect::Postgres.first_word(sql).eq_ignore_ascii_case("call")
 }

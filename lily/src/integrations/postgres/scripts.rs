@@ -7,16 +7,14 @@ use lily::Result;
 use super::link::column;
 use super::protocol::QUIET;
 use super::session::Session;
-
-const UNLOCK: &str = "SELECT pg_catalog.pg_advisory_unlock_all()";
+use crate::integrations::sql::postgres::{RESET, UNLOCK};
 
 /// A pooler passes a client's startup parameters on with `SET`, so `RESET ALL` would undo them.
 const STARTUP_PARAMETERS: &str = "SELECT pg_catalog.string_agg(pg_catalog.format('SET %I=%L;', name, setting), '') \
     FROM pg_catalog.pg_settings WHERE source = 'session' AND name IN \
     ('application_name', 'client_encoding', 'DateStyle', 'standard_conforming_strings', 'TimeZone')";
 
-/// The scripts for one connection. Each ends with a reset, which acts like `DISCARD ALL` but keeps the prepared
-/// statements and their plans.
+/// The scripts for one connection. Each ends with a reset.
 pub(super) struct Scripts {
     pub(super) reset: String,
     pub(super) rollback: String,
@@ -38,10 +36,7 @@ impl Scripts {
             session.link.has_sql_statements.store(false, SeqCst);
             "EXECUTE lily_unlock"
         };
-        let reset = format!(
-            "SET SESSION AUTHORIZATION DEFAULT;RESET ALL;{startup}UNLISTEN *;DISCARD TEMP;\
-             DISCARD SEQUENCES;{unlock}"
-        );
+        let reset = format!("{RESET};{startup}{unlock}");
         Ok(Self {
             rollback: format!("{QUIET}ROLLBACK;CLOSE ALL;{reset}"),
             commit: format!("{QUIET}CLOSE ALL;COMMIT;{reset}"),

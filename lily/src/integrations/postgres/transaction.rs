@@ -1,5 +1,7 @@
 //! The transaction that all services of a request or a job share.
 
+use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use lily::database::{Transactional, UnitOfWork};
@@ -9,8 +11,8 @@ use tokio_postgres::Row;
 
 use super::lease::Lease;
 use super::pool::Pool;
-use super::{Parameters, Postgres, conclude, sql};
-use crate::support::opaque_debug;
+use super::{Parameters, Postgres, conclude};
+use crate::integrations::sql::{Dialect, ENDS_BY_ITSELF};
 
 /// The transaction of one request or job, as a scoped service. It begins at its first statement, and has the scope's
 /// cancellation signal.
@@ -35,7 +37,9 @@ use crate::support::opaque_debug;
 ///     }
 /// }
 /// ```
-pub struct Transaction(UnitOfWork<Pooled>);
+///
+/// For a second server, name its service: `Transaction<Reporting>`.
+pub struct Transaction<S = Postgres>(UnitOfWork<Pooled>, PhantomData<fn() -> S>);
 
 macro_rules! statements {
     ($($(#[$doc:meta])* $name:ident -> $output:ty;)*) => {$(
@@ -49,8 +53,8 @@ macro_rules! statements {
         /// Dropping the future cancels the statement on the server, and rolls the transaction back. The request then
         /// cannot succeed.
         pub async fn $name(&self, sql: &str, parameters: Parameters<'_>) -> Result<$output> {
-            if sql::controls_transaction(sql, true) {
-                return Err(Error::internal("a request's transaction begins and ends by itself; return an error to roll it back"));
+            if Dialect::Postgres.controls_transaction(sql, true) {
+                return Err(Error::internal(ENDS_BY_ITSELF));
             }
             let turn = self.0.turn().await?;
             let result = self.0.cancellation().run(turn.lease.$name(sql, parameters)).await?;
@@ -62,9 +66,10 @@ macro_rules! statements {
 }
 
 #[lily::service(scoped, library)]
-impl Transaction {
-    fn new(postgres: Arc<Postgres>, cancellation: ExecutionCancellation) -> Self {
-        Self(UnitOfWork::new(Pooled(Arc::clone(&postgres.pool)), cancellation))
+impl<S: AsRef<Postgres> + Send + Sync + 'static> Transaction<S> {
+    fn new(server: Arc<S>, cancellation: ExecutionCancellation) -> Self {
+        let pool = Arc::clone(&S::as_ref(&server).pool);
+        Self(UnitOfWork::new(Pooled(pool), cancellation), PhantomData)
     }
 
     statements! {
@@ -79,7 +84,7 @@ impl Transaction {
     }
 }
 
-impl ServiceTrait for Transaction {
+impl<S: AsRef<Postgres> + Send + Sync + 'static> ServiceTrait for Transaction<S> {
     async fn complete_scope(&self, has_succeeded: bool) -> Result<()> {
         self.0.complete(has_succeeded).await
     }
@@ -89,7 +94,11 @@ impl ServiceTrait for Transaction {
     }
 }
 
-opaque_debug!(Transaction);
+impl<S> fmt::Debug for Transaction<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transaction").finish_non_exhaustive()
+    }
+}
 
 struct Pooled(Arc<Pool>);
 

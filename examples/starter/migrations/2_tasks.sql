@@ -1,0 +1,7 @@
+CREATE TABLE tasks (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    owner TEXT NOT NULL REFERENCES users ON DELETE CASCADE,
+    title TEXT NOT NULL,
+    done BOOLEAN NOT NULL
+);
+CREATE INDEX tasks_by_owner ON tasks (owner, id);

@@ -1,0 +1,177 @@
+//! One connection, and the name by which its statement can be stopped.
+//!
+//! An sqlx pool does not tell which connection it has given to whom, so it could not stop the right statement. Each
+//! connection is therefore an sqlx pool of one, from which Lily keeps it borrowed except while it lends that pool.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use lily::database::Monitor;
+use lily::{CancellationToken, Error, Result};
+use sqlx::Connection;
+use sqlx::pool::{PoolConnection, PoolOptions};
+use tokio::time::timeout;
+
+use super::Database;
+use super::server::Server;
+use crate::support::FOREVER;
+
+/// How long a stopped SQLite connection keeps its place. Only one that waits for another process's lock takes longer,
+/// and it can no longer commit.
+const INTERRUPT_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// What a connection's hooks share with its [`Session`].
+#[derive(Default)]
+pub struct Shared {
+    /// Unique among the sessions of all servers.
+    pub(super) name: String,
+    pub(super) is_stopped: AtomicBool,
+    has_connected: AtomicBool,
+    /// Whether a transaction of Lily's must outlast each borrower of the pool of one.
+    guards_transaction: AtomicBool,
+    /// Fires once the pool of one has lost its connection. It must not open another, which would be outside the
+    /// transaction.
+    lost: CancellationToken,
+}
+
+pub(super) struct Session<DB: Database> {
+    pool: sqlx::Pool<DB>,
+    /// `None` while the pool is lent.
+    connection: Option<PoolConnection<DB>>,
+    shared: Arc<Shared>,
+    monitor: Arc<Monitor>,
+    pub(super) opened: Instant,
+    pub(super) last_used: Instant,
+}
+
+impl<DB: Database> Session<DB> {
+    pub(super) async fn open(server: &Server<DB>) -> Result<Box<Self>> {
+        let name = format!("lily-{:016x}", unique());
+        let shared = Arc::new(Shared { name, ..Shared::default() });
+        let pool =
+            pool_of_one(&shared).connect_lazy_with(DB::named(server.options.clone(), &shared.name));
+        let connect = async {
+            let mut connection = pool.acquire().await?;
+            DB::prepare(&mut connection, &shared).await.map(|()| connection)
+        };
+        let connection = Some(server.connecting(connect).await?);
+        let (monitor, now) = (Arc::clone(&server.monitor), Instant::now());
+        monitor.open.increment();
+        Ok(Box::new(Self { pool, connection, shared, monitor, opened: now, last_used: now }))
+    }
+
+    pub(super) fn connection(&mut self) -> &mut DB::Connection {
+        self.connection.as_mut().expect("a lent connection is taken back before its next use")
+    }
+
+    pub(super) fn is_lent(&self) -> bool {
+        self.connection.is_none()
+    }
+
+    /// Puts the connection into its pool of one, and gives that to `work`.
+    pub(super) async fn lend<T>(
+        &mut self,
+        is_in_transaction: bool,
+        work: impl AsyncFnOnce(sqlx::Pool<DB>) -> Result<T>,
+    ) -> Result<T> {
+        self.shared.guards_transaction.store(is_in_transaction, SeqCst);
+        self.connection = None;
+        self.shared
+            .lost
+            .run_until_cancelled(work(self.pool.clone()))
+            .await
+            .unwrap_or_else(|| Err(lost()))
+    }
+
+    /// Waits until the borrower's last statement has ended.
+    pub(super) async fn take_back(&mut self) -> Result<()> {
+        let connection = self.shared.lost.run_until_cancelled(self.pool.acquire()).await;
+        self.connection = Some(connection.ok_or_else(lost)??);
+        Ok(())
+    }
+
+    pub(super) async fn reset(&mut self, server: &Server<DB>) -> sqlx::Result<()> {
+        let shared = Arc::clone(&self.shared);
+        DB::reset(self.connection(), &server.options, &shared.name).await
+    }
+
+    /// Closes a connection on which nothing runs.
+    pub(super) async fn close(mut self, server: &Server<DB>) {
+        if let Some(connection) = self.connection.take() {
+            let _ = timeout(server.config.connect_timeout, connection.detach().close()).await;
+        }
+    }
+
+    /// Stops whatever the connection is running, and closes it.
+    pub(super) async fn stop(mut self, server: &Server<DB>) {
+        self.shared.is_stopped.store(true, SeqCst);
+        let connection = self.connection.take().map(PoolConnection::detach);
+        let close_pool = self.pool.close();
+        if DB::IS_EMBEDDED {
+            let close = async {
+                if let Some(connection) = connection {
+                    let _ = connection.close().await;
+                }
+                close_pool.await;
+            };
+            let _ = timeout(INTERRUPT_TIMEOUT, close).await;
+            return;
+        }
+        // First the socket, so that a pooler never passes this session on to another client.
+        drop(connection);
+        let end = async { tokio::join!(server.end_session(&self.shared.name), close_pool).0 };
+        if let Err(error) = async { timeout(server.config.connect_timeout, end).await? }.await {
+            let (server, error) = (&server.name, error.to_string());
+            tracing::warn!(server, error, "a cancelled statement was not seen to stop");
+        }
+    }
+}
+
+impl<DB: Database> Drop for Session<DB> {
+    fn drop(&mut self) {
+        self.shared.is_stopped.store(true, SeqCst);
+        // A `PoolConnection`'s own drop would spawn a task, and panics without a runtime.
+        drop(self.connection.take().map(PoolConnection::detach));
+        // The call marks it as closed, for any clone that a borrower has kept.
+        drop(self.pool.close());
+        self.monitor.open.decrement();
+    }
+}
+
+/// A number that the system seeds. `fastrand` is seeded by the time, which two replicas could share.
+pub(super) fn unique() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}
+
+fn lost() -> Error {
+    Error::internal("the connection, or its transaction, was lost while its pool was lent")
+}
+
+fn pool_of_one<DB: Database>(shared: &Arc<Shared>) -> PoolOptions<DB> {
+    let (on_connect, on_release) = (Arc::clone(shared), Arc::clone(shared));
+    PoolOptions::new()
+        .max_connections(1)
+        .max_lifetime(None)
+        .idle_timeout(None)
+        .test_before_acquire(false)
+        // The borrower's signal ends its wait.
+        .acquire_timeout(FOREVER)
+        .acquire_slow_threshold(FOREVER)
+        .after_connect(move |_, _| {
+            if !on_connect.has_connected.swap(true, SeqCst) {
+                return Box::pin(async { Ok(()) });
+            }
+            on_connect.lost.cancel();
+            Box::pin(async { Err(sqlx::Error::PoolClosed) })
+        })
+        .after_release(move |connection, _| {
+            let shared = Arc::clone(&on_release);
+            Box::pin(async move {
+                // After a deadlock, for one, MySQL would commit each further statement by itself.
+                Ok(!shared.guards_transaction.load(SeqCst)
+                    || DB::is_in_transaction(connection).await)
+            })
+        })
+}

@@ -1,0 +1,163 @@
+//! The transaction that all services of a request or a job share.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use lily::database::{CommitUnknown, Transactional, Turn, UnitOfWork};
+use lily::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTrait};
+
+use super::connections::Connections;
+use super::executor::{Hold, Source, executor_methods};
+use super::lease::Lease;
+use super::{Database, Pool};
+use crate::integrations::sql::ENDS_BY_ITSELF;
+use crate::support::sync::BoxFuture;
+
+/// Beside those on rows, the statements with which MySQL does not commit by itself.
+const NEVER_COMMIT: [&str; 10] =
+    ["call", "describe", "do", "explain", "get", "release", "rollback", "savepoint", "set", "show"];
+
+/// The transaction of one request or job, as a scoped service. A reference to it is an executor for sqlx's queries. It
+/// begins at its first statement, and has the scope's cancellation signal.
+///
+/// It commits when the action has returned a status below 400, before any middleware or client sees that response. A
+/// commit that fails becomes the response. In a job, it commits when the closure returns `Ok`. Anything else rolls it
+/// back.
+///
+/// ```
+/// # #[cfg(feature = "sqlx-sqlite")] mod example {
+/// use lily::prelude::*;
+/// use lily::sqlx::{Sqlite, Transaction};
+///
+/// #[service(scoped)]
+/// struct Stock {
+///     transaction: Arc<Transaction<Sqlite>>,
+/// }
+///
+/// impl Stock {
+///     async fn take(&self, sku: &str) -> Result<()> {
+///         let update = sqlx::query("UPDATE stock SET count = count - 1 WHERE sku = $1").bind(sku);
+///         update.execute(&*self.transaction).await?;
+///         Ok(())
+///     }
+/// }
+/// # }
+/// ```
+///
+/// Statements take turns, and fail as on an [`Executor`](super::Executor). One that is dropped half-way is stopped on
+/// the server, and the request then cannot succeed.
+///
+/// For a second database, name its service too: `Transaction<Postgres, Reporting>`.
+pub struct Transaction<DB: Database, S = Pool<DB>>(UnitOfWork<Pooled<DB>>, PhantomData<fn() -> S>);
+
+#[lily::service(scoped, library)]
+impl<DB: Database, S: AsRef<Pool<DB>> + Send + Sync + 'static> Transaction<DB, S> {
+    fn new(pool: Arc<S>, cancellation: ExecutionCancellation) -> Self {
+        Self::on(S::as_ref(&pool), cancellation)
+    }
+
+    pub(super) fn on(pool: &Pool<DB>, cancellation: ExecutionCancellation) -> Self {
+        Self(UnitOfWork::new(Pooled(Arc::clone(&pool.connections)), cancellation), PhantomData)
+    }
+
+    /// Lends `work` the transaction's connection as an [`sqlx::Pool`], for SeaORM and other code that takes nothing
+    /// else. A transaction that `work` begins is a savepoint. That pool is of no use after `work`, so keep no clone of
+    /// it.
+    ///
+    /// # Errors
+    /// The error of `work`, or as for a statement. [`CommitUnknown`] if `work` succeeds but has ended the transaction.
+    ///
+    /// # Cancel safety
+    /// Dropping the future stops the running statement, and rolls the transaction back.
+    pub async fn with_pool<T>(
+        &self,
+        work: impl AsyncFnOnce(sqlx::Pool<DB>) -> Result<T>,
+    ) -> Result<T> {
+        let (mut turn, cancellation) = (self.0.turn().await?, self.0.cancellation());
+        cancellation.run(turn.confirm_transaction()).await??;
+        let result = cancellation.run(turn.lend(work)).await?;
+        match cancellation.run(turn.take_back()).await? {
+            Ok(()) => turn.finish(),
+            Err(lost) => return result.and(Err(CommitUnknown::error(lost.into_std()))),
+        }
+        result
+    }
+}
+
+impl<DB: Database, S: AsRef<Pool<DB>> + Send + Sync + 'static> ServiceTrait for Transaction<DB, S> {
+    async fn complete_scope(&self, has_succeeded: bool) -> Result<()> {
+        self.0.complete(has_succeeded).await
+    }
+
+    async fn dispose(&self, _: CleanupCancellation) -> Result<()> {
+        self.0.complete(false).await
+    }
+}
+
+impl<'c, DB: Database, S> sqlx::Executor<'c> for &'c Transaction<DB, S> {
+    executor_methods!();
+}
+
+impl<DB: Database, S> fmt::Debug for Transaction<DB, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transaction").finish_non_exhaustive()
+    }
+}
+
+impl<'a, DB: Database, S> Source<DB> for &'a Transaction<DB, S> {
+    type Hold = Turn<'a, Pooled<DB>>;
+
+    fn cancellation(&self) -> &ExecutionCancellation {
+        self.0.cancellation()
+    }
+
+    async fn hold(&self, sql: &str) -> Result<Self::Hold> {
+        if DB::DIALECT.controls_transaction(sql, true) {
+            return Err(Error::internal(ENDS_BY_ITSELF));
+        }
+        if DB::COMMITS_IMPLICITLY && !DB::DIALECT.is_on_rows_or(sql, &NEVER_COMMIT) {
+            return Err(Error::internal(
+                "MySQL may commit the transaction at such a statement; run it on the pool",
+            ));
+        }
+        let mut turn = self.0.turn().await?;
+        // `ROLLBACK TO` is how PostgreSQL goes on after a failure.
+        if turn.is_in_doubt() && !DB::DIALECT.first_word(sql).eq_ignore_ascii_case("rollback") {
+            self.0.cancellation().run(turn.confirm_transaction()).await??;
+        }
+        Ok(turn)
+    }
+}
+
+impl<DB: Database> Hold<DB> for Turn<'_, Pooled<DB>> {
+    fn lease(&mut self) -> &mut Lease<DB> {
+        self
+    }
+
+    fn finish(self) {
+        Turn::finish(self);
+    }
+}
+
+pub(super) struct Pooled<DB: Database>(Arc<Connections<DB>>);
+
+impl<DB: Database> Transactional for Pooled<DB> {
+    type Open = Lease<DB>;
+
+    async fn begin(&self, cancellation: &ExecutionCancellation) -> Result<Lease<DB>> {
+        let writer = self.0.admit_writer(cancellation).await?;
+        let mut lease = self.0.lease(cancellation, Some(writer)).await?;
+        cancellation.run(lease.begin()).await??;
+        Ok(lease)
+    }
+
+    async fn commit(mut lease: Lease<DB>, cancellation: &ExecutionCancellation) -> Result<()> {
+        cancellation.run(lease.confirm_transaction()).await??;
+        let pool = Arc::clone(&lease.connections);
+        pool.commit_limits.run(lease.commit(), cancellation, |rest| drop(pool.spawn(rest))).await
+    }
+
+    /// The lease's drop does it.
+    fn roll_back(_: Lease<DB>) {}
+}
