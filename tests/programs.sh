@@ -26,6 +26,7 @@ provide() {
 
 provide_postgres() { provide initdb postgresql postgresql; }
 provide_pooler() { provide pgbouncer "" pgbouncer; }
+provide_mysql() { provide mariadb-install-db "" mariadb-server; }
 provide_mongodb() { provide mongod mongodb ""; }
 provide_redis() { provide redis-server redis-server redis-server; }
 provide_stores() { provide_postgres && provide_mongodb && provide_redis; }

@@ -1,4 +1,4 @@
-//! The three stores, against real servers. A test that starts and stops its own has `own_server` in its path.
+//! The stores, against real servers. A test that starts and stops its own has `own_server` in its path.
 
 mod common;
 mod mongodb;
@@ -13,3 +13,4 @@ mod postgres_transaction;
 mod rate_limit;
 mod redis;
 mod schedule;
+mod sqlx;

@@ -11,8 +11,7 @@ use lily::prelude::*;
 use lily_tests::stores::{Server, Store};
 use lily_tests::{Protocol, Served, app, eventually, until};
 
-const REQUESTS: i32 = 10_000;
-const CLIENTS: i32 = 4;
+use crate::common::cancel_at_random;
 
 /// How each request's work ended: with success, or at its own signal. Anything else is a fault.
 #[service(group = "storm")]
@@ -89,24 +88,7 @@ async fn storm(server: &Server, url: &str) {
         .settings(|settings| settings.request.cooperation = Duration::from_secs(10));
     let served = Served::start(Protocol::Http2, builder).await;
 
-    // Each client's patience follows its success, so that cancels land all over a request's life.
-    let served = &served;
-    let client = async |first: i32| {
-        let (mut client, mut random) =
-            (served.client().await, fastrand::Rng::with_seed(first as u64));
-        let mut patience = 20_000.0;
-        for id in (first..=REQUESTS).step_by(CLIENTS as usize) {
-            let reply = client.begin(&format!("GET /{id}")).await;
-            let limit = Duration::from_micros((random.f64() * patience) as u64);
-            match tokio::time::timeout(limit, reply).await {
-                Ok(_) => patience *= 0.9,
-                // Beyond what the server takes for an attack by resets, a new connection is needed.
-                Err(_) => (client, patience) = (served.client().await, patience * 1.05),
-            }
-        }
-    };
-    join_all((1..=CLIENTS).map(client)).await;
-    served.settled().await;
+    cancel_at_random(&served, 10_000, 4).await;
 
     let outcomes: Arc<Outcomes> = served.container().get().unwrap();
     assert_eq!(*outcomes.faults.lock().unwrap(), [""; 0]);

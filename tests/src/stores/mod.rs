@@ -21,8 +21,13 @@ use crate::{certificate, eventually, ms};
 const NOBODY: u32 = 65_534;
 
 /// What each program logs once it listens.
-const READY: [&str; 4] =
-    ["ready to accept connections", "waiting for connections", "process up", "+monitor master"];
+const READY: [&str; 5] = [
+    "ready to accept connections",
+    "ready for connections",
+    "waiting for connections",
+    "process up",
+    "+monitor master",
+];
 
 /// The password of the servers that ask for one.
 pub const PASSWORD: &str = "s3cr3t-of-the-test";
@@ -32,6 +37,8 @@ pub const PASSWORD: &str = "s3cr3t-of-the-test";
 pub enum Store {
     /// PostgreSQL.
     Postgres,
+    /// MariaDB.
+    MySql,
     /// MongoDB.
     Mongo,
     /// Redis.
@@ -58,18 +65,18 @@ struct Own {
 }
 
 impl Server {
-    /// The server in `LILY_TEST_POSTGRES_URL`, `LILY_TEST_MONGODB_URL` or `LILY_TEST_REDIS_URL`, or else
-    /// a new one.
+    /// The server in `LILY_TEST_POSTGRES_URL` or its like, or else a new one.
     pub async fn any(store: Store) -> Self {
         let name = match store {
             Store::Postgres => "POSTGRES",
+            Store::MySql => "MYSQL",
             Store::Mongo => "MONGODB",
             Store::Redis => "REDIS",
         };
         let Ok(url) = std::env::var(format!("LILY_TEST_{name}_URL")) else {
             return Self::own(store, false).await;
         };
-        if store == Store::Redis {
+        if matches!(store, Store::MySql | Store::Redis) {
             return Self { url, own: None };
         }
         let database = format!("lily_test_{}", fastrand::u64(..));
@@ -135,6 +142,7 @@ impl Server {
         let port = free_port();
         let url = match (store, is_tls) {
             (Store::Postgres, _) => format!("postgres://lily:{PASSWORD}@localhost:{port}/postgres"),
+            (Store::MySql, _) => format!("mysql://lily:{PASSWORD}@localhost:{port}/lily"),
             (Store::Mongo, _) => format!("mongodb://localhost:{port}/lily"),
             (Store::Redis, false) => format!("redis://:{PASSWORD}@localhost:{port}"),
             (Store::Redis, true) => format!("rediss://:{PASSWORD}@localhost:{port}"),
@@ -224,6 +232,14 @@ impl Own {
             ("cert.pem", &certificate),
             ("key.pem", &key),
             ("password", PASSWORD),
+            (
+                "init.sql",
+                &format!(
+                    "CREATE DATABASE IF NOT EXISTS lily;\nCREATE USER IF NOT EXISTS lily IDENTIFIED BY '{PASSWORD}';\n\
+                 GRANT ALL ON `lily%`.* TO lily;\nCREATE USER IF NOT EXISTS admin@localhost;\n\
+                 GRANT ALL ON *.* TO admin@localhost;\n"
+                ),
+            ),
             ("hba.conf", &format!("local all all trust\n{hba}")),
         ];
         let paths = files.map(|(name, text)| {
@@ -232,12 +248,19 @@ impl Own {
             fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
             path
         });
-        if self.store != Store::Postgres {
-            return;
-        }
+        let (program, arguments) = match self.store {
+            Store::Postgres => (
+                "initdb",
+                "-D data -U lily --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N",
+            ),
+            Store::MySql => (
+                "mariadb-install-db",
+                "--no-defaults --datadir=./data --skip-test-db --innodb-log-file-size=4M",
+            ),
+            Store::Mongo | Store::Redis => return,
+        };
         self.give_away(&paths);
-        let arguments = "-D data -U lily --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N";
-        let output = self.program("initdb", arguments).output();
+        let output = self.program(program, arguments).output();
         let output = output.expect("`tests/run` installs the servers");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
@@ -262,6 +285,17 @@ impl Own {
                     "-D data -p {port} -h 127.0.0.1 -k {folder} -F --hba_file={folder}/hba.conf"
                 ),
                 "--ssl=on --ssl_cert_file=../cert.pem --ssl_key_file=../key.pem".to_owned(),
+            ),
+            Store::MySql => (
+                "mariadbd",
+                format!(
+                    "--no-defaults --datadir={folder}/data --port={port} --bind-address=127.0.0.1 --socket={folder}/socket \
+                     --init-file={folder}/init.sql --skip-name-resolve --innodb-log-file-size=4M \
+                     --innodb-flush-log-at-trx-commit=2 --max-connect-errors=1000000"
+                ),
+                format!(
+                    "--ssl-cert={folder}/cert.pem --ssl-key={folder}/key.pem --require-secure-transport"
+                ),
             ),
             Store::Mongo => (
                 "mongod",

@@ -68,6 +68,7 @@ fn using(store: Store, url: &str, ca_file: Option<PathBuf>) -> AppBuilder {
         Store::Postgres => configured!(PostgresConfig),
         Store::Mongo => configured!(MongoConfig),
         Store::Redis => configured!(RedisConfig),
+        Store::MySql => unreachable!("it is not among `STORES`"),
     }
 }
 
@@ -76,6 +77,7 @@ fn url(store: Store, password: &str, port: u16) -> String {
         Store::Postgres => format!("postgres://me:{password}@localhost:{port}/db"),
         Store::Mongo => format!("mongodb://me:{password}@localhost:{port}/db"),
         Store::Redis => format!("redis://me:{password}@localhost:{port}"),
+        Store::MySql => unreachable!("it is not among `STORES`"),
     }
 }
 
@@ -137,6 +139,7 @@ async fn tls_is_spoken_to_a_trusted_server_and_to_no_other() {
             Store::Postgres => "?sslmode=verify-full",
             Store::Mongo => "?tls=true",
             Store::Redis => "",
+            Store::MySql => unreachable!("it is not among `STORES`"),
         };
         let url = format!("{}{options}", server.url);
         let error = using(store, &url, None).build().await.unwrap_err().to_string();
