@@ -1,5 +1,5 @@
 -- Both the history that SSE clients follow, and the outbox for the warehouse.
-CREATE TABLE events (
+CREATE TABLE IF NOT EXISTS events (
     tenant text REFERENCES tenants,
     number bigint,
     order_id bigint NOT NULL REFERENCES orders,
@@ -7,4 +7,4 @@ CREATE TABLE events (
     is_relayed boolean NOT NULL DEFAULT false,
     PRIMARY KEY (tenant, number)
 );
-CREATE INDEX ON events (number) WHERE NOT is_relayed;
+CREATE INDEX IF NOT EXISTS events_number_idx ON events (number) WHERE NOT is_relayed;

@@ -2,7 +2,10 @@ use lily::postgres::{Connection, Row};
 use lily::prelude::*;
 
 use super::{Bell, OrderEvent, Warehouse};
-use crate::database::{Database, Lock};
+use crate::database::Database;
+
+/// The advisory lock that makes replicas take turns with the outbox.
+const OUTBOX_LOCK: i64 = 2;
 
 /// Where events are kept.
 #[async_trait]
@@ -101,9 +104,8 @@ impl EventLog for PostgresEvents {
         self.db
             .transaction(cancellation, async |db| {
                 // One replica at a time, so that a tenant's events stay in order.
-                let turn = db
-                    .query_one("SELECT pg_try_advisory_xact_lock($1)", &[&(Lock::Outbox as i64)])
-                    .await?;
+                let turn =
+                    db.query_one("SELECT pg_try_advisory_xact_lock($1)", &[&OUTBOX_LOCK]).await?;
                 if !turn.get::<_, bool>(0) {
                     return Ok(0);
                 }

@@ -114,3 +114,18 @@ fn the_manifest_gives_shutdown_the_time_that_it_needs() {
     assert!((timeout - delay) / 2 > seconds(include_str!("../../lily.toml"), &["timeout ="]));
     assert!(seconds(manifest, &["terminationGracePeriodSeconds"]) > timeout);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the three servers' programs"]
+async fn a_database_of_the_first_release_opens_whole() {
+    let (stack, port) = (Stack::after(include_str!("released.sql")).await, free_port());
+    let _replica = stack.replica(port, &[]).await;
+    let token = format!("Bearer {}", stack::sign_in(port, "acme").await);
+    let mut client = stack::connect(port).await.unwrap();
+    let order = client.get_with("/orders/1", "authorization", &token).await.json().await;
+    assert_eq!(order["lines"], serde_json::json!([{ "sku": "TEA", "quantity": 3 }]));
+
+    let count = "SELECT (SELECT count(*) FROM _sqlx_migrations), count(*) FROM pg_indexes WHERE tablename IN ('orders', 'events')";
+    let row = stack.postgres.observer().await.query_one(count, &[]).await.unwrap();
+    assert_eq!((row.get(0), row.get(1)), (2_i64, 5_i64), "no index is made twice");
+}

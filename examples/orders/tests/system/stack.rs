@@ -19,9 +19,15 @@ pub(crate) struct Stack {
 
 impl Stack {
     pub(crate) async fn start() -> Self {
+        Self::after("").await
+    }
+
+    /// The same, on a PostgreSQL that has first run `script`.
+    pub(crate) async fn after(script: &str) -> Self {
         let own = |store| Server::own(store, false);
         let (postgres, mongo, redis) =
             tokio::join!(own(Store::Postgres), own(Store::Mongo), own(Store::Redis));
+        postgres.observer().await.batch_execute(script).await.unwrap();
         let stack = Self { postgres, mongo, redis };
         for tenant in TENANTS {
             let mut command = stack.command();
