@@ -86,6 +86,7 @@ mod manual {
         jobs: "../../docs/jobs.md",
         openapi: "../../docs/openapi.md",
         sign_in: "../../docs/sign-in.md",
+        sqlx: "../../docs/sqlx.md",
         stores: "../../docs/stores.md",
         telemetry: "../../docs/telemetry.md",
     }
