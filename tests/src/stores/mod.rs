@@ -255,12 +255,14 @@ impl Own {
             ),
             Store::MySql => (
                 "mariadb-install-db",
-                "--no-defaults --datadir=./data --skip-test-db --innodb-log-file-size=4M",
+                "--no-defaults --datadir=./data --tmpdir={folder} --skip-test-db --innodb-log-file-size=4M",
             ),
             Store::Mongo | Store::Redis => return,
         };
         self.give_away(&paths);
-        let output = self.program(program, arguments).output();
+        let output = self
+            .program(program, &arguments.replace("{folder}", &self.folder.path().to_string_lossy()))
+            .output();
         let output = output.expect("`tests/run` installs the servers");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
@@ -290,7 +292,7 @@ impl Own {
                 "mariadbd",
                 format!(
                     "--no-defaults --datadir={folder}/data --port={port} --bind-address=127.0.0.1 --socket={folder}/socket \
-                     --init-file={folder}/init.sql --skip-name-resolve --innodb-log-file-size=4M \
+                     --tmpdir={folder} --init-file={folder}/init.sql --skip-name-resolve --innodb-log-file-size=4M \
                      --innodb-flush-log-at-trx-commit=2 --max-connect-errors=1000000"
                 ),
                 format!(

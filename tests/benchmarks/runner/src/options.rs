@@ -70,7 +70,8 @@ impl Options {
 
     pub fn wants(&self, workload: &str) -> bool {
         admits(&self.workload, workload)
-            && (self.postgres.is_some() || !workload.starts_with("postgres"))
+            && (self.postgres.is_some()
+                || !["postgres", "sqlx"].iter().any(|it| workload.starts_with(it)))
     }
 
     pub fn sides(&self, workload: &Workload) -> Vec<&'static Side> {

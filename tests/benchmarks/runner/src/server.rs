@@ -39,7 +39,7 @@ impl Server {
         launcher.args((side.kind == Kind::Equipped).then_some("--equipped"));
         launcher.args(matches!(workload.load, Load::H2load { .. }).then_some("--tls"));
         match (workload.app, &options.postgres) {
-            ("database", Some(url)) => launcher.args(["--backend", url]),
+            ("database" | "sqlx", Some(url)) => launcher.args(["--backend", url]),
             ("traced", _) => launcher.arg(format!("--backend=http://{}", *collector::ADDRESS)),
             _ => &mut launcher,
         };

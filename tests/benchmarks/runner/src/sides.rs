@@ -37,7 +37,7 @@ impl Side {
                         .iter()
                         .any(|path| workload.measured.request.target.starts_with(path))
             }
-            "actix-web" => !matches!(workload.app, "database" | "logged" | "traced"),
+            "actix-web" => !matches!(workload.app, "database" | "sqlx" | "logged" | "traced"),
             _ => true,
         }
     }

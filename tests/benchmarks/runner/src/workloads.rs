@@ -147,6 +147,8 @@ pub fn all() -> Vec<Workload> {
         new("otlp", "traced", Waves, greeting()),
         new("postgres-query", "database", Headline, account("GET /accounts/4711")),
         new("postgres-transaction", "database", Headline, account("POST /accounts/4711")),
+        new("sqlx-query", "sqlx", Headline, account("GET /accounts/4711")),
+        new("sqlx-transaction", "sqlx", Headline, account("POST /accounts/4711")),
     ]
 }
 

@@ -63,6 +63,8 @@ pub enum App {
     Jwt,
     /// A query and a transaction
     Database,
+    /// The same, through sqlx
+    Sqlx,
     /// `json`, with an access log
     Logged,
     /// `json`, with traces and metrics

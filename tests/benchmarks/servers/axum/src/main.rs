@@ -7,6 +7,7 @@ mod database;
 mod features;
 mod json;
 mod telemetry;
+mod with_sqlx;
 
 use std::io;
 use std::net::SocketAddr;
@@ -37,6 +38,7 @@ async fn main() -> io::Result<()> {
         App::Compression => features::compression(),
         App::Jwt => features::jwt(),
         App::Database => database::router(&options),
+        App::Sqlx => with_sqlx::router(&options),
         App::Computing => computing::router(false),
         App::Limited => computing::router(true),
         App::Logged => telemetry::logged(),

@@ -6,6 +6,7 @@ mod database;
 mod features;
 mod json;
 mod serve;
+mod with_sqlx;
 
 use lily::prelude::*;
 use workload::launch::App;
@@ -22,6 +23,7 @@ async fn main() -> Result<()> {
         App::Compression => builder.group("compression").middleware_value(Compression::new()),
         App::Jwt => features::jwt(builder),
         App::Database => database::configure(builder, options.backend),
+        App::Sqlx => with_sqlx::configure(builder, options.backend),
         App::Computing | App::Limited => builder.group("computing").health(),
         App::Logged => json::configure(builder).settings(|settings| settings.log.access = true),
         App::Traced => {
