@@ -39,6 +39,7 @@ type Foreign<'a> = &'a (dyn StdError + 'static);
 pub struct ErrorAdapter<E> {
     response: fn(&E) -> Option<Error>,
     log_text: Option<fn(&E) -> String>,
+    hides_sources: fn(&E) -> bool,
     trim: fn(&str) -> &str,
 }
 
@@ -46,7 +47,7 @@ impl<E> ErrorAdapter<E> {
     /// An adapter that changes nothing yet.
     #[expect(clippy::new_without_default, reason = "it is only of use in a constant")]
     pub const fn new() -> Self {
-        Self { response: |_| None, log_text: None, trim: |text| text }
+        Self { response: |_| None, log_text: None, hides_sources: |_| false, trim: |text| text }
     }
 
     /// Sets what the client gets in place of a 500, or `None` to keep the 500. The `E` becomes its private cause.
@@ -58,6 +59,11 @@ impl<E> ErrorAdapter<E> {
     /// leaves the error out, and its sources in.
     pub const fn log_text(self, log_text: fn(&E) -> String) -> Self {
         Self { log_text: Some(log_text), ..self }
+    }
+
+    /// Sets for which errors the log leaves out the sources, whose types no adapter can know.
+    pub const fn hide_sources(self, hides_sources: fn(&E) -> bool) -> Self {
+        Self { hides_sources, ..self }
     }
 
     /// Sets a function that cuts the data off an `E`'s text, for where the type is hidden. It gets the text of every
@@ -80,6 +86,11 @@ pub trait Registered: Any + Sync {
         None
     }
 
+    /// See [`ErrorAdapter::hide_sources`].
+    fn hides_sources_of(&self, _: Foreign<'_>) -> bool {
+        false
+    }
+
     /// See [`ErrorAdapter::trim_text`].
     fn trimmed<'a>(&self, text: &'a str) -> &'a str {
         text
@@ -93,6 +104,10 @@ impl<E: StdError + 'static> Registered for ErrorAdapter<E> {
 
     fn log_text_of(&self, error: Foreign<'_>) -> Option<String> {
         Some(self.log_text?(downcast(error)?))
+    }
+
+    fn hides_sources_of(&self, error: Foreign<'_>) -> bool {
+        downcast(error).is_some_and(self.hides_sources)
     }
 
     fn trimmed<'a>(&self, text: &'a str) -> &'a str {
@@ -125,6 +140,8 @@ pub(super) fn response(error: Foreign<'_>) -> Option<Error> {
 
 /// The text of each link of a chain, for the log.
 pub(super) fn log_texts(chain: &[Foreign<'_>]) -> Vec<String> {
+    let last = chain.iter().position(|link| extensions().any(|it| it.hides_sources_of(*link)));
+    let chain = last.map_or(chain, |last| &chain[..=last]);
     let safe_text = |link| extensions().find_map(|adapter| adapter.log_text_of(link));
     let known: Vec<_> = chain.iter().map(|link| (link, safe_text(*link))).collect();
     let clean = |(link, safe): &(&Foreign<'_>, Option<String>)| {

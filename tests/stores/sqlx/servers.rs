@@ -206,3 +206,68 @@ async fn in_sqlite_a_write_that_returns_a_row_and_fails_to_commit_is_an_error() 
     let insert = sqlx::query("INSERT INTO children VALUES (1) RETURNING parent");
     assert!(insert.fetch_one(pool.executor(&never())).await.is_err());
 }
+
+#[tokio::test]
+#[ignore = "needs MySQL"]
+async fn what_commits_a_mysql_transaction_half_way_makes_its_outcome_unknown() {
+    let server = Server::any(Store::MySql).await;
+    let config = SqlxConfig::new(&*server.url).for_test::<MySql>().await.unwrap();
+    let (pool, signal) = (pool::<MySql>(&config).await, never());
+    run(&pool, "CREATE TABLE units (id int); CREATE PROCEDURE harmless() DO 1").await.unwrap();
+    run(&pool, "CREATE PROCEDURE commits() BEGIN START TRANSACTION; SIGNAL SQLSTATE '45000'; END")
+        .await
+        .unwrap();
+    for (way, is_unknown) in [("CALL harmless()", false), ("CALL commits()", true), ("lent", true)]
+    {
+        let outcome = pool.transaction(&signal, async |transaction| {
+            sqlx::raw_sql("INSERT INTO units VALUES (1)").execute(transaction).await?;
+            if way != "lent" {
+                return Ok(sqlx::raw_sql(way).execute(transaction).await?);
+            }
+            let change_schema = async |pool: sqlx::MySqlPool| {
+                sqlx::raw_sql("CREATE TABLE more (id int)").execute(&pool).await?;
+                Ok(sqlx::raw_sql("DO 1").execute(&pool).await?)
+            };
+            transaction.with_pool(change_schema).await
+        });
+        assert_eq!(
+            outcome.await.err().map(|error| CommitUnknown::is_cause_of(&error)),
+            is_unknown.then_some(true),
+            "{way}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn in_postgres_no_script_escapes_a_cancel_or_the_reset_and_no_value_reaches_the_log() {
+    let server = Server::any(Store::Postgres).await;
+    let (pool, observer) =
+        (pool::<Postgres>(&SqlxConfig::new(&*server.url)).await, postgres(&server.url, 1).await);
+    let sleepers = "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'SET %pg_sleep(62)'";
+    tokio::select! {
+        _ = run(&pool, "SET LOCAL work_mem = '1MB'; SELECT pg_sleep(62)") => unreachable!(),
+        () = until("it to run", async || text(&observer, sleepers).await == "1") => {}
+    }
+    within(1, "its end", until("it to stop", async || text(&observer, sleepers).await == "0"))
+        .await;
+    run(&pool, "SELECT set_config('application_name', 'user 7', true)").await.unwrap_err();
+
+    let mut single = SqlxConfig::new(&*server.url);
+    single.pool_size = 1.try_into().unwrap();
+    let pool = super::pool::<Postgres>(&single).await;
+    for sql in ["SELECT 1 AS id INTO TEMP mine", "PREPARE mine AS SELECT 1"] {
+        run(&pool, sql).await.unwrap();
+        run(&pool, sql).await.unwrap();
+    }
+
+    #[derive(Debug, sqlx::Type)]
+    #[sqlx(type_name = "text")]
+    enum Mood {
+        Glad,
+    }
+    let mood = sqlx::query_scalar::<_, Mood>("SELECT 'ada@example.com'::text")
+        .fetch_one(pool.executor(&never()));
+    let text = Error::from(mood.await.unwrap_err()).to_string();
+    assert!(text.contains("decoding column 0: invalid value") && !text.contains("ada@"), "{text}");
+}

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use lily::{ExecutionCancellation, Result};
+use lily::{Error, ExecutionCancellation, Result};
 use sqlx::migrate::{AppliedMigration, Migrator};
 
 use super::{Connection, Postgres};
+use crate::integrations::sql::Dialect;
 use crate::integrations::sql::migrations::{LockWait, failure, file_name, pending};
 use crate::integrations::sql::postgres::MIGRATION_LOCK;
 
@@ -39,6 +40,8 @@ impl Postgres {
     }
 
     async fn apply_next(&self, db: &Connection, migrator: &Migrator) -> Result<Step> {
+        // At a higher level, this transaction would keep a snapshot that `CREATE INDEX CONCURRENTLY` waits for.
+        db.batch_execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
         // The transaction's lock and not the session's, so that it also holds behind a pooler.
         let try_lock = format!("SELECT pg_try_advisory_xact_lock({MIGRATION_LOCK})");
         if !db.query_one(&try_lock, &[]).await?.get::<_, bool>(0) {
@@ -64,7 +67,13 @@ impl Postgres {
             return Ok(Step::Done);
         };
         let (sql, began) = (migration.sql.as_str(), Instant::now());
-        let result = if migration.no_tx {
+        let result = if Dialect::Postgres.controls_transaction(sql, false) {
+            Err(Error::internal(
+                "it would commit or roll back, and so let go of the lock; leave that to Lily",
+            ))
+        } else if migration.no_tx && self.pool.server.monitor.size == Some(1) {
+            Err(Error::internal("`-- no-transaction` needs a `pool_size` of at least 2"))
+        } else if migration.no_tx {
             // This ends the last query's portal, whose snapshot `CREATE INDEX CONCURRENTLY` would wait for.
             db.batch_execute("SELECT").await?;
             self.execute(&ExecutionCancellation::never(), sql, &[]).await.map(drop)

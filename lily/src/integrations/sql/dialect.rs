@@ -46,12 +46,15 @@ impl Dialect {
         }
         let words = self.words(sql);
         // The body of a function or a trigger has statements of its own, between `BEGIN` and `END`.
-        let has_body = words.iter().any(|word| match self {
-            Self::Postgres => is_any(word, &["atomic"]),
-            Self::MySql | Self::Sqlite => {
-                is_any(word, &["atomic", "event", "function", "procedure", "trigger"])
-            }
-        });
+        let creates =
+            self == Self::Postgres || words.iter().any(|word| is_any(word, &["alter", "create"]));
+        let has_body = creates
+            && words.iter().any(|word| match self {
+                Self::Postgres => is_any(word, &["atomic"]),
+                Self::MySql | Self::Sqlite => {
+                    is_any(word, &["atomic", "event", "function", "procedure", "trigger"])
+                }
+            });
         words.split(|word| *word == ";").any(|statement| match statement {
             [first, rest @ ..] if is_any(first, &["rollback"]) => {
                 !rest.iter().any(|word| is_any(word, &["to"]))
@@ -78,21 +81,40 @@ impl Dialect {
     /// Whether `sql` leaves nothing behind in its session: it is on rows, and names no function or variable that sets
     /// something or takes a lock for the session.
     pub(crate) fn is_stateless(self, sql: &str) -> bool {
-        const STATEFUL: [&str; 6] = [
+        const STATEFUL: [&str; 8] = [
             "set_config",
             "pg_advisory_lock",
             "pg_advisory_lock_shared",
             "pg_try_advisory_lock",
             "pg_try_advisory_lock_shared",
             "get_lock",
+            "release_all_locks",
+            "pg_temp",
         ];
         let may_name_one = memchr::memchr2_iter(b'_', b'@', sql.as_bytes()).any(|at| {
             let mark = sql.get(at..at + 5).unwrap_or_default();
-            sql.as_bytes()[at] == b'@' || is_any(mark, &["_lock", "_conf"])
+            sql.as_bytes()[at] == b'@' || is_any(mark, &["_lock", "_conf", "_temp"])
         });
         let is_stateful =
             |word: &&str| is_any(word, &STATEFUL) || self == Self::MySql && *word == "@";
-        self.is_on_rows_or(sql, &[]) && !(may_name_one && self.words(sql).iter().any(is_stateful))
+        self.is_on_rows_or(sql, &[])
+            && !(may_name_one && self.words(sql).iter().any(is_stateful))
+            && !self.selects_into_temporary(sql)
+    }
+
+    pub(crate) fn names_any(self, sql: &str, names: &[&str]) -> bool {
+        self.tokens(sql).any(|(token, word)| token == Token::Word && is_any(word, names))
+    }
+
+    /// Whether `sql` is a `SELECT … INTO TEMP`, which makes a table for the session.
+    fn selects_into_temporary(self, sql: &str) -> bool {
+        let may = memchr::memchr2_iter(b'M', b'm', sql.as_bytes()).any(|at| {
+            sql.get(at.saturating_sub(2)..at + 2).is_some_and(|it| it.eq_ignore_ascii_case("temp"))
+        });
+        let is_it = |pair: &[&str]| {
+            is_any(pair[0], &["into", "local", "global"]) && is_any(pair[1], &["temp", "temporary"])
+        };
+        self == Self::Postgres && may && self.words(sql).windows(2).any(is_it)
     }
 
     /// Whether `sql` only reads, unless it calls a function that writes.
@@ -144,6 +166,7 @@ impl Dialect {
             // MySQL needs a space to begin this comment, and it runs what stands in `/*! … */`.
             (MySql, [b'-', b'-', b'!'..=u8::MAX, ..]) => (Token::Other, Some(1)),
             (MySql, [b'/', b'*', b'!', ..]) => (Token::Other, Some(3)),
+            (MySql, [b'/', b'*', b'M', b'!', ..]) => (Token::Other, Some(4)),
             (_, [b'-', b'-', ..]) | (MySql, [b'#', ..]) => (Token::Space, past(1, "\n")),
             (Postgres, [b'/', b'*', ..]) => (Token::Space, comment_length(sql.as_bytes())),
             (_, [b'/', b'*', ..]) => (Token::Space, past(2, "*/")),

@@ -69,9 +69,11 @@ pub(crate) fn pending(migrator: &Migrator, applied: &[AppliedMigration]) -> Resu
                     file_name(file)
                 )));
             }
-            None if files.iter().any(|file| file.version > *version) => {
+            None if !migrator.ignore_missing
+                && files.iter().any(|file| file.version > *version) =>
+            {
                 return Err(Error::internal(format!(
-                    "migration {version} has run, but its file is gone; restore it"
+                    "migration {version} has run, but its file `{version}_….sql` is gone; restore it"
                 )));
             }
             _ => {}

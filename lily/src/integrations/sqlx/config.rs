@@ -60,8 +60,8 @@ impl SqlxConfig {
         }
     }
 
-    /// These settings, for a new and empty database: on the same server, or for SQLite in a temporary folder. An app
-    /// migrates it at `build()`. It is removed once the settings, their clones and their pools have been dropped.
+    /// These settings, for a new and empty database: on the same server, or for SQLite in a temporary folder. It
+    /// is removed once the settings, their clones and their pools have been dropped.
     ///
     /// # Errors
     /// If the database cannot be created, or tokio's clock is paused.

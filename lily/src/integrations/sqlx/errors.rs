@@ -42,11 +42,21 @@ impl error::Error for Carried {
 
 // After `?`, the links below these two say it all.
 register!(ErrorAdapter::<Carried>::new().log_text(|_| String::new()));
-register!(ErrorAdapter::<sqlx::Error>::new().log_text(|error| match error {
-    sqlx::Error::Io(inner) if inner.get_ref().is_some_and(|it| it.is::<Carried>()) => String::new(),
-    sqlx::Error::Database(_) | sqlx::Error::Migrate(_) => String::new(),
-    other => other.to_string(),
-}));
+register!(
+    ErrorAdapter::<sqlx::Error>::new()
+        .log_text(|error| match error {
+            sqlx::Error::Io(inner) if inner.get_ref().is_some_and(|it| it.is::<Carried>()) =>
+                String::new(),
+            sqlx::Error::Database(_) | sqlx::Error::Migrate(_) => String::new(),
+            sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_) =>
+                trim(&error.to_string()).to_owned(),
+            other => other.to_string(),
+        })
+        .hide_sources(|error| matches!(
+            error,
+            sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_)
+        ))
+);
 
 /// Whether `error` comes from a row that a unique index or a primary key refused. SeaORM hides sqlx's error, and has
 /// `DbErr::sql_err` for this.
@@ -56,6 +66,18 @@ pub fn is_unique_violation(error: &Error) -> bool {
 
 /// For where a wrapper has kept only the text.
 fn trim(text: &str) -> &str {
+    if let Some(at) = text
+        .find("error occurred while decoding")
+        .and_then(|at| Some(at + text[at..].find(": ")? + 2))
+    {
+        let names_only_types =
+            ["mismatched types", "unexpected null"].iter().any(|it| text[at..].starts_with(it));
+        return if names_only_types {
+            text
+        } else {
+            &text[..at + leading_words(&text[at..]).len()]
+        };
+    }
     const MARK: &str = "error returned from database: ";
     let Some(at) = text.find(MARK).map(|at| at + MARK.len()) else { return text };
     let is_explained = drivers::PREFIXES.iter().any(|prefix| text[at..].starts_with(prefix));

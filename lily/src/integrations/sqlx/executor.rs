@@ -13,6 +13,7 @@ use super::Database;
 use super::connections::Connections;
 use super::errors::carry;
 use super::lease::Lease;
+use crate::integrations::sql::Dialect;
 use crate::support::sync::BoxFuture;
 
 /// Where a statement gets its connection.
@@ -30,7 +31,9 @@ pub(super) trait Hold<DB: Database>: Send + Sized {
     fn lease(&mut self) -> &mut Lease<DB>;
 
     /// Gives the connection back, once the server has answered.
-    fn finish(self) {}
+    fn finish(self, _: &ExecutionCancellation) -> impl Future<Output = Result<()>> + Send {
+        std::future::ready(Ok(()))
+    }
 }
 
 /// Runs sqlx's queries on a [`Pool`](super::Pool), until a cancellation signal. It owns what it needs, so a stream of
@@ -80,6 +83,7 @@ impl<DB: Database> Source<DB> for Executor<DB> {
                 "each statement on a pool commits by itself; use `Transaction`, or `Pool::transaction`",
             ));
         }
+        refuse_renaming::<DB>(sql)?;
         let writer = match DB::IS_EMBEDDED && !DB::DIALECT.only_reads(sql) {
             true => Some(self.connections.admit_writer(&self.cancellation).await?),
             false => None,
@@ -91,6 +95,16 @@ impl<DB: Database> Source<DB> for Executor<DB> {
 impl<DB: Database> Hold<DB> for Lease<DB> {
     fn lease(&mut self) -> &mut Self {
         self
+    }
+}
+
+pub(super) fn refuse_renaming<DB: Database>(sql: &str) -> Result<()> {
+    let may_set = DB::DIALECT == Dialect::Postgres && !DB::DIALECT.is_stateless(sql);
+    match may_set && sql.to_ascii_lowercase().contains("application_name") {
+        true => Err(Error::internal(
+            "Lily stops a statement by its `application_name`; set that in the URL, and use a setting of your own here",
+        )),
+        false => Ok(()),
     }
 }
 
@@ -137,7 +151,7 @@ pub(super) async fn ask<DB: Database, T>(
     let answer = call(hold.lease().connection(), sql);
     let result = source.cancellation().run(answer).await.map_err(carry)?;
     if hold.lease().end(operation, result.as_ref().err()) {
-        hold.finish();
+        hold.finish(source.cancellation()).await.map_err(carry)?;
     }
     result
 }
@@ -187,7 +201,7 @@ pub(super) fn steps<'e, DB: Database>(
         };
         drop(steps);
         match hold.lease().end(operation, ending.as_ref().err()) {
-            true => hold.finish(),
+            true => hold.finish(source.cancellation()).await.map_err(carry)?,
             false => drop(hold),
         }
         ending?;

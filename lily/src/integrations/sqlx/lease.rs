@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use super::Database;
 use super::connections::Connections;
+use super::drivers::run;
 use super::server::Server;
 use super::session::Session;
 
@@ -33,16 +34,6 @@ enum Need {
     Close,
 }
 
-/// Why the server may no longer have the transaction open.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Doubt {
-    None,
-    /// A statement has failed, which can roll it back.
-    MayBeRolledBack,
-    /// Statements have run that Lily cannot see, and one of them may have committed it.
-    MayBeCommitted,
-}
-
 pub(super) struct Lease<DB: Database> {
     pub(super) connections: Arc<Connections<DB>>,
     /// Only the drop takes it.
@@ -51,7 +42,10 @@ pub(super) struct Lease<DB: Database> {
     /// Whether the server may be working on a statement whose answer has not been read.
     is_running: bool,
     is_in_transaction: bool,
-    doubt: Doubt,
+    /// A statement has failed, which can roll the transaction back.
+    pub(super) is_in_doubt: bool,
+    /// A savepoint was set before a statement that could commit.
+    is_marked: bool,
 }
 
 impl<DB: Database> Lease<DB> {
@@ -67,7 +61,8 @@ impl<DB: Database> Lease<DB> {
             need: Need::Nothing,
             is_running: false,
             is_in_transaction: false,
-            doubt: Doubt::None,
+            is_in_doubt: false,
+            is_marked: false,
         }
     }
 
@@ -82,10 +77,10 @@ impl<DB: Database> Lease<DB> {
     /// Notes that `sql` is about to be sent. Unless [`end`](Self::end) follows, the drop stops it.
     pub(super) fn start(&mut self, sql: &str) -> Operation {
         if !DB::DIALECT.is_stateless(sql) {
-            self.need = self.need.max(if DB::RESETS_ALL { Need::Reset } else { Need::Close });
-            if DB::COMMITS_IMPLICITLY {
-                self.doubt = Doubt::MayBeCommitted;
-            }
+            // The reset keeps prepared statements, and sqlx's cache would not know of any that were dropped.
+            let can_reset = DB::RESETS_ALL
+                && !DB::DIALECT.names_any(sql, &["deallocate", "discard", "prepare"]);
+            self.need = self.need.max(if can_reset { Need::Reset } else { Need::Close });
         }
         self.start_own(sql)
     }
@@ -104,7 +99,7 @@ impl<DB: Database> Lease<DB> {
             // The reset also shows whether the error has ended the session.
             self.need =
                 self.need.max(if DB::is_read_only(refusal) { Need::Close } else { Need::Reset });
-            self.doubt = self.doubt.max(Doubt::MayBeRolledBack);
+            self.is_in_doubt = true;
         }
         self.is_running = error.is_some() && refusal.is_none();
         !self.is_running
@@ -142,27 +137,40 @@ impl<DB: Database> Lease<DB> {
         Ok(result?)
     }
 
-    pub(super) fn is_in_doubt(&self) -> bool {
-        self.doubt != Doubt::None
-    }
-
     /// Fails if the server has ended the transaction. It is asked only if there is reason to.
     pub(super) async fn confirm_transaction(&mut self) -> Result<()> {
-        if !self.is_in_doubt() {
+        if !std::mem::take(&mut self.is_in_doubt) {
             return Ok(());
         }
         self.is_running = true;
         let is_open = DB::is_in_transaction(self.connection()).await;
         self.is_running = false;
-        match std::mem::replace(&mut self.doubt, Doubt::None) {
-            _ if is_open => Ok(()),
-            Doubt::MayBeCommitted => {
-                Err(CommitUnknown::error("a statement has ended the transaction"))
-            }
-            _ => Err(Error::internal(
+        match is_open {
+            true => Ok(()),
+            false => Err(Error::internal(
                 "the transaction was rolled back, because a statement had failed",
             )),
         }
+    }
+
+    /// Sets a savepoint, by which [`confirm_mark`](Self::confirm_mark) knows this transaction from any later one.
+    pub(super) async fn mark(&mut self) -> Result<()> {
+        (self.is_running, self.is_marked) = (true, true);
+        run::<DB>(self.connection(), "SAVEPOINT lily_mark").await?;
+        self.is_running = false;
+        Ok(())
+    }
+
+    pub(super) fn is_marked(&self) -> bool {
+        self.is_marked
+    }
+
+    pub(super) async fn confirm_mark(&mut self) -> Result<()> {
+        (self.is_running, self.is_marked) = (true, false);
+        let released = run::<DB>(self.connection(), "RELEASE SAVEPOINT lily_mark").await;
+        released.map_err(|_| CommitUnknown::error("a statement has ended the transaction"))?;
+        self.is_running = false;
+        Ok(())
     }
 
     pub(super) async fn commit(mut self) -> Result<()> {

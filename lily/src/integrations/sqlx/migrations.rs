@@ -41,13 +41,12 @@ impl<DB: Database> Migrations<DB> {
         config: &SqlxConfig,
     ) -> Result<Option<&'a Self>> {
         match (migrations, config.migrate) {
-            (Some(_), _) if config.test_database.is_some() => Ok(migrations),
             (Some(_), Some(true)) => Ok(migrations),
             (Some(_), None) => Err(Error::internal(
                 "the app has `Migrations`, so this database's table needs `migrate = true` to run them at \
                  `build()`, or `migrate = false` if they are a step of their own or are for another database",
             )),
-            (None, Some(true)) => Err(Error::internal(format!(
+            (None, Some(true)) if config.test_database.is_none() => Err(Error::internal(format!(
                 "`migrate` is true, but no service gives `Migrations` for {}",
                 DB::NAME
             ))),

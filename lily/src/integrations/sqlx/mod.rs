@@ -132,8 +132,8 @@ impl<DB: Database> Pool<DB> {
         transaction.complete_scope(true).await.map(|()| value)
     }
 
-    /// Lends `work` one connection as an [`sqlx::Pool`], for SeaORM and other code that takes nothing else. That pool is
-    /// of no use after `work`, so keep no clone of it.
+    /// Lends `work` one connection as an [`sqlx::Pool`], for SeaORM and other code that takes nothing else. Use it only in `work`, and not
+    /// in a task that you spawn: any other use fails, and costs the connection.
     ///
     /// # Errors
     /// The error of `work`. 503 if no connection can be opened or the pool is overloaded. 504 or 503 if the signal

@@ -4,12 +4,12 @@
 //! connection is therefore an sqlx pool of one, from which Lily keeps it borrowed except while it lends that pool.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use lily::database::Monitor;
-use lily::{CancellationToken, Error, Result};
+use lily::{Error, Result};
 use sqlx::Connection;
 use sqlx::pool::{PoolConnection, PoolOptions};
 use tokio::time::timeout;
@@ -28,12 +28,16 @@ pub struct Shared {
     /// Unique among the sessions of all servers.
     pub(super) name: String,
     pub(super) is_stopped: AtomicBool,
-    has_connected: AtomicBool,
     /// Whether a transaction of Lily's must outlast each borrower of the pool of one.
     guards_transaction: AtomicBool,
-    /// Fires once the pool of one has lost its connection. It must not open another, which would be outside the
-    /// transaction.
-    lost: CancellationToken,
+    /// The number of the loan that may use the pool of one.
+    loan: AtomicU64,
+}
+
+tokio::task_local! {
+    /// The loans that the running code is inside. A clone of a lent pool can outlive its loan, and must never get the
+    /// connection from a later one.
+    static LOANS: Vec<u64>;
 }
 
 pub(super) struct Session<DB: Database> {
@@ -54,6 +58,8 @@ impl<DB: Database> Session<DB> {
             pool_of_one(&shared).connect_lazy_with(DB::named(server.options.clone(), &shared.name));
         let connect = async {
             let mut connection = pool.acquire().await?;
+            // A second connection would be outside the transaction, and could not be stopped.
+            pool.set_connect_options(DB::unreachable(server.options.clone()));
             DB::prepare(&mut connection, &shared).await.map(|()| connection)
         };
         let connection = Some(server.connecting(connect).await?);
@@ -77,19 +83,29 @@ impl<DB: Database> Session<DB> {
         work: impl AsyncFnOnce(sqlx::Pool<DB>) -> Result<T>,
     ) -> Result<T> {
         self.shared.guards_transaction.store(is_in_transaction, SeqCst);
+        let loans = self.next_loan();
         self.connection = None;
-        self.shared
-            .lost
-            .run_until_cancelled(work(self.pool.clone()))
-            .await
-            .unwrap_or_else(|| Err(lost()))
+        let result = LOANS.scope(loans, work(self.pool.clone())).await;
+        if result.is_err() && self.pool.size() == 0 {
+            tracing::warn!("{}", lost());
+        }
+        result
     }
 
     /// Waits until the borrower's last statement has ended.
     pub(super) async fn take_back(&mut self) -> Result<()> {
-        let connection = self.shared.lost.run_until_cancelled(self.pool.acquire()).await;
-        self.connection = Some(connection.ok_or_else(lost)??);
+        self.connection =
+            Some(LOANS.scope(self.next_loan(), self.pool.acquire()).await.map_err(|_| lost())?);
         Ok(())
+    }
+
+    /// Ends the last loan. Gives the caller's loans, with the new one.
+    fn next_loan(&self) -> Vec<u64> {
+        let mut loans = LOANS.try_with(Vec::clone).unwrap_or_default();
+        let loan = fastrand::u64(..);
+        self.shared.loan.store(loan, SeqCst);
+        loans.push(loan);
+        loans
     }
 
     pub(super) async fn reset(&mut self, server: &Server<DB>) -> sqlx::Result<()> {
@@ -150,7 +166,7 @@ fn lost() -> Error {
 }
 
 fn pool_of_one<DB: Database>(shared: &Arc<Shared>) -> PoolOptions<DB> {
-    let (on_connect, on_release) = (Arc::clone(shared), Arc::clone(shared));
+    let (on_acquire, on_release) = (Arc::clone(shared), Arc::clone(shared));
     PoolOptions::new()
         .max_connections(1)
         .max_lifetime(None)
@@ -159,12 +175,13 @@ fn pool_of_one<DB: Database>(shared: &Arc<Shared>) -> PoolOptions<DB> {
         // The borrower's signal ends its wait.
         .acquire_timeout(FOREVER)
         .acquire_slow_threshold(FOREVER)
-        .after_connect(move |_, _| {
-            if !on_connect.has_connected.swap(true, SeqCst) {
-                return Box::pin(async { Ok(()) });
+        .before_acquire(move |_, _| {
+            let loan = on_acquire.loan.load(SeqCst);
+            let is_borrower = LOANS.try_with(|loans| loans.contains(&loan)).unwrap_or(false);
+            if !is_borrower {
+                tracing::error!("a lent pool was used after its closure, or from another task");
             }
-            on_connect.lost.cancel();
-            Box::pin(async { Err(sqlx::Error::PoolClosed) })
+            Box::pin(async move { Ok(is_borrower) })
         })
         .after_release(move |connection, _| {
             let shared = Arc::clone(&on_release);

@@ -8,15 +8,15 @@ use lily::database::{CommitUnknown, Transactional, Turn, UnitOfWork};
 use lily::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTrait};
 
 use super::connections::Connections;
-use super::executor::{Hold, Source, executor_methods};
+use super::executor::{Hold, Source, executor_methods, refuse_renaming};
 use super::lease::Lease;
 use super::{Database, Pool};
 use crate::integrations::sql::ENDS_BY_ITSELF;
 use crate::support::sync::BoxFuture;
 
-/// Beside those on rows, the statements with which MySQL does not commit by itself.
-const NEVER_COMMIT: [&str; 10] =
-    ["call", "describe", "do", "explain", "get", "release", "rollback", "savepoint", "set", "show"];
+/// Beside those on rows, the statements that a transaction on MySQL takes. Only the first two can commit it.
+const ALLOWED: [&str; 10] =
+    ["call", "set", "describe", "do", "explain", "get", "release", "rollback", "savepoint", "show"];
 
 /// The transaction of one request or job, as a scoped service. A reference to it is an executor for sqlx's queries. It
 /// begins at its first statement, and has the scope's cancellation signal.
@@ -62,11 +62,12 @@ impl<DB: Database, S: AsRef<Pool<DB>> + Send + Sync + 'static> Transaction<DB, S
     }
 
     /// Lends `work` the transaction's connection as an [`sqlx::Pool`], for SeaORM and other code that takes nothing
-    /// else. A transaction that `work` begins is a savepoint. That pool is of no use after `work`, so keep no clone of
-    /// it.
+    /// else. A transaction that `work` begins is a savepoint. Use it only in `work`, and not
+    /// in a task that you spawn: any other use fails, and costs the connection.
     ///
     /// # Errors
-    /// The error of `work`, or as for a statement. [`CommitUnknown`] if `work` succeeds but has ended the transaction.
+    /// The error of `work`, or as for a statement. [`CommitUnknown`] if `work` has ended the transaction, and
+    /// has either succeeded or run on MySQL, where many statements commit.
     ///
     /// # Cancel safety
     /// Dropping the future stops the running statement, and rolls the transaction back.
@@ -79,7 +80,12 @@ impl<DB: Database, S: AsRef<Pool<DB>> + Send + Sync + 'static> Transaction<DB, S
         let result = cancellation.run(turn.lend(work)).await?;
         match cancellation.run(turn.take_back()).await? {
             Ok(()) => turn.finish(),
-            Err(lost) => return result.and(Err(CommitUnknown::error(lost.into_std()))),
+            Err(lost) => {
+                return Err(match result {
+                    Err(error) if !DB::COMMITS_IMPLICITLY => error,
+                    result => CommitUnknown::error(result.err().unwrap_or(lost).into_std()),
+                });
+            }
         }
         result
     }
@@ -116,15 +122,19 @@ impl<'a, DB: Database, S> Source<DB> for &'a Transaction<DB, S> {
         if DB::DIALECT.controls_transaction(sql, true) {
             return Err(Error::internal(ENDS_BY_ITSELF));
         }
-        if DB::COMMITS_IMPLICITLY && !DB::DIALECT.is_on_rows_or(sql, &NEVER_COMMIT) {
+        if DB::COMMITS_IMPLICITLY && !DB::DIALECT.is_on_rows_or(sql, &ALLOWED) {
             return Err(Error::internal(
                 "MySQL may commit the transaction at such a statement; run it on the pool",
             ));
         }
+        refuse_renaming::<DB>(sql)?;
         let mut turn = self.0.turn().await?;
         // `ROLLBACK TO` is how PostgreSQL goes on after a failure.
-        if turn.is_in_doubt() && !DB::DIALECT.first_word(sql).eq_ignore_ascii_case("rollback") {
+        if turn.is_in_doubt && !DB::DIALECT.first_word(sql).eq_ignore_ascii_case("rollback") {
             self.0.cancellation().run(turn.confirm_transaction()).await??;
+        }
+        if DB::COMMITS_IMPLICITLY && !DB::DIALECT.is_on_rows_or(sql, &ALLOWED[2..]) {
+            self.0.cancellation().run(turn.mark()).await??;
         }
         Ok(turn)
     }
@@ -135,8 +145,12 @@ impl<DB: Database> Hold<DB> for Turn<'_, Pooled<DB>> {
         self
     }
 
-    fn finish(self) {
+    async fn finish(mut self, cancellation: &ExecutionCancellation) -> Result<()> {
+        if self.is_marked() {
+            cancellation.run(Box::pin(self.confirm_mark())).await??;
+        }
         Turn::finish(self);
+        Ok(())
     }
 }
 

@@ -44,7 +44,7 @@ async fn a_file_that_is_changed_missing_or_wrong_is_named() {
     migrate(config, &[FIRST]).await.unwrap();
     for (files, expected) in [
         (&[FIRST, (2, "INSERT INTO runs VALUES (3);\n")][..], "`2_step.sql` was changed after it ran"),
-        (&[SECOND], "migration 1 has run, but its file is gone"),
+        (&[SECOND], "migration 1 has run, but its file `1_….sql` is gone"),
         (&[FIRST, SECOND, SECOND], "have the same number"),
         (&[FIRST, SECOND, (3, "INSERT INTO runs VALUES (3); INSERT INTO absent VALUES (1)")], "`3_step.sql` failed"),
     ] {

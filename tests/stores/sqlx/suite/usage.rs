@@ -102,3 +102,21 @@ async fn a_second_database_has_a_transaction_of_its_own() {
     assert_eq!((number(&main.observer, part).await, number(&archive.observer, part).await), (1, 2));
     assert!(served.stop().await.is_clean());
 }
+
+#[tokio::test]
+#[ignore = "needs the database"]
+async fn a_clone_of_a_lent_pool_never_joins_a_later_transaction() {
+    let (fixture, signal) = (fixture().await, never());
+    let pool = fixture.pool(1).await;
+    let kept = pool.with_pool(&signal, async |pool| Ok(pool)).await.unwrap();
+    let later = pool.transaction(&signal, async |transaction| {
+        sqlx::query(DIALECT.insert).bind("later").bind(1_i64).execute(transaction).await?;
+        let mut stale = Box::pin(sqlx::query("SELECT * FROM units").fetch_all(&kept));
+        assert!(futures_util::poll!(&mut stale).is_pending());
+        let (stale, lent) = tokio::join!(stale, transaction.with_pool(async |_| Ok(())));
+        assert!(stale.is_err());
+        lent
+    });
+    later.await.unwrap_err();
+    assert_eq!(number(&pool, "SELECT count(*) FROM units").await, 0);
+}

@@ -31,6 +31,9 @@ pub(super) type Options<DB> = <<DB as sqlx::Database>::Connection as Connection>
 /// Undoes something when it is dropped.
 pub(super) type Guard = Arc<dyn Any + Send + Sync>;
 
+/// A path at which nothing can be.
+const NOWHERE: &str = "/dev/null/nowhere";
+
 /// What has become of a session that was to end.
 pub enum Fate {
     Gone,
@@ -99,6 +102,9 @@ pub trait Driver: sqlx::Database {
     fn named(options: Options<Self>, _name: &str) -> Options<Self> {
         options
     }
+
+    /// Options with which connecting fails at once, and is not tried again.
+    fn unreachable(options: Options<Self>) -> Options<Self>;
 
     /// Makes a new session one that can be stopped.
     fn prepare(

@@ -73,8 +73,8 @@ impl Driver for MySql {
             options = options.ssl_ca(file);
         }
         let is_verified = match options.get_ssl_mode() {
-            MySqlSslMode::VerifyCa | MySqlSslMode::VerifyIdentity => return Ok(options),
-            MySqlSslMode::Required => true,
+            // sqlx trusts the system's authorities too, so without the name anyone's certificate would do.
+            MySqlSslMode::Required | MySqlSslMode::VerifyCa | MySqlSslMode::VerifyIdentity => true,
             _ if config.ca_file.is_some() => true,
             MySqlSslMode::Disabled => false,
             MySqlSslMode::Preferred => {
@@ -93,9 +93,13 @@ impl Driver for MySql {
         )
     }
 
+    fn unreachable(options: MySqlConnectOptions) -> MySqlConnectOptions {
+        options.socket(super::NOWHERE)
+    }
+
     async fn prepare(connection: &mut MySqlConnection, shared: &Arc<Shared>) -> sqlx::Result<()> {
-        // A server's default can be not to commit each statement.
-        let script = format!("SET autocommit=1;DO GET_LOCK('{}',0)", shared.name);
+        // A server's default can be not to commit each statement, or to begin a transaction at each commit.
+        let script = format!("SET autocommit=1,completion_type=0;DO GET_LOCK('{}',0)", shared.name);
         run::<Self>(connection, AssertSqlSafe(script)).await
     }
 
@@ -117,7 +121,7 @@ impl Driver for MySql {
         name: &str,
     ) -> sqlx::Result<()> {
         let script = format!(
-            "ROLLBACK;UNLOCK TABLES;SET autocommit=1;DO RELEASE_ALL_LOCKS();DO GET_LOCK('{name}',0)"
+            "ROLLBACK;UNLOCK TABLES;SET autocommit=1,completion_type=0;DO RELEASE_ALL_LOCKS();DO GET_LOCK('{name}',0)"
         );
         run_in_step(connection, &script).await
     }
@@ -149,8 +153,7 @@ impl Driver for MySql {
         _: &MySqlConnectOptions,
     ) -> Result<Option<Guard>> {
         // A lock's name holds for the whole server, and has at most 64 characters.
-        let script =
-            "SET autocommit=1;SELECT GET_LOCK(CONCAT('lily_migrations_',CRC32(DATABASE())),0)";
+        let script = "SET autocommit=1,completion_type=0;SELECT GET_LOCK(CONCAT('lily_migrations_',CRC32(DATABASE())),0)";
         Ok((ask(connection, script.to_owned()).await? == Some(1)).then(|| Arc::new(()) as Guard))
     }
 

@@ -58,13 +58,16 @@ impl Driver for Postgres {
             options = options.ssl_root_cert(file);
         }
         let is_verified = match options.get_ssl_mode() {
-            PgSslMode::VerifyCa | PgSslMode::VerifyFull => return Ok(options),
-            PgSslMode::Require => true,
+            // sqlx trusts the system's authorities too, so without the name anyone's certificate would do.
+            PgSslMode::Require | PgSslMode::VerifyCa | PgSslMode::VerifyFull => true,
             _ if config.ca_file.is_some() => true,
             PgSslMode::Disable | PgSslMode::Allow => false,
             PgSslMode::Prefer => {
-                options.get_socket().is_none()
-                    && !network::is_near(options.get_host(), config).await?
+                let address = url.query_pairs().filter(|(key, _)| key == "hostaddr").last();
+                let address =
+                    address.map(|(_, it)| it.into_owned()).or(std::env::var("PGHOSTADDR").ok());
+                let host = address.as_deref().unwrap_or(options.get_host());
+                options.get_socket().is_none() && !network::is_near(host, config).await?
             }
         };
         Ok(if is_verified { options.ssl_mode(PgSslMode::VerifyFull) } else { options })
@@ -80,11 +83,16 @@ impl Driver for Postgres {
         options.application_name(&name)
     }
 
+    fn unreachable(options: PgConnectOptions) -> PgConnectOptions {
+        options.socket(super::NOWHERE)
+    }
+
     async fn end_session(control: &mut PgConnection, name: &str) -> sqlx::Result<Fate> {
         // Behind a pooler, a session that is idle or is being renamed with `SET` is about to be another client's.
         // A role that the URL has set may not be allowed to signal.
         let script = format!(
-            "SET LOCAL ROLE NONE; SELECT CASE WHEN state = 'idle' OR query LIKE 'SET %' THEN false \
+            "SET LOCAL ROLE NONE; SELECT CASE WHEN state = 'idle' OR query LIKE 'SET %' AND query_start > now() - interval '50ms' \
+             THEN false \
              ELSE pg_catalog.pg_terminate_backend(pid) END \
              FROM pg_catalog.pg_stat_activity WHERE application_name LIKE '%{name}'"
         );

@@ -82,6 +82,10 @@ impl Driver for Sqlite {
         }
     }
 
+    fn unreachable(options: SqliteConnectOptions) -> SqliteConnectOptions {
+        options.filename(super::NOWHERE).create_if_missing(false)
+    }
+
     async fn prepare(connection: &mut SqliteConnection, shared: &Arc<Shared>) -> sqlx::Result<()> {
         let is_wanted = |shared: Arc<Shared>| move || !shared.is_stopped.load(SeqCst);
         let mut handle = connection.lock_handle().await?;
