@@ -12,6 +12,7 @@
 //! | Commit between an action's return and its response | [`ServiceTrait::complete_scope`](crate::ServiceTrait::complete_scope) |
 //! | Watch requests, or add a layer to the log | [`Observer`] |
 //! | Answer under a path, without a controller | [`Handler`] |
+//! | Speak a protocol on top of HTTP, as gRPC does | [`Conventions`], [`Trailers`] |
 //! | Take a connection over | [`Protocol`] |
 //! | Return a response that depends on the request | [`Body::deferred`](crate::Body::deferred), [`require_header`] |
 //! | Count memory and files against the app's limits | [`Budget`] |
@@ -23,11 +24,13 @@
 pub use crate::app::Plugin;
 pub use crate::container::Tracker;
 pub use crate::error::ErrorAdapter;
-pub use crate::pipeline::{Disconnect, Handler, MountKind, Protocol, Upgraded, switch_to};
+pub use crate::pipeline::{
+    Conventions, Disconnect, Handler, MountKind, Protocol, TIMEOUT_HEADER, Upgraded, switch_to,
+};
 pub use crate::runtime::cancellation::run_with_deadline;
 pub use crate::runtime::load::{Budget, ClientBuffers, Reservation};
 pub use crate::telemetry::{Delivered, Interest, LogLayer, Observer, Statistics};
-pub use crate::web::response::require_header;
+pub use crate::web::response::{EncodedEvent, Trailers, require_header};
 
 /// Links an [`ErrorAdapter`] or a [`Plugin`] into the program. It stands outside any function, and takes a constant.
 #[doc(hidden)]

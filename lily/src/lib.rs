@@ -179,7 +179,7 @@
 //! | For | Features |
 //! |---|---|
 //! | Testing an app in memory, on a paused clock | `testing` |
-//! | More of HTTP | `compression`, `cookies`, `etag`, `files`, `headers`, `multipart`, `tower`, `uploads`, `websocket`, or `full` for all |
+//! | More of HTTP | `compression`, `cookies`, `etag`, `files`, `headers`, `hub`, `multipart`, `tower`, `uploads`, `websocket`, or `full` for all |
 //! | Databases that obey cancellation | `sqlx-postgres`, `sqlx-mysql`, `sqlx-sqlite`, `postgres`, `mongodb`, `redis` |
 //! | Scheduled jobs | `schedule` |
 //! | Sign-in and rate limits | `jwt`, `rate-limit` |
@@ -273,6 +273,7 @@ behind_features! {
     "files" => pub use crate::integrations::files::{Download, Folder};
     "headers" => pub use headers;
     "headers" => pub use crate::web::extract::Header;
+    "hub" => pub use crate::integrations::hub;
     "jwt" => pub use crate::integrations::jwt;
     "mongodb" => pub use crate::integrations::mongodb;
     "multipart" => pub use crate::web::extract::{Multipart, Part};
@@ -285,7 +286,7 @@ behind_features! {
     "sqlx" => pub use crate::integrations::sqlx;
     "testing" => pub use crate::integrations::testing;
     "testing" => pub use lily_macros::test;
-    "tower" => pub use crate::integrations::tower::{HttpService, Inner};
+    "tower" => pub use crate::integrations::tower::{HttpService, Inner, Mounted};
     "uploads" => pub use crate::integrations::uploads::{MultipartForm, UploadedFile};
     "websocket" => pub use crate::integrations::websocket::{Message, WebSocket, WebSocketUpgrade};
 }

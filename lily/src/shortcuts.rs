@@ -29,11 +29,12 @@ impl crate::AppBuilder {
     /// with the prefix taken off its path. At `"/"`, routes can move over to Lily one by one.
     ///
     /// It runs behind the app's middleware and guards, within the deadline and `request.upload_limit`, and finds
-    /// the request's `ExecutionCancellation` and the peer's `SocketAddr` among the extensions. It cannot upgrade
-    /// the connection or send trailers. Needs the `tower` feature.
+    /// the request's `ExecutionCancellation`, its `Locals` and the peer's `SocketAddr` among the extensions. It may
+    /// upgrade the connection and send trailers, so it may be a gRPC server, under its full name or at `"/"`.
+    /// [`Mounted`](crate::Mounted) has more options. Needs the `tower` feature.
     #[track_caller]
     pub fn mount<S: crate::HttpService>(self, prefix: &'static str, service: S) -> Self {
-        self.handler(prefix, crate::integrations::tower::Mounted(service))
+        self.handler(prefix, crate::Mounted::new(service))
     }
 }
 
@@ -78,7 +79,8 @@ impl crate::AppBuilder {
     /// # Cancel safety
     /// Dropping the future may leave the database behind.
     pub async fn test_database<DB: crate::sqlx::Database>(self) -> crate::Result<Self> {
-        let config = self.config::<crate::sqlx::SqlxConfig>()?.for_test::<DB>().await?;
+        let mut config = self.config::<crate::sqlx::SqlxConfig>()?.for_test::<DB>().await?;
+        config.migrate = Some(true);
         Ok(self.instance(std::sync::Arc::new(config)))
     }
 }

@@ -33,6 +33,13 @@ impl AppBuilder {
         self.routes.mounts.push(Mount::new(path, Location::here(), handler).on(Side::Admin));
         self
     }
+
+    /// Like [`handler`](Self::handler), on the admin address if there is one, as the health routes are.
+    #[track_caller]
+    pub fn operator_handler(mut self, path: &'static str, handler: impl Handler) -> Self {
+        self.routes.mounts.push(Mount::new(path, Location::here(), handler).on(Side::AdminIfAny));
+        self
+    }
 }
 
 impl App {

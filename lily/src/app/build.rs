@@ -38,7 +38,7 @@ impl AppBuilder {
             mem::take(&mut draft.builder.observers).into_iter().map(|make| make(&draft.settings));
         let observers = observers
             .filter_map(|made| made.map_err(|error| draft.mistakes.add(error.to_string())).ok());
-        let telemetry = Arc::new(Telemetry::start(&draft.settings.log, observers.collect()));
+        let telemetry = Telemetry::start(&draft.settings.log, observers.collect());
         let tls = Certificate::load(&draft.settings.tls, &mut draft.mistakes);
 
         let linked = draft.link();
@@ -59,16 +59,17 @@ impl AppBuilder {
             } else {
                 Arc::default()
             };
+            let telemetry = Arc::new(telemetry.connect(&container));
             let watching = telemetry.watches_requests().then(|| Arc::clone(&telemetry));
-            table.construct(instances, &plan, &settings, timeline, watching).await
+            Ok((table.construct(instances, &plan, &settings, timeline, watching).await?, telemetry))
         };
         let constructed = interrupt::unless_signalled(settings.shutdown.timeout, constructed).await;
-        let (pipeline, admin) = match constructed.unwrap_or_else(|| Err(BuildError::interrupted()))
-        {
-            Ok(pipelines) => pipelines,
-            Err(error) if owns_container => return Err(container.roll_back(error).await),
-            Err(error) => return Err(error),
-        };
+        let ((pipeline, admin), telemetry) =
+            match constructed.unwrap_or_else(|| Err(BuildError::interrupted())) {
+                Ok(pipelines) => pipelines,
+                Err(error) if owns_container => return Err(container.roll_back(error).await),
+                Err(error) => return Err(error),
+            };
         let cleanup_log = Arc::clone(&instances.supervisor.cleanup_log);
         let statistics = Statistics { load: Arc::clone(&pipeline.load), cleanup_log };
         telemetry.tell(|observer| observer.built(statistics.clone()));

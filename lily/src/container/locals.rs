@@ -45,7 +45,7 @@ impl<T> Deref for Local<T> {
 }
 
 /// The values attached to one request, at most one of each type. They need not be `Clone`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Locals(Vec<Instance>);
 
 impl Locals {

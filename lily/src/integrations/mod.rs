@@ -13,6 +13,8 @@ pub mod database;
 pub(crate) mod etag;
 #[cfg(feature = "files")]
 pub(crate) mod files;
+#[cfg(feature = "hub")]
+pub mod hub;
 #[cfg(feature = "jwt")]
 pub mod jwt;
 #[cfg(feature = "mongodb")]

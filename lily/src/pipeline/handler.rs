@@ -1,8 +1,9 @@
 //! The `Handler` trait, for code that is mounted at a path and answers requests without a controller.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Call;
+use super::{Call, Conventions};
 use crate::container::Instance;
 use crate::error::Result;
 use crate::web::extract::Needs;
@@ -38,6 +39,16 @@ pub trait Handler: Send + Sync + 'static {
     /// Which requests the handler gets.
     fn kind(&self) -> MountKind {
         MountKind::Service
+    }
+
+    /// The timeout of its requests, in place of the app's.
+    fn timeout(&self) -> Option<Duration> {
+        None
+    }
+
+    /// The rules of the protocol that it speaks on top of HTTP, if any.
+    fn conventions(&self) -> Option<&'static dyn Conventions> {
+        None
     }
 
     /// Validates the handler's configuration.

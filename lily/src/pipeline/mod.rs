@@ -1,6 +1,7 @@
 //! Request time: the router, the guards and middleware of each route, and the phases that a request goes through.
 
 mod completion;
+mod conventions;
 mod cors;
 mod exchange;
 mod guard;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 pub(crate) use completion::completing_scope;
+pub use conventions::{Conventions, TIMEOUT_HEADER};
 pub(crate) use cors::CorsPolicy;
 pub use cors::{AllowOrigin, Cors};
 pub use exchange::Exchange;

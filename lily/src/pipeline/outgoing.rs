@@ -6,14 +6,14 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{Method, StatusCode, Version};
+use http::{HeaderMap, Method, StatusCode, Version};
 
 use crate::error::{Error, Result};
 use crate::runtime::cancellation::ExecutionCancellation;
 use crate::runtime::supervision::catch_panic;
 use crate::support::syntax::content_length;
 use crate::web::request::Request;
-use crate::web::response::{Body, RequiredHeaders, Response};
+use crate::web::response::{Body, RequiredHeaders, Response, Trailers};
 
 /// A response body as a transport gets it. A stream that panics, or that does not match its `Content-Length`, yields an
 /// error.
@@ -28,6 +28,7 @@ pub(crate) struct GuardedStream {
     due: Option<u64>,
     /// The cancellation signal at which an event stream ends. `None` for other streams.
     ends_at: Option<ExecutionCancellation>,
+    trailers: Option<Trailers>,
     has_failed: bool,
 }
 
@@ -47,7 +48,9 @@ impl Outgoing {
             declared = content_length(&head.headers);
             head.headers.remove(CONTENT_LENGTH);
         }
+        let mut trailers = None;
         if !head.extensions.is_empty() {
+            trailers = head.extensions.remove();
             for (name, value) in RequiredHeaders::take(&mut head.extensions) {
                 head.headers.append(name, value);
             }
@@ -61,6 +64,7 @@ impl Outgoing {
                     body,
                     due: declared,
                     ends_at,
+                    trailers,
                     has_failed: false,
                 }))
             }
@@ -95,6 +99,12 @@ impl Outgoing {
     /// must notice cancellation, or for a stream that has reached its `Content-Length` and has only to end.
     pub(crate) fn produces_on_demand(&self) -> bool {
         matches!(self, Self::Stream(stream) if stream.ends_at.is_none() && stream.due != Some(0))
+    }
+
+    /// The trailers of a stream that has ended.
+    pub(crate) fn take_trailers(&mut self) -> Option<HeaderMap> {
+        let Self::Stream(stream) = self else { return None };
+        stream.trailers.take()?.take()
     }
 
     pub(super) fn is_events(&self) -> bool {

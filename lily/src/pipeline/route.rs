@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use http::Method;
 
-use super::CorsPolicy;
+use super::conventions::callers_timeout;
 use super::guard::AnyGuard;
 use super::middleware::AnyMiddleware;
+use super::{Conventions, CorsPolicy};
 use crate::container::Instance;
 use crate::error::{Error, Location, Result};
 use crate::support::sync::BoxFuture;
@@ -53,6 +54,8 @@ pub(crate) struct Route {
     pub(crate) on_disconnect: Option<OnDisconnect>,
     /// The route is served even under overload, and is hidden from observers.
     pub(crate) is_health_check: bool,
+    pub(crate) accepts_deadline: bool,
+    pub(crate) conventions: Option<&'static dyn Conventions>,
     pub(crate) reshape: Option<Reshape>,
 }
 
@@ -61,11 +64,26 @@ impl Route {
         render(error, request, self.reshape.as_ref())
     }
 
+    /// The route's timeout, or the caller's if that is accepted and is shorter.
+    #[inline]
+    pub(super) fn timeout_of(&self, request: &Request) -> Duration {
+        if !self.accepts_deadline && self.conventions.is_none() {
+            return self.timeout;
+        }
+        let accepted = self.accepts_deadline.then(|| callers_timeout(request.headers())).flatten();
+        let by_protocol = self.conventions.and_then(|conventions| conventions.timeout(request));
+        accepted.into_iter().chain(by_protocol).fold(self.timeout, Duration::min)
+    }
+
     /// By default a disconnect cancels only GET, HEAD and OPTIONS requests, which have no side effects.
-    pub(super) fn cancels_on_disconnect(&self, method: &Method) -> bool {
+    #[inline]
+    pub(super) fn cancels_on_disconnect(&self, request: &Request) -> bool {
         match self.on_disconnect {
             Some(choice) => choice == OnDisconnect::Cancel,
-            None => matches!(*method, Method::GET | Method::HEAD | Method::OPTIONS),
+            None => {
+                matches!(*request.method(), Method::GET | Method::HEAD | Method::OPTIONS)
+                    || self.conventions.is_some_and(|it| it.cancels_on_disconnect(request))
+            }
         }
     }
 }

@@ -28,7 +28,8 @@ impl RouteTable {
         let declared = declared_policies();
         self.routes.iter().for_each(|route| route.check(graph, &declared, mistakes));
         for route in &self.routes {
-            let mount = if let Target::Handler(kind, _) = route.target { Some(kind) } else { None };
+            let mount =
+                if let Target::Handler { kind, .. } = route.target { Some(kind) } else { None };
             let admin = self.admin_router.as_mut().filter(|_| route.is_admin);
             admin.unwrap_or(&mut self.router).add(&route.info, mount, mistakes);
         }

@@ -286,14 +286,20 @@ impl Collector<'_> {
         (needs.dependencies.into_iter().map(|need| self.graph.link(need)).collect(), needs.users)
     }
 
-    fn add_mount(&mut self, Mount { path, name, location, kind, side, declare, handler }: Mount) {
+    fn add_mount(&mut self, mount: Mount) {
+        let Mount { path, name, location, kind, side, timeout, conventions, declare, handler } =
+            mount;
         let handler = match handler {
             Ok(handler) => handler,
             Err(error) => return self.mistakes.add_at(location, error.to_string()),
         };
         let method = if kind.is_one_route() { "GET" } else { "*" };
         let method = Method::from_bytes(method.as_bytes()).expect("both are tokens");
-        let timeout = self.usual_timeout(matches!(kind, MountKind::Folder { .. }));
+        let usual = self.usual_timeout(matches!(kind, MountKind::Folder { .. }));
+        let timeout = timeout.map_or(usual, |timeout| timeout.min(FOREVER));
+        if timeout.is_zero() {
+            self.mistakes.add_at(location, format!("the timeout of {name} is zero"));
+        }
         let is_public =
             matches!(kind, MountKind::Page { is_public: true } | MountKind::HealthCheck);
         let (app, guards) =
@@ -311,7 +317,7 @@ impl Collector<'_> {
             users,
             is_admin: side != Side::Main && self.table.admin_router.is_some(),
             chain,
-            target: Target::Handler(kind, handler),
+            target: Target::Handler { kind, conventions, handler },
             body_limit: None,
             // Concurrent probes share one run of the checks, so a prober that disconnects must not cancel that run.
             on_disconnect: (kind == MountKind::HealthCheck).then_some(OnDisconnect::Finish),

@@ -41,6 +41,8 @@ impl RouteTable {
             timeout: settings.request.timeout,
             on_disconnect: None,
             is_health_check: false,
+            accepts_deadline: settings.request.accept_deadline,
+            conventions: None,
             reshape: self.reshape,
         };
         let (mut routes, mut admin_routes) = (Vec::new(), Vec::new());
@@ -79,9 +81,10 @@ impl RouteEntry {
             Target::Action { controller, call, .. } => {
                 ((controller.instance(instances).await?, *call), &controller.recipe.links[..])
             }
-            Target::Handler(_, handler) => (handler.clone(), &[][..]),
+            Target::Handler { handler, .. } => (handler.clone(), &[][..]),
         };
-        let is_health_check = matches!(self.target, Target::Handler(MountKind::HealthCheck, _));
+        let is_health_check =
+            matches!(self.target, Target::Handler { kind: MountKind::HealthCheck, .. });
         // The readiness route calls every singleton's `check`, so a health route counts as using all services.
         let checked = 0..if is_health_check { instances.graph.nodes.len() } else { 0 };
         let links = self.chain.links().chain([own_links, &self.needs]);
@@ -102,6 +105,12 @@ impl RouteEntry {
             timeout: self.info.timeout,
             on_disconnect: self.on_disconnect,
             is_health_check,
+            // Probes share one run of the checks, which no caller may cut short for the others.
+            accepts_deadline: unmatched.accepts_deadline && !is_health_check,
+            conventions: match self.target {
+                Target::Handler { conventions, .. } => conventions,
+                Target::Action { .. } => None,
+            },
             reshape: unmatched.reshape.clone(),
         })
     }

@@ -6,7 +6,7 @@ use super::Policy;
 use crate::container::{Component, Instance, Key};
 use crate::error::{Location, Result};
 use crate::openapi::{ErrorSchema, Operation};
-use crate::pipeline::{Call, Cors, Handler, MountKind, OnDisconnect, erase_handler};
+use crate::pipeline::{Call, Conventions, Cors, Handler, MountKind, OnDisconnect, erase_handler};
 use crate::web::extract::Needs;
 use crate::web::response::Reshape;
 
@@ -36,6 +36,8 @@ pub(crate) struct Mount {
     pub(super) location: Location,
     pub(super) kind: MountKind,
     pub(super) side: Side,
+    pub(super) timeout: Option<Duration>,
+    pub(super) conventions: Option<&'static dyn Conventions>,
     pub(super) declare: fn(&mut Needs),
     /// The type-erased handler, or the error of its `Handler::check`.
     pub(super) handler: Result<(Instance, Call)>,
@@ -62,6 +64,8 @@ impl Mount {
             location,
             kind,
             side: Side::Main,
+            timeout: handler.timeout(),
+            conventions: handler.conventions(),
             declare: H::declare,
             handler: handler.check().map(|()| erase_handler(handler)),
         }

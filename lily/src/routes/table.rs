@@ -8,7 +8,7 @@ use crate::container::{Consumer, Instance, Key, Link, Recipe};
 use crate::error::Location;
 use crate::openapi::ErrorSchema;
 use crate::pipeline::{
-    AnyGuard, Call, CorsPolicy, MountKind, OnDisconnect, RouteInfo, Router, Step,
+    AnyGuard, Call, Conventions, CorsPolicy, MountKind, OnDisconnect, RouteInfo, Router, Step,
 };
 use crate::runtime::supervision::catch_panic;
 use crate::web::response::Reshape;
@@ -62,7 +62,11 @@ pub(super) enum Target {
         #[cfg_attr(not(feature = "openapi"), expect(dead_code))]
         describe: Describe,
     },
-    Handler(MountKind, (Instance, Call)),
+    Handler {
+        kind: MountKind,
+        conventions: Option<&'static dyn Conventions>,
+        handler: (Instance, Call),
+    },
 }
 
 /// A controller, a guard or a middleware that is constructed once, however many routes have it.

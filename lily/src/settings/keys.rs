@@ -34,11 +34,12 @@ enum Slot<'a> {
     Format(&'a mut LogFormat),
 }
 
-fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 32] {
+fn slots(settings: &mut Settings) -> [(&'static str, Slot<'_>); 33] {
     let Settings { request, server, shutdown, log, otlp, tls: _ } = settings;
     [
         ("request.timeout", Slot::Timeout(&mut request.timeout)),
         ("request.file_timeout", Slot::Timeout(&mut request.file_timeout)),
+        ("request.accept_deadline", Slot::Switch(&mut request.accept_deadline)),
         ("request.cooperation", Slot::Pause(&mut request.cooperation)),
         ("request.cleanup", Slot::Timeout(&mut request.cleanup)),
         ("request.body_limit", Slot::Size(&mut request.body_limit)),

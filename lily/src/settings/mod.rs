@@ -48,6 +48,8 @@ pub struct RequestSettings {
     pub timeout: Duration,
     /// In place of `timeout`, for a `Folder` and for an action that returns a `Download`.
     pub file_timeout: Duration,
+    /// Whether a caller's `X-Request-Timeout-Ms` shortens the deadline. It can never lengthen it.
+    pub accept_deadline: bool,
     /// How long cancelled work may go on before it is dropped.
     pub cooperation: Duration,
     /// The timeout of each termination hook and each scoped `dispose`.
@@ -168,6 +170,7 @@ impl Default for Settings {
                 upload_limit: 256 * MIB as u64,
                 max_fields: 1000,
                 message_limit: MIB,
+                accept_deadline: false,
             },
             server: ServerSettings {
                 address: "127.0.0.1:8080".to_owned(),

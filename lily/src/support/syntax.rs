@@ -68,3 +68,14 @@ pub(crate) fn shorten(text: &str) -> String {
     let (head, tail) = (text.floor_char_boundary(KEPT), text.ceil_char_boundary(text.len() - KEPT));
     format!("{}…{}", &text[..head], &text[tail..])
 }
+
+/// Whether an `X-Request-Id` is short and has only safe characters.
+pub(crate) fn is_request_id(id: &[u8]) -> bool {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:=/+|".contains(byte);
+    (1..=128).contains(&id.len()) && id.iter().all(is_plain)
+}
+
+/// A whole number that has nothing but digits, not even a sign.
+pub(crate) fn digits(text: &[u8]) -> Option<u64> {
+    str::from_utf8(text).ok().filter(|text| !text.starts_with('+'))?.parse().ok()
+}

@@ -14,6 +14,7 @@ pub(crate) use observer::{BoxObserver, Erased};
 pub use observer::{Delivered, Interest, Observer, Statistics};
 use writer::WRITER;
 
+use crate::container::Container;
 use crate::runtime::supervision::catch_panic;
 use crate::settings::LogSettings;
 
@@ -41,18 +42,30 @@ impl Telemetry {
     pub(crate) fn start(settings: &LogSettings, observers: Vec<BoxObserver>) -> Self {
         let is_installed =
             console::install(settings, observers.iter().filter_map(|it| it.log_layer()).collect());
-        let mut observers: Vec<_> = observers.into_iter().map(|it| (it.interest(), it)).collect();
-        observers.sort_by_key(|(interest, _)| *interest == Interest::None);
         let telemetry = Self {
-            watching_requests: observers
-                .partition_point(|(interest, _)| *interest != Interest::None),
-            is_traced: observers.iter().any(|(interest, _)| *interest == Interest::Spans),
-            observers: observers.into_iter().map(|(_, observer)| observer).collect(),
+            observers,
+            watching_requests: 0,
+            is_traced: false,
             logs_access: settings.access,
             gives_ids: settings.request_id,
         };
         telemetry.tell(|observer| observer.log_started(is_installed));
         telemetry
+    }
+
+    /// Shows the observers the app's services, and asks what they need of requests.
+    pub(crate) fn connect(mut self, services: &Container) -> Self {
+        self.observers.iter_mut().for_each(|observer| observer.connect(services));
+        let mut observers: Vec<_> =
+            self.observers.drain(..).map(|it| (it.interest(), it)).collect();
+        observers.sort_by_key(|(interest, _)| *interest == Interest::None);
+        Self {
+            watching_requests: observers
+                .partition_point(|(interest, _)| *interest != Interest::None),
+            is_traced: observers.iter().any(|(interest, _)| *interest == Interest::Spans),
+            observers: observers.into_iter().map(|(_, observer)| observer).collect(),
+            ..self
+        }
     }
 
     /// Whether anything is recorded of a request.

@@ -10,11 +10,11 @@ use tracing::Span;
 use super::observer::AnyState;
 use super::{Delivered, Telemetry, contained};
 use crate::error::CancelReason;
+use crate::support::syntax::is_request_id;
 use crate::web::request::Request;
 use crate::web::response::Response;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-const LONGEST_ID: usize = 128;
 
 /// The telemetry state of one request. It copies what the access log needs, because the request drops its head when it
 /// responds. The query and the headers other than the id are not copied, since they may hold credentials.
@@ -104,11 +104,7 @@ impl Observation {
 /// Returns the incoming `X-Request-Id` if it is short and has only safe characters. Otherwise generates an id, and sets
 /// it on the request.
 fn identify(request: &mut Request) -> HeaderValue {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:=/+|".contains(byte);
-    let given = request
-        .headers()
-        .get(REQUEST_ID)
-        .filter(|id| (1..=LONGEST_ID).contains(&id.len()) && id.as_bytes().iter().all(is_plain));
+    let given = request.headers().get(REQUEST_ID).filter(|id| is_request_id(id.as_bytes()));
     given.cloned().unwrap_or_else(|| {
         let id = HeaderValue::try_from(format!("{:032x}", fastrand::u128(..)));
         let id = id.expect("digits make a header");

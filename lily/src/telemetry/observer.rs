@@ -9,6 +9,7 @@ use http::StatusCode;
 use tracing::Span;
 
 use super::LogLayer;
+use crate::container::Container;
 use crate::error::CancelReason;
 use crate::runtime::load::Load;
 use crate::runtime::supervision::{CleanupCounts, CleanupLog};
@@ -20,7 +21,7 @@ use crate::web::request::Request;
 ///
 /// Unlike a middleware, it sees the requests that are refused before they run, and sees how each one really ended.
 /// It does not see health checks. Its methods must not block, except for `flush`. A panic in one is logged,
-/// except in `interest` and `log_layer`, where it unwinds out of `build()`.
+/// except in `connect`, `interest` and `log_layer`, where it unwinds out of `build()`.
 ///
 /// ```
 /// use lily::integration::{Delivered, Observer};
@@ -47,7 +48,10 @@ pub trait Observer: Send + Sync + 'static {
     /// The observer's state for one request.
     type State: Send + Sync + 'static;
 
-    /// What the observer needs of each request. Lily calls this once, during the build.
+    /// Runs once the app's singletons are constructed. The observer may look those up that it works with.
+    fn connect(&mut self, services: &Container) {}
+
+    /// What the observer needs of each request. Lily calls this once, after `connect`.
     fn interest(&self) -> Interest {
         Interest::Requests
     }
@@ -154,6 +158,10 @@ const OWN_STATE: &str = "an observer is given its own state";
 
 impl<O: Observer> Observer for Erased<O> {
     type State = AnyState;
+
+    fn connect(&mut self, services: &Container) {
+        self.0.connect(services);
+    }
 
     fn interest(&self) -> Interest {
         self.0.interest()

@@ -7,8 +7,12 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use futures_core::Stream;
 use http::StatusCode;
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_LENGTH, TRAILER};
+use http_body::Frame;
+use lily::integration::Trailers;
 use lily::{Body, BoxError, Error, Request, Response, Result};
+
+use crate::support::syntax::media_type;
 
 /// A copy of the head, with the body moved into it.
 pub(super) fn request(request: &mut Request) -> Result<http::Request<Body>> {
@@ -35,40 +39,52 @@ where
     {
         return Response::from_parts(head, own);
     }
-    let body = match body.filter(|body| !body.is_end_stream()) {
-        None => Body::empty(),
-        Some(body)
-            if crate::support::syntax::media_type(&head.headers)
-                .eq_ignore_ascii_case("text/event-stream") =>
-        {
-            Body::from_events(chunks(body))
-        }
-        Some(body) => {
-            head.headers
-                .extend(body.size_hint().exact().map(|length| (CONTENT_LENGTH, length.into())));
-            Body::from_stream(chunks(body))
-        }
+    let Some(body) = body.filter(|body| !body.is_end_stream()) else {
+        return Response::from_parts(head, Body::empty());
     };
-    Response::from_parts(head, body)
+    let is_events = media_type(&head.headers).eq_ignore_ascii_case("text/event-stream");
+    let length =
+        body.size_hint().exact().filter(|_| !is_events && !head.headers.contains_key(TRAILER));
+    head.headers.extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+    let mut response = Response::from_parts(head, Body::empty());
+    let chunks = Chunks { body: Box::pin(body), trailers: Some(Trailers::of(&mut response)) };
+    *response.body_mut() =
+        if is_events { Body::from_events(chunks) } else { Body::from_stream(chunks) };
+    response
 }
 
 pub(super) fn chunks<B: http_body::Body<Data = Bytes, Error: Into<BoxError>>>(
     body: B,
 ) -> impl Stream<Item = Result<Bytes>> {
-    Chunks(Box::pin(body))
+    Chunks { body: Box::pin(body), trailers: None }
 }
 
-struct Chunks<B>(Pin<Box<B>>);
+struct Chunks<B> {
+    body: Pin<Box<B>>,
+    /// Where a response's trailers go. A request's are dropped.
+    trailers: Option<Trailers>,
+}
 
 impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>>> Stream for Chunks<B> {
     type Item = Result<Bytes>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let frame = ready!(self.0.as_mut().poll_frame(cx))
+        let frame = ready!(self.body.as_mut().poll_frame(cx))
             .transpose()
             .map_err(|error| failure(error.into()))?;
-        // Trailers come last, so they end the body.
-        Poll::Ready(frame.and_then(|frame| frame.into_data().ok()).map(Ok))
+        Poll::Ready(match frame.map(Frame::into_data) {
+            Some(Ok(chunk)) => Some(Ok(chunk)),
+            // Trailers come last, so they end the body.
+            Some(Err(frame)) => {
+                if let Some((handle, trailers)) =
+                    self.trailers.as_ref().zip(frame.into_trailers().ok())
+                {
+                    handle.set(trailers);
+                }
+                None
+            }
+            None => None,
+        })
     }
 }
 

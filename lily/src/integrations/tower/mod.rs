@@ -1,18 +1,20 @@
 //! Runs a tower `Layer` around the app, or mounts a tower `Service` under a path prefix.
 
 mod convert;
+mod grpc;
 mod layer;
+mod mounted;
+mod upgrade;
 
 use std::future::poll_fn;
 
 use bytes::Bytes;
-use lily::integration::Handler;
-use lily::{Body, BoxError, Error, Request, Response, Result};
+use lily::{Body, BoxError, Error, Response, Result};
 use tower_service::Service;
 
 pub use self::layer::Inner;
 pub(crate) use self::layer::Layered;
-use crate::support::syntax::with_path;
+pub use self::mounted::Mounted;
 
 /// A tower service that Lily can call.
 pub trait HttpService:
@@ -49,22 +51,4 @@ where
 async fn call(mut service: impl HttpService, request: http::Request<Body>) -> Result<Response> {
     poll_fn(|cx| service.poll_ready(cx).map_err(Error::from)).await?;
     Ok(convert::response(service.call(request).await?))
-}
-
-/// A service as a handler.
-pub(crate) struct Mounted<S>(pub(crate) S);
-
-impl<S: HttpService> Handler for Mounted<S> {
-    fn name(&self) -> String {
-        "a mounted service".to_owned()
-    }
-
-    async fn handle(&self, request: &mut Request) -> Result<Response> {
-        let path = Some(request.path_below_mount()).filter(|path| !path.is_empty()).unwrap_or("/");
-        let uri = with_path(request.uri(), path)
-            .ok_or_else(|| Error::bad_request("The target has no path."))?;
-        let mut outgoing = convert::request(request)?;
-        *outgoing.uri_mut() = uri;
-        call(self.0.clone(), outgoing).await
-    }
 }

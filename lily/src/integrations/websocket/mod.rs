@@ -7,7 +7,7 @@ mod session;
 mod socket;
 
 use headers::{Connection, HeaderMapExt, SecWebsocketAccept, SecWebsocketKey, Upgrade};
-use http::header::{AUTHORIZATION, COOKIE, SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_VERSION, UPGRADE};
+use http::header::{SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_VERSION, UPGRADE};
 use http::{HeaderValue, Method, StatusCode, Version};
 use lily::integration::switch_to;
 use lily::{Error, FromRequest, OptionalFromRequest, Request, Response, Result};
@@ -60,12 +60,7 @@ impl FromRequest for WebSocketUpgrade {
             let refusal = refusal.with_header(UPGRADE, HeaderValue::from_static("websocket"));
             return Err(refusal.with_header(SEC_WEBSOCKET_VERSION, HeaderValue::from_static("13")));
         };
-        // A browser applies no CORS to a WebSocket, so the server has to.
-        let has_credentials = headers.contains_key(COOKIE) || headers.contains_key(AUTHORIZATION);
-        if request.is_cross_site() && (!request.is_origin_allowed() || has_credentials) {
-            return Err(Error::forbidden("This origin may not open the socket.")
-                .with_field("Origin", "is not allowed"));
-        }
+        request.check_upgrade_origin()?;
         let offered = crate::support::syntax::items(headers, SEC_WEBSOCKET_PROTOCOL)
             .map(str::to_owned)
             .collect();

@@ -73,10 +73,21 @@ impl WebSocket {
     /// # Cancel safety
     /// If the future is dropped, the message may still be sent.
     pub async fn send(&mut self, message: impl Into<Message>) -> Result<(), Cancelled> {
-        let mut frame = Some(match message.into() {
+        self.send_frame(match message.into() {
             Message::Text(text) => Frame::text(text),
             Message::Binary(bytes) => Frame::Binary(bytes),
-        });
+        })
+        .await
+    }
+
+    /// Sends text that other sockets send too, without a copy of its own.
+    #[cfg(feature = "hub")]
+    pub(crate) async fn send_shared_text(&mut self, text: Bytes) -> Result<(), Cancelled> {
+        self.send_frame(Frame::Text(text.try_into().expect("a hub has only text"))).await
+    }
+
+    async fn send_frame(&mut self, frame: Frame) -> Result<(), Cancelled> {
+        let mut frame = Some(frame);
         let mut has_waited = false;
         let written = poll_fn(|cx| {
             let mut connection = lock(&self.connection);

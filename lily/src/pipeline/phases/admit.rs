@@ -70,7 +70,8 @@ impl Pipeline {
                 Err(answer) => (None, Some(answer)),
             };
         let route = self.route(exchange.route);
-        exchange.request.cancellation.restart(Instant::now() + route.timeout);
+        let timeout = route.timeout_of(&exchange.request);
+        exchange.request.cancellation.restart(Instant::now() + timeout);
         exchange.request.set_endpoint(&route.endpoint);
         exchange.place =
             if self.load.enter() { InFlightSlot::Taken } else { InFlightSlot::OverCapacity };
@@ -96,7 +97,7 @@ impl Pipeline {
 
     /// Whether a client disconnect would cancel the request.
     pub(crate) fn cancels_on_disconnect(&self, exchange: &Exchange) -> bool {
-        self.route(exchange.route).cancels_on_disconnect(exchange.request.method())
+        self.route(exchange.route).cancels_on_disconnect(&exchange.request)
     }
 }
 

@@ -34,14 +34,7 @@ impl<T: Transport> Owner<'_, T> {
         let response = Outgoing::frame(response, &exchange.request);
         let reason = self.reason();
         if reason == Some(CancelReason::DeadlineExceeded) {
-            let (route, status) = (&self.route.endpoint.label, response.status().as_u16());
-            let timeout = self.route.timeout;
-            tracing::warn!(
-                route,
-                status,
-                ?timeout,
-                "request ran past its deadline; `#[timeout]` gives a route more time"
-            );
+            self.log_lateness(response.status(), &exchange.request);
         }
         let body = response.body();
         let (is_body_unread, body_reader) = exchange.request.discard_body();
@@ -57,6 +50,22 @@ impl<T: Transport> Owner<'_, T> {
         }
         self.transport.commit(response, is_body_unread);
         sending
+    }
+
+    #[cold]
+    fn log_lateness(&self, status: StatusCode, request: &Request) {
+        let (route, status) = (&self.route.endpoint.label, status.as_u16());
+        let timeout = self.route.timeout_of(request);
+        if timeout < self.route.timeout {
+            tracing::info!(route, status, ?timeout, "request ran past its caller's deadline");
+        } else {
+            tracing::warn!(
+                route,
+                status,
+                ?timeout,
+                "request ran past its deadline; `#[timeout]` gives a route more time"
+            );
+        }
     }
 
     /// Ready with how delivery ended, or with `None` if it timed out.

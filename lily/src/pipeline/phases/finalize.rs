@@ -22,5 +22,8 @@ impl<T> Owner<'_, T> {
         if let Some(observation) = &mut exchange.observation {
             observation.stamp(response);
         }
+        if let Some(conventions) = self.route.conventions {
+            conventions.finish(&exchange.request, response);
+        }
     }
 }

@@ -69,7 +69,7 @@ impl Pipeline {
             transport,
             alarm,
             countdown: Countdown::new(exchange.request.cancellation.clone(), self.cooperation),
-            cancels_on_disconnect: route.cancels_on_disconnect(exchange.request.method()),
+            cancels_on_disconnect: route.cancels_on_disconnect(&exchange.request),
             has_panicked: false,
         };
 

@@ -88,6 +88,17 @@ impl ExecutionCancellation {
         self.0.bridge()
     }
 
+    /// For an integration: lets `value` travel with this signal and its clones, as the request's id and trace do to an
+    /// outgoing call. Its destructor must not panic.
+    pub fn attach<T: Send + Sync + 'static>(&self, value: T) {
+        self.0.attach(Box::new(value));
+    }
+
+    /// The first value of this type that was [attached](Self::attach).
+    pub fn attached<T: 'static>(&self) -> Option<&T> {
+        self.0.attached()
+    }
+
     /// A signal with no deadline, which shutdown raises when it reaches `stop`.
     pub(crate) fn new(timeline: Arc<Timeline>, stop: Stage) -> Self {
         Self(Arc::new(Signal::new(None, Some((timeline, stop)))))

@@ -3,8 +3,9 @@
 //! `state` leaves `LIVE` once, by compare-and-swap, so the first reason wins and a sealed signal never fires. Only
 //! `reset` makes it `LIVE` again, and that needs exclusive access.
 
+use std::any::Any;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -36,6 +37,14 @@ pub(super) struct Signal {
     waiters: Notify,
     /// The parent of every bridged token, made on first use.
     bridge: Mutex<Option<CancellationToken>>,
+    attached: OnceLock<Box<Attachment>>,
+}
+
+/// A link of a list that only grows, so that it can be read without a lock.
+#[derive(Debug)]
+struct Attachment {
+    value: Box<dyn Any + Send + Sync>,
+    next: OnceLock<Box<Self>>,
 }
 
 impl Signal {
@@ -47,6 +56,7 @@ impl Signal {
             stop,
             waiters: Notify::new(),
             bridge: Mutex::new(None),
+            attached: OnceLock::new(),
         }
     }
 
@@ -55,6 +65,20 @@ impl Signal {
         *self.is_upgraded.get_mut() = false;
         // Tokens that were bridged for the last request must not follow this one.
         *self.bridge.get_mut().unwrap_or_else(PoisonError::into_inner) = None;
+        self.attached.take();
+    }
+
+    pub(super) fn attach(&self, value: Box<dyn Any + Send + Sync>) {
+        let (mut link, mut slot) =
+            (Box::new(Attachment { value, next: OnceLock::new() }), &self.attached);
+        while let Err(refused) = slot.set(link) {
+            (link, slot) = (refused, &slot.get().expect("it is taken").next);
+        }
+    }
+
+    pub(super) fn attached<T: Any>(&self) -> Option<&T> {
+        let mut links = std::iter::successors(self.attached.get(), |link| link.next.get());
+        links.find_map(|link| link.value.downcast_ref())
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {

@@ -114,11 +114,12 @@ impl http_body::Body for TrackedBody {
             return Poll::Pending;
         }
         match ready!(body.poll_chunk(cx, progress.portion)) {
-            Ok(chunk) => {
-                if let Some(chunk) = chunk.as_ref().filter(|_| is_stream) {
+            Ok(None) => Poll::Ready(body.take_trailers().map(Frame::trailers).map(Ok)),
+            Ok(Some(chunk)) => {
+                if is_stream {
                     progress.unsent.store(progress.unsent.load(Relaxed) + chunk.len(), Relaxed);
                 }
-                Poll::Ready(chunk.map(Frame::data).map(Ok))
+                Poll::Ready(Some(Ok(Frame::data(chunk))))
             }
             Err(error) => {
                 *lock(&self.progress.end) = Some(Err(error));

@@ -109,7 +109,12 @@ enum Progress {
 }
 
 impl Progress {
-    fn finish(mut sending: Sending, mut frame: Frame, delivery: Delivery) -> Self {
+    fn finish(
+        mut sending: Sending,
+        mut frame: Frame,
+        delivery: Delivery,
+        body: &mut Outgoing,
+    ) -> Self {
         let is_complete = matches!(delivery, Delivery::Sent);
         // A failed body also waits for the write: the reset that follows would discard the queued frames, status
         // included.
@@ -118,7 +123,16 @@ impl Progress {
             frame.released = Some(released);
             written
         });
-        match (sending.stream.send_data(frame, is_complete), written) {
+        let stream = &mut sending.stream;
+        let queued = match body.take_trailers().filter(|_| is_complete) {
+            None => stream.send_data(frame, is_complete),
+            // A stream's last frame is empty, and would only tell when the others are written.
+            Some(trailers) if written.is_none() => stream.send_trailers(trailers),
+            Some(trailers) => {
+                stream.send_data(frame, false).and_then(|()| stream.send_trailers(trailers))
+            }
+        };
+        match (queued, written) {
             (Ok(()), Some(written)) => Self::Flushing(sending, written, delivery),
             (Ok(()), None) => Self::Ended(delivery),
             (Err(_), _) => Self::Ended(Delivery::Broken),
@@ -230,7 +244,7 @@ impl Transport for Http2Stream {
             if let Progress::Sending(sending) =
                 mem::replace(&mut self.progress, Progress::Executing)
             {
-                self.progress = Progress::finish(sending, frame, delivery);
+                self.progress = Progress::finish(sending, frame, delivery, &mut self.body);
             }
         }
         if let Progress::Flushing(sending, written, _) = &mut self.progress

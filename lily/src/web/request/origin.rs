@@ -22,6 +22,20 @@ impl Request {
         !self.grant.as_ref().is_some_and(|grant| grant.has_credentials) && self.is_cross_origin()
     }
 
+    /// Checks a handshake for another protocol. A browser applies no CORS to a WebSocket, so the server has to.
+    ///
+    /// # Errors
+    /// 403 for a page of another origin, unless the route's CORS policy allows it, and its credentials if it sends any.
+    pub fn check_upgrade_origin(&self) -> crate::error::Result<()> {
+        let has_credentials =
+            ["cookie", "authorization"].iter().any(|it| self.headers.contains_key(*it));
+        if self.is_cross_site() && (!self.is_origin_allowed() || has_credentials) {
+            let refusal = crate::error::Error::forbidden("This origin may not open the socket.");
+            return Err(refusal.with_field("Origin", "is not allowed"));
+        }
+        Ok(())
+    }
+
     /// Whether the route's CORS policy allows the request's origin, with or without credentials.
     pub fn is_origin_allowed(&self) -> bool {
         self.grant.is_some()

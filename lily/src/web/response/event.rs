@@ -60,7 +60,13 @@ impl Event {
         self
     }
 
-    pub(super) fn encode(&self) -> Bytes {
+    /// The event's text.
+    pub fn text(&self) -> &str {
+        &self.data
+    }
+
+    /// The event as it is sent, for [`Sse::encoded`](super::Sse::encoded).
+    pub fn encode(&self) -> EncodedEvent {
         let mut text = String::with_capacity("data: \n\n".len() + self.data.len());
         let mut line = |field: &str, value: &str| text.extend([field, ": ", value, "\n"]);
         let mut single = |field, value: &str| line(field, &value.replace(['\r', '\n', '\0'], " "));
@@ -74,6 +80,10 @@ impl Event {
         }
         line("data", rest);
         text.push('\n');
-        text.into()
+        EncodedEvent(text.into())
     }
 }
+
+/// An [`Event`] as it is sent. Its clones share their bytes, so one event for many clients is encoded once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EncodedEvent(pub(super) Bytes);

@@ -8,6 +8,7 @@ mod redirect;
 mod required;
 mod sse;
 mod streaming;
+mod trailers;
 mod typed;
 
 use bytes::Bytes;
@@ -15,7 +16,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, StatusCode};
 
 pub use body::Body;
-pub use event::Event;
+pub use event::{EncodedEvent, Event};
 pub use json::Created;
 pub(crate) use problem::{Reshape, render};
 pub use redirect::Redirect;
@@ -23,6 +24,7 @@ pub(crate) use required::RequiredHeaders;
 pub use required::require_header;
 pub use sse::{Sse, SseClosed, SseSender};
 pub use streaming::Streaming;
+pub use trailers::Trailers;
 pub use typed::{Html, Status, WithHeaders};
 
 use crate::error::{Error, Result};

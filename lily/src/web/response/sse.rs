@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::body::Chunks;
-use super::{Body, Event, IntoResponse, Response, with_content_type};
+use super::{Body, EncodedEvent, Event, IntoResponse, Response, with_content_type};
 use crate::error::Result;
 use crate::support::FOREVER;
 use crate::support::sync::BoxStream;
@@ -49,6 +49,7 @@ pub struct Sse {
 
 enum Events {
     Stream(BoxStream<Event>),
+    Encoded(BoxStream<EncodedEvent>),
     Channel(mpsc::Receiver<Event>),
 }
 
@@ -56,6 +57,11 @@ impl Sse {
     /// Sends the events of this stream.
     pub fn new(events: impl Stream<Item = Event> + Send + 'static) -> Self {
         Self { events: Events::Stream(Box::pin(events)), heartbeat: DEFAULT_HEARTBEAT }
+    }
+
+    /// Sends events that are already encoded.
+    pub fn encoded(events: impl Stream<Item = EncodedEvent> + Send + 'static) -> Self {
+        Self { events: Events::Encoded(Box::pin(events)), heartbeat: DEFAULT_HEARTBEAT }
     }
 
     /// Makes a response that sends what the sender is given, and ends when every sender is gone.
@@ -123,12 +129,14 @@ impl Encoded {
 
 impl Chunks for Encoded {
     fn poll_item(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
+        let encode = |event: Option<Event>| event.map(|event| event.encode());
         let event = match &mut self.sse.events {
-            Events::Stream(events) => events.as_mut().poll_next(cx),
-            Events::Channel(events) => events.poll_recv(cx),
+            Events::Stream(events) => events.as_mut().poll_next(cx).map(encode),
+            Events::Encoded(events) => events.as_mut().poll_next(cx),
+            Events::Channel(events) => events.poll_recv(cx).map(encode),
         };
         let chunk = match event {
-            Poll::Ready(event) => event.map(|event| event.encode()),
+            Poll::Ready(event) => event.map(|event| event.0),
             Poll::Pending => {
                 ready!(self.poll_silence(cx));
                 Some(Bytes::from_static(b":\n\n"))
@@ -141,7 +149,7 @@ impl Chunks for Encoded {
     fn next_accepted(mut self: Pin<&mut Self>) -> Option<Bytes> {
         let Events::Channel(events) = &mut self.sse.events else { return None };
         events.close();
-        events.try_recv().ok().map(|event| event.encode())
+        events.try_recv().ok().map(|event| event.encode().0)
     }
 }
 
