@@ -181,9 +181,10 @@
 //! | Testing an app in memory, on a paused clock | `testing` |
 //! | More of HTTP | `compression`, `cookies`, `etag`, `files`, `headers`, `hub`, `multipart`, `tower`, `uploads`, `websocket`, or `full` for all |
 //! | Databases that obey cancellation | `sqlx-postgres`, `sqlx-mysql`, `sqlx-sqlite`, `postgres`, `mongodb`, `redis` |
+//! | Calls to other services | `upstream` |
 //! | Scheduled jobs | `schedule` |
 //! | Sign-in and rate limits | `jwt`, `rate-limit` |
-//! | An [OpenAPI](openapi) document, traces and metrics | `openapi`, `openapi-ui`, `otlp` |
+//! | An [OpenAPI](openapi) document, traces and metrics | `openapi`, `openapi-ui`, `otlp`, `prometheus` |
 //! | An [integration] of your own | None, or `client` and `database` |
 
 // Integrations name this crate as any other crate does.
@@ -275,6 +276,7 @@ behind_features! {
     "headers" => pub use crate::web::extract::Header;
     "hub" => pub use crate::integrations::hub;
     "jwt" => pub use crate::integrations::jwt;
+    "metrics" => pub use crate::integrations::metrics;
     "mongodb" => pub use crate::integrations::mongodb;
     "multipart" => pub use crate::web::extract::{Multipart, Part};
     "otlp" => pub use crate::integrations::otlp::trace_headers;
@@ -288,6 +290,7 @@ behind_features! {
     "testing" => pub use lily_macros::test;
     "tower" => pub use crate::integrations::tower::{HttpService, Inner, Mounted};
     "uploads" => pub use crate::integrations::uploads::{MultipartForm, UploadedFile};
+    "upstream" => pub use crate::integrations::upstream;
     "websocket" => pub use crate::integrations::websocket::{Message, WebSocket, WebSocketUpgrade};
 }
 

@@ -17,6 +17,8 @@ pub(crate) mod files;
 pub mod hub;
 #[cfg(feature = "jwt")]
 pub mod jwt;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 #[cfg(feature = "mongodb")]
 pub mod mongodb;
 #[cfg(feature = "otlp")]
@@ -39,5 +41,7 @@ pub mod testing;
 pub(crate) mod tower;
 #[cfg(feature = "uploads")]
 pub(crate) mod uploads;
+#[cfg(feature = "upstream")]
+pub mod upstream;
 #[cfg(feature = "websocket")]
 pub(crate) mod websocket;

@@ -18,11 +18,11 @@
 //! }
 //! ```
 
-mod durations;
+mod limits;
 mod pem;
 mod verifier;
 
-pub use durations::{connect_timeout, duration, timeout};
+pub use limits::{connect_timeout, duration, size, timeout};
 pub use pem::{authorities, certificates, read_pem};
 pub use rustls;
 pub use verifier::{Names, tls};

@@ -1,12 +1,10 @@
 //! Traces and metrics, sent as OTLP over HTTP from threads of the SDK's own.
 
-#[cfg(feature = "database")]
-mod databases;
 mod losses;
-mod meters;
 mod observer;
 mod sampler;
 mod sender;
+mod spans;
 mod tracer;
 mod variables;
 
@@ -25,7 +23,7 @@ use opentelemetry_otlp::{
 };
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
-use opentelemetry_sdk::metrics::{PeriodicReader, SdkMeterProvider};
+use opentelemetry_sdk::metrics::{MeterProviderBuilder, PeriodicReader, SdkMeterProvider};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use tracing::Span;
@@ -66,29 +64,28 @@ pub fn trace_headers() -> HeaderMap {
     headers
 }
 
-struct Exporter {
-    traces: Option<Traces>,
-    metrics: SdkMeterProvider,
-    /// If this is `None`, `metrics` has no reader and records nothing.
-    metrics_sender: Option<Sender>,
-    #[cfg(feature = "database")]
-    databases: databases::Export,
-}
-
 struct Traces {
     provider: SdkTracerProvider,
     tracer: Arc<SdkTracer>,
     sender: Sender,
     losses: Arc<Losses>,
+    /// A database makes its spans while anything records it, which no metrics may do.
+    #[cfg(feature = "database")]
+    _databases: lily::database::Recording,
+}
+
+#[cfg(feature = "database")]
+struct OnlySpans;
+
+#[cfg(feature = "database")]
+impl lily::database::Recorder for OnlySpans {
+    fn operation(&self, _: &[(&'static str, String)], _: u16, _: Duration) {}
+
+    fn wait(&self, _: &lily::database::Monitor, _: Duration) {}
 }
 
 impl Traces {
-    fn new(
-        sender: Sender,
-        resource: Resource,
-        settings: &OtlpSettings,
-        variables: &Variables,
-    ) -> Result<Self> {
+    fn new(sender: Sender, settings: &OtlpSettings, variables: &Variables) -> Result<Self> {
         let exporter = SpanExporter::builder()
             .with_http()
             .with_protocol(Protocol::HttpBinary)
@@ -97,11 +94,39 @@ impl Traces {
             .build()?;
         let (losses, size) = (Arc::default(), variables.queue_size.unwrap_or(MOST_QUEUED));
         let provider = SdkTracerProvider::builder()
-            .with_resource(resource)
+            .with_resource(resource(settings))
             .with_sampler(Limited::new(settings, variables.sampler, Arc::clone(&losses)))
             .with_span_processor(Queue::new(exporter, size, Arc::clone(&losses)))
             .build();
-        Ok(Self { tracer: Arc::new(provider.tracer("lily")), provider, sender, losses })
+        Ok(Self {
+            tracer: Arc::new(provider.tracer("lily")),
+            provider,
+            sender,
+            losses,
+            #[cfg(feature = "database")]
+            _databases: lily::database::Recording::start(Arc::new(OnlySpans)),
+        })
+    }
+
+    fn layer(settings: &OtlpSettings) -> LogLayer {
+        let filter: Targets = settings.filter.parse().unwrap_or_default();
+        tracing_opentelemetry::layer()
+            .with_tracer(ProcessTracer::new())
+            .with_location(false)
+            .with_threads(false)
+            .with_target(false)
+            .with_tracked_inactivity(false)
+            .with_context_activation(false)
+            // Do not export the access log's line, which repeats what the request's span says.
+            .with_filter(filter.with_target("lily::access", LevelFilter::OFF))
+            .boxed()
+    }
+
+    fn begin_closing(&self, limit: Duration) -> Closing<'_> {
+        tracer::close(&self.tracer);
+        self.losses.report();
+        let provider = self.provider.clone();
+        Closing::begin(&self.sender, limit, move || provider.shutdown())
     }
 }
 
@@ -112,95 +137,70 @@ impl Drop for Traces {
     }
 }
 
-impl Exporter {
-    fn new(settings: &OtlpSettings, variables: &mut Variables) -> Result<Option<Self>> {
-        if variables.is_disabled {
-            return Ok(None);
-        }
-        let warnings = &mut variables.warnings;
-        let traces_sender = Sender::new("traces", settings, &variables.traces, warnings)?;
-        let metrics_sender = Sender::new("metrics", settings, &variables.metrics, warnings)?;
-        if traces_sender.is_none() && metrics_sender.is_none() {
-            return Ok(None);
-        }
-        let resource = match settings.service_name.as_str() {
-            "" => Resource::builder().build(),
-            name => Resource::builder().with_service_name(name.to_owned()).build(),
+/// Where metrics go.
+#[derive(Clone)]
+pub(crate) struct MetricsExport {
+    sender: Sender,
+}
+
+impl MetricsExport {
+    /// Adds the export to `provider`, if it is turned on.
+    pub(crate) fn add_to(
+        provider: MeterProviderBuilder,
+        settings: &OtlpSettings,
+    ) -> Result<(MeterProviderBuilder, Option<Self>)> {
+        // The observer logs the warnings.
+        let (provider, variables) = (provider.with_resource(resource(settings)), Variables::read());
+        let sender = match variables.is_disabled {
+            true => None,
+            false => Sender::new("metrics", settings, &variables.metrics, &mut Vec::new())?,
         };
-        let mut metrics = SdkMeterProvider::builder().with_resource(resource.clone());
-        if let Some(sender) = &metrics_sender {
-            let exporter = MetricExporter::builder()
-                .with_http()
-                .with_protocol(Protocol::HttpBinary)
-                .with_endpoint(&sender.url)
-                .with_http_client(sender.clone())
-                .build()?;
-            let reader = PeriodicReader::builder(exporter).with_interval(settings.interval);
-            metrics = metrics.with_reader(reader.build());
-        }
-        let traces = traces_sender.map(|sender| Traces::new(sender, resource, settings, variables));
-        let (traces, metrics) = (traces.transpose()?, metrics.build());
-        Ok(Some(Self {
-            traces,
-            #[cfg(feature = "database")]
-            databases: databases::Export::new(&opentelemetry::metrics::MeterProvider::meter(
-                &metrics, "lily",
-            )),
-            metrics,
-            metrics_sender,
-        }))
+        let Some(sender) = sender else { return Ok((provider, None)) };
+        let exporter = MetricExporter::builder()
+            .with_http()
+            .with_protocol(Protocol::HttpBinary)
+            .with_endpoint(&sender.url)
+            .with_http_client(sender.clone())
+            .build()?;
+        let reader = PeriodicReader::builder(exporter).with_interval(settings.interval).build();
+        Ok((provider.with_reader(reader), Some(Self { sender })))
     }
 
-    /// Registers this app's tracer as a candidate to export the process's spans. Call it after the subscriber is
-    /// installed.
-    fn claim_spans(&self) {
-        self.traces.iter().for_each(|traces| tracer::open(&traces.tracer));
-    }
-
-    fn layer(&self, settings: &OtlpSettings) -> Option<LogLayer> {
-        self.traces.as_ref()?;
-        let filter: Targets = settings.filter.parse().unwrap_or_default();
-        let layer = tracing_opentelemetry::layer()
-            .with_tracer(ProcessTracer::new())
-            .with_location(false)
-            .with_threads(false)
-            .with_target(false)
-            .with_tracked_inactivity(false)
-            .with_context_activation(false)
-            // Do not export the access log's line, which repeats what the request's span says.
-            .with_filter(filter.with_target("lily::access", LevelFilter::OFF));
-        Some(layer.boxed())
-    }
-
-    /// Flushes and shuts down both providers. The SDK's own timeouts are seconds long, so each shutdown runs on a
-    /// thread that is abandoned after `limit` or `CLOSE_TIMEOUT`, whichever is shorter.
-    fn close(&self, limit: Duration) {
-        let end = Instant::now() + limit.min(CLOSE_TIMEOUT);
-        let traces = self.traces.as_ref().map(|Traces { provider, tracer, sender, losses }| {
-            tracer::close(tracer);
-            losses.report();
-            let provider = provider.clone();
-            (sender, in_background(move || provider.shutdown()))
-        });
-        let metrics = self.metrics_sender.as_ref().map(|sender| {
-            let provider = self.metrics.clone();
-            (sender, in_background(move || provider.shutdown()))
-        });
-        for (sender, result) in traces.into_iter().chain(metrics) {
-            let is_sent = matches!(result.recv_timeout(end - Instant::now()), Ok(Ok(())));
-            if !is_sent && !sender.is_failing() {
-                tracing::warn!("the last {} did not reach the collector", sender.signal);
-            }
-        }
-        #[cfg(feature = "database")]
-        self.databases.close();
+    /// Sends the last metrics. It blocks, for no longer than `limit`.
+    pub(crate) fn close(&self, provider: SdkMeterProvider, limit: Duration) {
+        Closing::begin(&self.sender, limit, move || provider.shutdown()).wait();
     }
 }
 
-fn in_background(
-    shut_down: impl FnOnce() -> OTelSdkResult + Send + 'static,
-) -> mpsc::Receiver<OTelSdkResult> {
-    let (done, result) = mpsc::channel();
-    let _ = thread::Builder::new().spawn(move || done.send(shut_down()));
-    result
+fn resource(settings: &OtlpSettings) -> Resource {
+    match settings.service_name.as_str() {
+        "" => Resource::builder().build(),
+        name => Resource::builder().with_service_name(name.to_owned()).build(),
+    }
+}
+
+/// The shutdown of a provider. The SDK's own timeouts are seconds long, so it runs on a thread that can be abandoned.
+struct Closing<'a> {
+    sender: &'a Sender,
+    end: Instant,
+    result: mpsc::Receiver<OTelSdkResult>,
+}
+
+impl<'a> Closing<'a> {
+    fn begin(
+        sender: &'a Sender,
+        limit: Duration,
+        shut_down: impl FnOnce() -> OTelSdkResult + Send + 'static,
+    ) -> Self {
+        let (done, result) = mpsc::channel();
+        let _ = thread::Builder::new().spawn(move || done.send(shut_down()));
+        Self { sender, end: Instant::now() + limit.min(CLOSE_TIMEOUT), result }
+    }
+
+    fn wait(self) {
+        let is_sent = matches!(self.result.recv_timeout(self.end - Instant::now()), Ok(Ok(())));
+        if !is_sent && !self.sender.is_failing() {
+            tracing::warn!("the last {} did not reach the collector", self.sender.signal);
+        }
+    }
 }

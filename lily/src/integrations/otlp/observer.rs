@@ -3,47 +3,48 @@
 use std::time::Duration;
 
 use lily::integration::{Delivered, Interest, LogLayer, Observer, Plugin, Statistics, register};
-use lily::{CancelReason, Error, Request, Result, Settings};
+use lily::{CancelReason, Container, Error, Request, Result, Settings};
 use opentelemetry::Context;
-use opentelemetry::metrics::MeterProvider;
 use tracing::Span;
 
-use super::meters::Meters;
+use super::sender::Sender;
 use super::variables::Variables;
-use super::{Exporter, tracer};
+use super::{Closing, Traces, spans, tracer};
+use crate::integrations::metrics::{Measuring, requests};
 
 register!(Plugin(|builder| {
     let defaults = |settings: &mut Settings| Variables::read().set_defaults(&mut settings.otlp);
     Ok(builder.default_settings(defaults).observer(Otlp::new))
 }));
 
+/// The observer of metrics, with traces added. They are one, so that both are flushed at the same time.
 struct Otlp {
     settings: lily::OtlpSettings,
     /// Warnings about the environment variables, kept until the log has started.
     warnings: Vec<String>,
-    /// `None` if nothing is to be exported.
-    export: Option<(Exporter, Meters)>,
+    traces: Option<Traces>,
+    measuring: Measuring,
 }
 
 impl Otlp {
     fn new(settings: &Settings) -> Result<Self> {
-        let mut variables = Variables::read();
-        let exporter = Exporter::new(&settings.otlp, &mut variables)
-            .map_err(|error| Error::internal(format!("`[otlp]` is wrong: {error}")))?;
-        let export = exporter.map(|exporter| {
-            let meters = Meters::new(exporter.metrics.meter("lily"), settings);
-            (exporter, meters)
-        });
-        let warnings = if variables.is_disabled { Vec::new() } else { variables.warnings };
-        Ok(Self { settings: settings.otlp.clone(), warnings, export })
-    }
-
-    fn exporter(&self) -> Option<&Exporter> {
-        self.export.as_ref().map(|(exporter, _)| exporter)
-    }
-
-    fn meters(&self) -> Option<&Meters> {
-        self.export.as_ref().map(|(_, meters)| meters)
+        let make = || {
+            let (mut variables, otlp) = (Variables::read(), &settings.otlp);
+            let (mut warnings, mut traces) = (Vec::new(), None);
+            if !variables.is_disabled {
+                warnings = std::mem::take(&mut variables.warnings);
+                let sender = Sender::new("traces", otlp, &variables.traces, &mut warnings)?;
+                traces = sender.map(|sender| Traces::new(sender, otlp, &variables)).transpose()?;
+                Sender::new("metrics", otlp, &variables.metrics, &mut warnings)?;
+            }
+            Ok(Self {
+                settings: otlp.clone(),
+                warnings,
+                traces,
+                measuring: Measuring::new(settings),
+            })
+        };
+        make().map_err(|error: Error| Error::internal(format!("`[otlp]` is wrong: {error}")))
     }
 }
 
@@ -51,43 +52,49 @@ impl Observer for Otlp {
     /// The request's span as the SDK has it, until its response has ended.
     type State = Option<Context>;
 
+    fn connect(&mut self, services: &Container) {
+        self.measuring.connect(services);
+    }
+
     fn interest(&self) -> Interest {
-        if self.export.is_some() { Interest::Spans } else { Interest::None }
+        if self.traces.is_some() { Interest::Spans } else { self.measuring.interest() }
     }
 
     fn begin(&self, request: &Request, span: &Span) -> Self::State {
-        self.meters().map(|meters| meters.begin(span, request))
+        self.traces.as_ref().map(|_| spans::begin(span, request))
     }
 
     fn delivered(&self, trace: &mut Self::State, request: &Request, response: &Delivered) {
-        if let Some((meters, trace)) = self.meters().zip(trace.take()) {
-            meters.delivered(&trace, request, response);
+        let attributes = requests::attributes(request, response);
+        self.measuring.record(&attributes, response);
+        if let Some(trace) = trace.take() {
+            spans::end(&trace, attributes, response);
         }
     }
 
     fn finished(&self, _: Self::State, request: &Request, cancelled: Option<CancelReason>) {
-        if let Some((meters, reason)) = self.meters().zip(cancelled) {
-            meters.cancelled(request.route(), reason.name());
-        }
+        self.measuring.finished((), request, cancelled);
     }
 
     fn log_layer(&self) -> Option<LogLayer> {
-        self.exporter()?.layer(&self.settings)
+        self.traces.as_ref().map(|_| Traces::layer(&self.settings))
     }
 
     fn log_started(&self, is_installed: bool) {
-        if is_installed && self.exporter().is_some_and(|exporter| exporter.traces.is_some()) {
+        if is_installed && self.traces.is_some() {
             tracer::layer_was_installed();
         }
         self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        self.exporter().inspect(|exporter| exporter.claim_spans());
+        self.traces.iter().for_each(|traces| tracer::open(&traces.tracer));
     }
 
     fn built(&self, statistics: Statistics) {
-        self.meters().inspect(|meters| meters.observe(&statistics));
+        self.measuring.built(statistics);
     }
 
     fn flush(&self, limit: Duration) {
-        self.exporter().inspect(|exporter| exporter.close(limit));
+        let traces = self.traces.as_ref().map(|traces| traces.begin_closing(limit));
+        self.measuring.flush(limit);
+        traces.into_iter().for_each(Closing::wait);
     }
 }

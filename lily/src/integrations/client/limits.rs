@@ -1,4 +1,4 @@
-//! Defaults and deserializers for the durations in a client's settings.
+//! Defaults and deserializers for the durations and sizes in a client's settings.
 
 use std::time::Duration;
 
@@ -28,4 +28,14 @@ pub fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D
         Duration::ZERO => Err(Error::custom("expected a duration above zero")),
         timeout => Ok(timeout),
     }
+}
+
+/// Reads a number of bytes, with or without a unit such as `"8MiB"`.
+///
+/// # Errors
+/// If the value is not a size.
+pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    let size = String::deserialize(deserializer)?.trim().parse::<bytesize::ByteSize>();
+    let size = size.map_err(|_| Error::custom("expected a size such as \"8MiB\""))?;
+    Ok(size.as_u64().try_into().unwrap_or(usize::MAX))
 }

@@ -1,36 +1,27 @@
-//! A request's span and metrics, under OpenTelemetry's conventions for HTTP.
+//! The metrics of requests, under OpenTelemetry's conventions for HTTP.
 
-use http::header::USER_AGENT;
 use http::{Method, Version};
 use lily::integration::{Delivered, Statistics};
-use lily::{CancelReason, Request, Settings};
+use lily::{CancelReason, Request};
+use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Histogram, Meter};
-use opentelemetry::propagation::TextMapPropagator;
-use opentelemetry::trace::{Status, TraceContextExt};
-use opentelemetry::{Context, KeyValue};
-use opentelemetry_http::HeaderExtractor;
-use opentelemetry_sdk::propagation::TraceContextPropagator;
 use smallvec::SmallVec;
-use tracing::Span;
-use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 /// The buckets that the conventions advise, in seconds.
-const BUCKETS: [f64; 14] =
+pub(super) const BUCKETS: [f64; 14] =
     [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0];
 const METHODS: [&str; 9] =
     ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE"];
 
 pub(super) struct Meters {
     meter: Meter,
-    scheme: &'static str,
     duration: Histogram<f64>,
     cancellations: Counter<u64>,
 }
 
 impl Meters {
-    pub(super) fn new(meter: Meter, settings: &Settings) -> Self {
+    pub(super) fn new(meter: Meter) -> Self {
         Self {
-            scheme: if settings.has_tls() { "https" } else { "http" },
             duration: meter
                 .f64_histogram("http.server.request.duration")
                 .with_description("From a request's head to its response's last byte")
@@ -46,67 +37,8 @@ impl Meters {
         }
     }
 
-    pub(super) fn begin(&self, span: &Span, request: &Request) -> Context {
-        let headers = request.headers();
-        if headers.contains_key("traceparent") {
-            let caller = TraceContextPropagator::new().extract(&HeaderExtractor(headers));
-            let _ = span.set_parent(caller);
-        }
-        let context = span.context();
-        let span = context.span();
-        if span.is_recording() {
-            let method = known(request.method()).unwrap_or("HTTP");
-            span.update_name(match request.route() {
-                Some(route) => [method, route].join(" "),
-                None => method.to_owned(),
-            });
-            let agent = headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok());
-            let agent = agent.map(|agent| agent[..agent.len().min(512)].to_owned());
-            span.set_attributes(
-                [
-                    KeyValue::new("url.path", request.uri().path().to_owned()),
-                    KeyValue::new("client.address", request.client_ip().to_string()),
-                ]
-                .into_iter()
-                .chain(agent.map(|agent| KeyValue::new("user_agent.original", agent))),
-            );
-        }
-        context
-    }
-
-    pub(super) fn delivered(&self, trace: &Context, request: &Request, response: &Delivered) {
-        let &Delivered { elapsed, is_cut, .. } = response;
-        let (status, reason) =
-            (response.status.as_u16(), response.cancelled.map(CancelReason::name));
-        let error = match (status, reason) {
-            (_, Some("disconnect")) => None,
-            (500.., _) => Some(status.to_string()),
-            _ => is_cut.then(|| reason.unwrap_or("cut").to_owned()),
-        };
-        let is_error = error.is_some();
-        let version = match request.version() {
-            Version::HTTP_2 => "2",
-            Version::HTTP_10 => "1.0",
-            _ => "1.1",
-        };
-        let mut attributes = SmallVec::<[_; 6]>::new();
-        attributes.extend([
-            KeyValue::new("http.request.method", known(request.method()).unwrap_or("_OTHER")),
-            KeyValue::new("http.response.status_code", i64::from(status)),
-            KeyValue::new("network.protocol.version", version),
-            KeyValue::new("url.scheme", self.scheme),
-        ]);
-        attributes.extend(request.route().map(|route| KeyValue::new("http.route", route)));
-        attributes.extend(error.map(|error| KeyValue::new("error.type", error)));
-        self.duration.record(elapsed.as_secs_f64(), &attributes);
-
-        let span = trace.span();
-        span.set_attributes(attributes.into_iter().chain(reason.map(reason_attribute)));
-        if is_error {
-            span.set_status(Status::error(""));
-        }
-        // End the span with the response. The request's cleanup comes later, in child spans.
-        span.end();
+    pub(super) fn delivered(&self, attributes: &[KeyValue], response: &Delivered) {
+        self.duration.record(response.elapsed.as_secs_f64(), attributes);
     }
 
     pub(super) fn cancelled(&self, route: Option<&'static str>, reason: &'static str) {
@@ -176,11 +108,36 @@ impl Meters {
     }
 }
 
-fn reason_attribute(reason: &'static str) -> KeyValue {
+/// What a request's duration is recorded under, and its span says. `error.type` comes last, if there is one.
+pub(crate) fn attributes(request: &Request, response: &Delivered) -> SmallVec<[KeyValue; 6]> {
+    let (status, reason) = (response.status.as_u16(), response.cancelled.map(CancelReason::name));
+    let error = match (status, reason) {
+        (_, Some("disconnect")) => None,
+        (500.., _) => Some(status.to_string()),
+        _ => response.is_cut.then(|| reason.unwrap_or("cut").to_owned()),
+    };
+    let version = match request.version() {
+        Version::HTTP_2 => "2",
+        Version::HTTP_10 => "1.0",
+        _ => "1.1",
+    };
+    let mut attributes = SmallVec::<[_; 6]>::new();
+    attributes.extend([
+        KeyValue::new("http.request.method", known(request.method()).unwrap_or("_OTHER")),
+        KeyValue::new("http.response.status_code", i64::from(status)),
+        KeyValue::new("network.protocol.version", version),
+        KeyValue::new("url.scheme", if request.settings().has_tls() { "https" } else { "http" }),
+    ]);
+    attributes.extend(request.route().map(|route| KeyValue::new("http.route", route)));
+    attributes.extend(error.map(|error| KeyValue::new("error.type", error)));
+    attributes
+}
+
+pub(crate) fn reason_attribute(reason: &'static str) -> KeyValue {
     KeyValue::new("lily.cancel.reason", reason)
 }
 
 /// The method's name if it is a standard one. A client can invent methods, and each would add a time series.
-fn known(method: &Method) -> Option<&'static str> {
+pub(crate) fn known(method: &Method) -> Option<&'static str> {
     METHODS.into_iter().find(|known| *known == method.as_str())
 }
