@@ -10,7 +10,11 @@ async fn main() -> Result<()> {
     let app = starter::app();
     match std::env::args().nth(1).as_deref() {
         None => Ok(app.build().await?.start().await?),
-        Some("migrate") => starter::migrations().run(&*app.config()?).await,
+        Some("migrate") => {
+            let applied = starter::migrations().run(&*app.config()?).await?;
+            println!("applied {applied:?}");
+            Ok(())
+        }
         Some(_) => Err(Error::internal("the only command is `migrate`")),
     }
 }

@@ -150,7 +150,10 @@ pub(super) fn log_texts(chain: &[Foreign<'_>]) -> Vec<String> {
             let text = quoted.fold(link.to_string(), |text, (link, safe)| {
                 text.replace(&format!("{link:?}"), safe).replace(&link.to_string(), safe)
             });
-            extensions().fold(text.as_str(), |text, adapter| adapter.trimmed(text)).to_owned()
+            extensions()
+                .fold(text.as_str(), |text, adapter| adapter.trimmed(text))
+                .trim_end_matches(": ")
+                .to_owned()
         })
     };
     known.iter().map(clean).collect()

@@ -39,10 +39,13 @@ async fn outlives_a_restart_and_reports_a_lost_commit<DB: Database>(store: Store
     (config.readiness, config.connect_timeout) = (true, ms(500));
     let pool = pool::<DB>(&config).await;
     run(&pool, "CREATE TABLE units (id int)").await.unwrap();
+    let direct = super::pool::<DB>(&SqlxConfig::new(&*server.url)).await;
 
     server.stop();
     pool.check(never()).await.unwrap_err();
     until("a refusal", async || run(&pool, "SELECT 1").await.unwrap_err().status() == 503).await;
+    let refusal = within(1, "a refusal", run(&direct, "SELECT 1")).await.unwrap_err();
+    assert!(refusal.status() == 503 && refusal.to_string().contains("refused"), "{refusal}");
     server.start().await;
     pool.check(never()).await.unwrap();
     run(&pool, "SELECT 1").await.unwrap();
@@ -205,6 +208,7 @@ async fn in_sqlite_a_write_that_returns_a_row_and_fails_to_commit_is_an_error() 
     let pool = pool::<Sqlite>(&config).await;
     let insert = sqlx::query("INSERT INTO children VALUES (1) RETURNING parent");
     assert!(insert.fetch_one(pool.executor(&never())).await.is_err());
+    run(&pool, "SAVEPOINT never_released; INSERT INTO parents VALUES (1)").await.unwrap_err();
 }
 
 #[tokio::test]

@@ -192,6 +192,8 @@ impl Dialect {
                     end => (Token::Other, end),
                 }
             }
+            // A byte-order mark, which SQLite skips.
+            (_, [0xef, 0xbb, 0xbf, ..]) => (Token::Space, Some(3)),
             (_, [first, ..]) if first.is_ascii_whitespace() => {
                 (Token::Space, sql.find(|c: char| !c.is_ascii_whitespace()))
             }

@@ -36,7 +36,8 @@ impl fmt::Display for Carried {
 
 impl error::Error for Carried {
     fn source(&self) -> Option<&(dyn error::Error + 'static)> {
-        Some(&*self.0)
+        let is_bare = self.0.status() == 500 && self.0.message().is_none();
+        self.0.cause().filter(|_| is_bare).map_or(Some(&*self.0), |cause| Some(cause))
     }
 }
 
@@ -50,7 +51,11 @@ register!(
             sqlx::Error::Database(_) | sqlx::Error::Migrate(_) => String::new(),
             sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_) =>
                 trim(&error.to_string()).to_owned(),
-            other => other.to_string(),
+            // The source is the log's next link.
+            other => {
+                let source = error::Error::source(other).map(|source| format!(": {source}"));
+                other.to_string().trim_end_matches(&source.unwrap_or_default()).to_owned()
+            }
         })
         .hide_sources(|error| matches!(
             error,

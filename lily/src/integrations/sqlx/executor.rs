@@ -31,9 +31,10 @@ pub(super) trait Hold<DB: Database>: Send + Sized {
     fn lease(&mut self) -> &mut Lease<DB>;
 
     /// Gives the connection back, once the server has answered.
-    fn finish(self, _: &ExecutionCancellation) -> impl Future<Output = Result<()>> + Send {
-        std::future::ready(Ok(()))
-    }
+    fn finish(
+        self,
+        cancellation: &ExecutionCancellation,
+    ) -> impl Future<Output = Result<()>> + Send;
 }
 
 /// Runs sqlx's queries on a [`Pool`](super::Pool), until a cancellation signal. It owns what it needs, so a stream of
@@ -95,6 +96,10 @@ impl<DB: Database> Source<DB> for Executor<DB> {
 impl<DB: Database> Hold<DB> for Lease<DB> {
     fn lease(&mut self) -> &mut Self {
         self
+    }
+
+    async fn finish(mut self, _: &ExecutionCancellation) -> Result<()> {
+        if self.may_have_begun { Box::pin(self.confirm_committed()).await } else { Ok(()) }
     }
 }
 

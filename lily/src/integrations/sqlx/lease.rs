@@ -46,6 +46,8 @@ pub(super) struct Lease<DB: Database> {
     pub(super) is_in_doubt: bool,
     /// A savepoint was set before a statement that could commit.
     is_marked: bool,
+    /// The statement is not one on rows, and so could begin a transaction.
+    pub(super) may_have_begun: bool,
 }
 
 impl<DB: Database> Lease<DB> {
@@ -63,6 +65,7 @@ impl<DB: Database> Lease<DB> {
             is_in_transaction: false,
             is_in_doubt: false,
             is_marked: false,
+            may_have_begun: false,
         }
     }
 
@@ -77,6 +80,7 @@ impl<DB: Database> Lease<DB> {
     /// Notes that `sql` is about to be sent. Unless [`end`](Self::end) follows, the drop stops it.
     pub(super) fn start(&mut self, sql: &str) -> Operation {
         if !DB::DIALECT.is_stateless(sql) {
+            self.may_have_begun = !DB::DIALECT.is_on_rows_or(sql, &[]);
             // The reset keeps prepared statements, and sqlx's cache would not know of any that were dropped.
             let can_reset = DB::RESETS_ALL
                 && !DB::DIALECT.names_any(sql, &["deallocate", "discard", "prepare"]);
@@ -99,7 +103,7 @@ impl<DB: Database> Lease<DB> {
             // The reset also shows whether the error has ended the session.
             self.need =
                 self.need.max(if DB::is_read_only(refusal) { Need::Close } else { Need::Reset });
-            self.is_in_doubt = true;
+            (self.is_in_doubt, self.may_have_begun) = (true, false);
         }
         self.is_running = error.is_some() && refusal.is_none();
         !self.is_running
@@ -126,6 +130,24 @@ impl<DB: Database> Lease<DB> {
         self.session().take_back().await?;
         self.is_running = false;
         Ok(())
+    }
+
+    /// Fails if the borrower has left a transaction open, since the drop rolls that back.
+    pub(super) async fn confirm_committed(&mut self) -> Result<()> {
+        self.is_running = true;
+        if self.session().is_lent()
+            && !matches!(timeout(RETURN_TIMEOUT, self.session().take_back()).await, Ok(Ok(())))
+        {
+            // The borrower has dropped a statement or seen the connection break, and has succeeded all the same.
+            return Ok(());
+        }
+        let limit = self.connections.server.config.connect_timeout;
+        let is_open = timeout(limit, DB::was_left_open(self.connection())).await;
+        self.is_running = is_open.is_err();
+        match is_open {
+            Ok(true) => Err(Error::internal("rolled back, because a transaction was left open")),
+            _ => Ok(()),
+        }
     }
 
     pub(super) async fn begin(&mut self) -> Result<()> {

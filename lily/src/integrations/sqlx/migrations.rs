@@ -22,7 +22,7 @@ impl<DB: Database> Migrations<DB> {
         Self(migrator, PhantomData)
     }
 
-    /// Runs those that the database has not had, with no app around it. Replicas take turns.
+    /// Runs those that the database has not had, with no app around it, and gives their files' names. Replicas take turns.
     ///
     /// # Errors
     /// If the database cannot be opened. If a migration fails, was changed after it ran, or has the number of another;
@@ -31,7 +31,7 @@ impl<DB: Database> Migrations<DB> {
     /// # Cancel safety
     /// Dropping the future closes its connection. The server rolls the running migration back when that has ended, except
     /// for MySQL's changes to the schema.
-    pub async fn run(&self, config: &SqlxConfig) -> Result<()> {
+    pub async fn run(&self, config: &SqlxConfig) -> Result<Vec<String>> {
         run(&Server::<DB>::reach(config).await?, &self.0).await
     }
 
@@ -62,7 +62,10 @@ impl<DB> fmt::Debug for Migrations<DB> {
 }
 
 /// sqlx's own lock is not used: it takes none on SQLite, and MariaDB refuses the timeout with which it asks.
-pub(super) async fn run<DB: Database>(server: &Server<DB>, migrator: &Migrator) -> Result<()> {
+pub(super) async fn run<DB: Database>(
+    server: &Server<DB>,
+    migrator: &Migrator,
+) -> Result<Vec<String>> {
     let (mut connection, mut wait) = (server.connect().await?, LockWait::new());
     let _lock = loop {
         match DB::try_lock_migrations(&mut connection, &server.options).await? {
@@ -82,13 +85,14 @@ pub(super) async fn run<DB: Database>(server: &Server<DB>, migrator: &Migrator) 
             "the migration `{file}` ran only in part; undo that part, and delete its row from `{table}`"
         )));
     }
-    for migration in pending(migrator, &ledger.list_applied_migrations(table).await?)? {
-        ledger.apply(table, &migration).await.map_err(|error| match error {
-            MigrateError::ExecuteMigration(error, _) => failure(&migration, error),
-            other => failure(&migration, other),
+    let pending = pending(migrator, &ledger.list_applied_migrations(table).await?)?;
+    for migration in &pending {
+        ledger.apply(table, migration).await.map_err(|error| match error {
+            MigrateError::ExecuteMigration(error, _) => failure(migration, error),
+            other => failure(migration, other),
         })?;
-        tracing::info!(file = file_name(&migration), "migrated");
+        tracing::info!(file = file_name(migration), "migrated");
     }
     let _ = connection.close().await;
-    Ok(())
+    Ok(pending.iter().map(file_name).collect())
 }

@@ -137,7 +137,7 @@ impl<DB: Database> Pool<DB> {
     ///
     /// # Errors
     /// The error of `work`. 503 if no connection can be opened or the pool is overloaded. 504 or 503 if the signal
-    /// fires. 500 if the connection breaks.
+    /// fires. 500 if the connection breaks, or `work` leaves a transaction open.
     ///
     /// # Cancel safety
     /// Dropping the future, like the signal, drops `work` and stops its statement, which may have been committed.
@@ -147,7 +147,9 @@ impl<DB: Database> Pool<DB> {
         work: impl AsyncFnOnce(sqlx::Pool<DB>) -> Result<T>,
     ) -> Result<T> {
         let mut lease = self.connections.lease(cancellation, None).await?;
-        cancellation.run(lease.lend(work)).await?
+        let value = cancellation.run(lease.lend(work)).await??;
+        // Not under the signal, since the work is done. Its waits are short.
+        Box::pin(lease.confirm_committed()).await.map(|()| value)
     }
 
     /// Runs migrations on this pool's database, as [`Migrations::run`] does. It is for a second database.
@@ -158,7 +160,7 @@ impl<DB: Database> Pool<DB> {
     /// # Cancel safety
     /// As for [`Migrations::run`].
     pub async fn migrate(&self, migrator: &Migrator) -> Result<()> {
-        migrations::run(&self.connections.server, migrator).await
+        migrations::run(&self.connections.server, migrator).await.map(drop)
     }
 }
 

@@ -47,7 +47,7 @@ impl<DB: Database> Server<DB> {
 
     /// Opens a connection outside the pool.
     pub(super) async fn connect(&self) -> Result<DB::Connection> {
-        self.connecting(DB::connect(&self.options)).await
+        self.connecting(Box::pin(DB::connect(&self.options))).await
     }
 
     /// Gives an attempt to connect its time limit and its error.

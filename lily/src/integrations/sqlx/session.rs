@@ -22,6 +22,9 @@ use crate::support::FOREVER;
 /// and it can no longer commit.
 const INTERRUPT_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// How long connecting may take before Lily asks whether the server is there.
+const PATIENCE: Duration = Duration::from_millis(200);
+
 /// What a connection's hooks share with its [`Session`].
 #[derive(Default)]
 pub struct Shared {
@@ -57,12 +60,20 @@ impl<DB: Database> Session<DB> {
         let pool =
             pool_of_one(&shared).connect_lazy_with(DB::named(server.options.clone(), &shared.name));
         let connect = async {
-            let mut connection = pool.acquire().await?;
+            let mut connection = Box::pin(pool.acquire()).await?;
             // A second connection would be outside the transaction, and could not be stopped.
             pool.set_connect_options(DB::unreachable(server.options.clone()));
             DB::prepare(&mut connection, &shared).await.map(|()| connection)
         };
-        let connection = Some(server.connecting(connect).await?);
+        // sqlx's pool silently tries again while the server refuses. Another connection tells why, and at once.
+        let refusal = async {
+            tokio::time::sleep(PATIENCE).await;
+            Box::pin(server.check()).await.err()
+        };
+        let connection = tokio::select! {
+            connection = server.connecting(connect) => Some(connection?),
+            Some(error) = refusal => return Err(error),
+        };
         let (monitor, now) = (Arc::clone(&server.monitor), Instant::now());
         monitor.open.increment();
         Ok(Box::new(Self { pool, connection, shared, monitor, opened: now, last_used: now }))
@@ -94,8 +105,12 @@ impl<DB: Database> Session<DB> {
 
     /// Waits until the borrower's last statement has ended.
     pub(super) async fn take_back(&mut self) -> Result<()> {
-        self.connection =
-            Some(LOANS.scope(self.next_loan(), self.pool.acquire()).await.map_err(|_| lost())?);
+        self.connection = Some(
+            LOANS
+                .scope(self.next_loan(), Box::pin(self.pool.acquire()))
+                .await
+                .map_err(|_| lost())?,
+        );
         Ok(())
     }
 

@@ -11,7 +11,7 @@ const FIRST: (i64, &str) = (1, "CREATE TABLE runs (id int);\nINSERT INTO runs VA
 const SECOND: (i64, &str) = (2, "INSERT INTO runs VALUES (2);\n");
 
 async fn migrate(config: &SqlxConfig, files: &[(i64, &str)]) -> Result<(), String> {
-    Migrations::<Db>::new(migrator(files)).run(config).await.map_err(|error| error.to_string())
+    Migrations::<Db>::new(migrator(files)).run(config).await.map(drop).map_err(|error| error.to_string())
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -100,5 +100,6 @@ async fn build_migrates_if_told_to_and_each_test_gets_a_database_of_its_own() {
     app.close().await.unwrap();
     drop(app);
     gone.migrate = Some(false);
-    Pool::new(&gone, &lily::Settings::default()).await.unwrap_err();
+    let settings = lily::Settings::default();
+    lily_tests::until("its removal", async || Pool::new(&gone, &settings).await.is_err()).await;
 }

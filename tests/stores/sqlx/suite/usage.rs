@@ -54,14 +54,15 @@ async fn a_borrower_leaves_no_transaction_and_no_setting_to_the_next() {
     sqlx::query(set).execute(pool.executor(&signal)).await.unwrap();
     assert_eq!(number(&pool, is_set).await, 0);
 
-    let refusal = sqlx::query("/* first */ begin").execute(pool.executor(&signal)).await.unwrap_err();
+    let refusal = sqlx::query("\u{feff}/* first */ begin").execute(pool.executor(&signal)).await.unwrap_err();
     assert!(refusal.to_string().contains("use `Transaction`"), "{refusal}");
     assert_eq!(Error::from(refusal).to_string().matches("commits by itself").count(), 1);
 
     let leave_open = async |pool: sqlx::Pool<Db>| {
         Ok(sqlx::raw_sql("BEGIN; INSERT INTO units VALUES ('open', 1)").execute(&pool).await?)
     };
-    pool.with_pool(&signal, leave_open).await.unwrap();
+    let error = pool.with_pool(&signal, leave_open).await.unwrap_err();
+    assert!(error.to_string().contains("was left open"), "{error}");
     sqlx::query(DIALECT.insert).bind("next").bind(1_i64).execute(pool.executor(&signal)).await.unwrap();
     assert_eq!(number(&fixture.observer, "SELECT count(*) FROM units").await, 1);
     assert_eq!(number(&pool, "SELECT count(*) FROM units WHERE name = 'open'").await, 0);
@@ -119,4 +120,14 @@ async fn a_clone_of_a_lent_pool_never_joins_a_later_transaction() {
     });
     later.await.unwrap_err();
     assert_eq!(number(&pool, "SELECT count(*) FROM units").await, 0);
+}
+
+/// A debug build copies a future at each level of `await`, and a scheduled job has many.
+#[tokio::test]
+#[ignore = "needs the database"]
+async fn a_transactions_futures_are_small() {
+    let (fixture, signal) = (fixture().await, never());
+    let measure = fixture.observer.transaction(&signal, async |it| Ok(size_of_val(&it.with_pool(async |_| Ok(())))));
+    assert!(size_of_val(&measure) < 4096, "{}", size_of_val(&measure));
+    assert!(measure.await.unwrap() < 4096);
 }

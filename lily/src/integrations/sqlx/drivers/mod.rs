@@ -132,6 +132,11 @@ pub trait Driver: sqlx::Database {
     /// Asks the server whether the session has a transaction that could commit.
     fn is_in_transaction(connection: &mut Self::Connection) -> impl Future<Output = bool> + Send;
 
+    /// The same for a session that should have none, so that even a failed one counts.
+    fn was_left_open(connection: &mut Self::Connection) -> impl Future<Output = bool> + Send {
+        Self::is_in_transaction(connection)
+    }
+
     /// Whether sqlx's `fetch_optional` sees `sql` to its end, or may leave it at its first row.
     fn can_stop_at_first_row(sql: &str) -> bool;
 

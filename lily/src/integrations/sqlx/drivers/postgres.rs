@@ -9,6 +9,7 @@ use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgErrorPosition, PgSever
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, Postgres, Row};
 
 use super::super::SqlxConfig;
+use super::super::session::Shared;
 use super::{Driver, Explanation, Fate, Guard, network, run};
 use crate::integrations::sql::Dialect;
 use crate::integrations::sql::postgres::{MIGRATION_LOCK, RESET, Refusal, UNLOCK};
@@ -33,6 +34,9 @@ const KEYS: [&str; 18] = [
     "statement-cache-capacity",
     "user",
 ];
+
+/// sqlx would log each, with any values in it.
+const NO_NOTICES: &str = "SET client_min_messages=error";
 
 /// The server keeps 63 bytes of an `application_name`, and the session's own name must be among them.
 const OWN_NAME_LENGTH: usize = 40;
@@ -87,6 +91,10 @@ impl Driver for Postgres {
         options.socket(super::NOWHERE)
     }
 
+    async fn prepare(connection: &mut PgConnection, _: &Arc<Shared>) -> sqlx::Result<()> {
+        run::<Self>(connection, NO_NOTICES).await
+    }
+
     async fn end_session(control: &mut PgConnection, name: &str) -> sqlx::Result<Fate> {
         // Behind a pooler, a session that is idle or is being renamed with `SET` is about to be another client's.
         // A role that the URL has set may not be allowed to signal.
@@ -112,7 +120,7 @@ impl Driver for Postgres {
         // `ROLLBACK` alone would log a warning. A pooler passes startup parameters on with `SET`, which the reset undoes.
         let script = format!(
             "BEGIN;ROLLBACK;CLOSE ALL;{RESET};SET application_name='{}';SET TimeZone='UTC';\
-             SET DateStyle='ISO, MDY';SET client_encoding='UTF8';{UNLOCK}",
+             SET DateStyle='ISO, MDY';SET client_encoding='UTF8';{NO_NOTICES};{UNLOCK}",
             application_name(options, name)
         );
         run::<Self>(connection, AssertSqlSafe(script)).await
@@ -121,6 +129,19 @@ impl Driver for Postgres {
     async fn is_in_transaction(connection: &mut PgConnection) -> bool {
         // This fails outside a transaction, and in a failed one, which `COMMIT` would silently roll back.
         run::<Self>(connection, "SAVEPOINT lily;RELEASE lily").await.is_ok()
+    }
+
+    async fn was_left_open(connection: &mut PgConnection) -> bool {
+        // The two are equal only in the first statement of a transaction. A failed one refuses the question.
+        match connection
+            .fetch_one("SELECT pg_catalog.now() <> pg_catalog.statement_timestamp()")
+            .await
+        {
+            Ok(row) => row.get(0),
+            Err(error) => {
+                error.as_database_error().and_then(Self::code).as_deref() == Some("25P02")
+            }
+        }
     }
 
     fn can_stop_at_first_row(_: &str) -> bool {
@@ -142,7 +163,8 @@ impl Driver for Postgres {
         connection: &mut PgConnection,
         _: &PgConnectOptions,
     ) -> Result<Option<Guard>> {
-        let statement = AssertSqlSafe(format!("SELECT pg_try_advisory_lock({MIGRATION_LOCK})"));
+        let statement =
+            AssertSqlSafe(format!("{NO_NOTICES};SELECT pg_try_advisory_lock({MIGRATION_LOCK})"));
         let is_taken: bool = connection.fetch_one(statement).await?.get(0);
         Ok(is_taken.then(|| Arc::new(()) as Guard))
     }
