@@ -3,6 +3,7 @@
 mod health;
 mod jwt;
 mod logs;
+mod metrics;
 mod openapi;
 mod optional_sign_in;
 mod otlp;
@@ -10,6 +11,7 @@ mod published_rules;
 mod rate_limit;
 mod schedule;
 mod skipped_guards;
+mod upstream;
 
 use lily_tests::{Client, Process, Protocol};
 

@@ -463,3 +463,18 @@ async fn own_server_each_store_exports_spans_without_values_and_the_use_of_its_p
         assert!(found.contains(attributes) && !values.contains("4711"), "{found}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_apps_own_metrics_reach_the_collector_with_lilys() {
+    let (_collector, received, endpoint) = collector().await;
+    let builder = crate::metrics::shop().settings(|settings| settings.otlp.endpoint = endpoint);
+    let served = Served::start(Protocol::Http1, builder).await;
+    assert_eq!(served.fetch("POST /web").await.0, 204);
+    served.stop().await;
+    assert_eq!(received.series("shop.sales").len(), 1);
+    assert!(
+        ["http.server.request.duration", "tokio.tasks.alive"]
+            .iter()
+            .all(|name| received.has_metric(name))
+    );
+}

@@ -81,7 +81,13 @@ impl Handler for Page {
         let turn = request.cancellation().run(turns.acquire_owned()).await??;
         let encode = move || {
             let _turn = turn;
-            TextEncoder::new().encode_to_string(&registry.gather())
+            let mut families = registry.gather();
+            // To Prometheus, `_count` is part of a histogram.
+            for family in families.iter_mut().filter(|it| it.name() == "db_client_connection_count")
+            {
+                family.set_name("db_client_connections".to_owned());
+            }
+            TextEncoder::new().encode_to_string(&families)
         };
         let mut response = Response::new(request.tasks().spawn_blocking(encode).await??.into());
         let headers = response.headers_mut();

@@ -52,7 +52,8 @@ const CODES: [(u64, u16); 19] = [
 /// Whether the request is gRPC's. gRPC-Web has other types, and its trailers in its body.
 pub(super) fn is_call(request: &Request) -> bool {
     let kind = media_type(request.headers());
-    kind.split('+').next().is_some_and(|kind| kind.eq_ignore_ascii_case("application/grpc"))
+    request.version() == http::Version::HTTP_2
+        && kind.split('+').next().is_some_and(|kind| kind.eq_ignore_ascii_case("application/grpc"))
 }
 
 pub(super) struct Grpc;
@@ -148,12 +149,19 @@ impl Stream for Messages {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let next = Pin::new(&mut self.body).poll_next(cx);
         let is_first = next.is_ready() && !std::mem::replace(&mut self.has_begun, true);
-        // A unary call that has succeeded may have been committed, so its one message and its status are never replaced.
-        let is_decided = is_first || matches!(next, Poll::Ready(None));
-        if is_decided || next.is_pending() && self.signal.as_mut().poll(cx).is_pending() {
+        if is_first && matches!(next, Poll::Ready(Some(Ok(_))))
+            || next.is_pending() && self.signal.as_mut().poll(cx).is_pending()
+        {
             return next;
         }
         let Some(reason) = self.cancellation.reason() else { return next };
+        // A unary call that has succeeded may have been committed, so its one message and its status are never replaced.
+        if let Some(own) =
+            self.trailers.take().filter(|own| own.get(STATUS).is_some_and(|code| code == "0"))
+        {
+            self.trailers.set(own);
+            return next;
+        }
         let error = Error::from(Cancelled::new(reason));
         self.trailers.set(failure(error.status(), error.message()));
         self.body = Body::empty();

@@ -1,8 +1,10 @@
 //! Carries a request's id and trace to its outgoing calls, with its signal.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use http::{HeaderMap, HeaderName, HeaderValue};
 use lily::integration::{Interest, Observer, Plugin, register};
-use lily::{Container, ExecutionCancellation, Request};
+use lily::{ExecutionCancellation, Request};
 use smallvec::SmallVec;
 use tracing::Span;
 
@@ -14,27 +16,21 @@ const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 /// What the W3C asks every service to pass on.
 const LONGEST_STATE: usize = 512;
 
-register!(Plugin(|builder| Ok(builder.observer(|_| Ok(Noting { is_wanted: false })))));
+register!(Plugin(|builder| Ok(builder.observer(|_| Ok(Noting)))));
 
-/// Each upstream asks for this, so an app without it has none, and pays nothing for each request.
-#[lily::service(library)]
-pub(super) struct Wanted;
+/// Whether the process has made an upstream. If not, an app's requests pay nothing. It is not a service, since one that a
+/// test supplies asks for none.
+pub(super) static IS_WANTED: AtomicBool = AtomicBool::new(false);
 
 struct Lineage(SmallVec<[(HeaderName, HeaderValue); 2]>);
 
-struct Noting {
-    is_wanted: bool,
-}
+struct Noting;
 
 impl Observer for Noting {
     type State = ();
 
-    fn connect(&mut self, services: &Container) {
-        self.is_wanted = services.get::<Wanted>().is_ok();
-    }
-
     fn interest(&self) -> Interest {
-        if self.is_wanted { Interest::Requests } else { Interest::None }
+        if IS_WANTED.load(Ordering::Relaxed) { Interest::Requests } else { Interest::None }
     }
 
     fn begin(&self, request: &Request, _: &Span) {

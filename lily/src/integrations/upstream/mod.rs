@@ -9,6 +9,7 @@ mod transport;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method};
@@ -19,7 +20,6 @@ use url::Url;
 pub use self::answer::{Answer, UpstreamError};
 pub use self::call::Call;
 pub use self::config::UpstreamConfig;
-use self::lineage::Wanted;
 use self::retry::Budget;
 use self::transport::Transport;
 
@@ -61,7 +61,7 @@ macro_rules! methods {
 
 #[lily::service(library)]
 impl Upstream {
-    fn new(config: Arc<UpstreamConfig>, _: Arc<Wanted>) -> Result<Self> {
+    fn new(config: Arc<UpstreamConfig>) -> Result<Self> {
         Self::with_transport(config, Transport::network)
     }
 
@@ -82,6 +82,7 @@ impl Upstream {
         config: Arc<UpstreamConfig>,
         transport: impl FnOnce(&UpstreamConfig, &Url) -> Result<Transport>,
     ) -> Result<Self> {
+        lineage::IS_WANTED.store(true, Ordering::Relaxed);
         let (base, headers) = config.base_and_headers()?;
         let port = base.port_or_known_default().unwrap_or_default();
         Ok(Self {

@@ -34,7 +34,8 @@ impl Trailers {
         lock(&self.0).get_or_insert_default().extend(trailers);
     }
 
-    pub(crate) fn take(&self) -> Option<HeaderMap> {
+    /// Removes the trailers that were set, and gives them.
+    pub fn take(&self) -> Option<HeaderMap> {
         lock(&self.0).take()
     }
 }

@@ -26,17 +26,17 @@ impl Slow {
         let (query, executor) = (sqlx::query(DIALECT.slow), self.0.executor(&signal));
         let by_orm = async |pool| Ok(DatabaseConnection::from(pool).execute_unprepared(DIALECT.slow).await?);
         match way.as_str() {
-            "row" => drop(query.fetch_one(executor).await?),
-            "stream" => drop(query.fetch(executor).try_next().await?),
-            "deaf" => drop(query.fetch_one(self.0.executor(&ExecutionCancellation::never())).await?),
+            "row" => _ = query.fetch_one(executor).await?,
+            "stream" => _ = query.fetch(executor).try_next().await?,
+            "deaf" => _ = query.fetch_one(self.0.executor(&ExecutionCancellation::never())).await?,
             "dropped" => drop(tokio::time::timeout(ms(200), query.execute(executor)).await),
-            "transaction" => drop(query.execute(&*transaction).await?),
-            "orm" => drop(self.0.with_pool(&signal, by_orm).await?),
+            "transaction" => _ = query.execute(&*transaction).await?,
+            "orm" => _ = self.0.with_pool(&signal, by_orm).await?,
             "orm-dropped" => {
                 let impatient = async |pool| Ok(tokio::time::timeout(ms(200), by_orm(pool)).await.is_err());
                 assert!(self.0.with_pool(&signal, impatient).await?);
             }
-            _ => drop(transaction.with_pool(by_orm).await?),
+            _ => _ = transaction.with_pool(by_orm).await?,
         }
         Ok(())
     }

@@ -46,11 +46,11 @@ impl Units {
             "error" => return Err(Error::conflict("No.")),
             "status" => return Ok(StatusCode::NOT_FOUND),
             "panic" => panic!("on purpose"),
-            "deadline" | "disconnect" | "shutdown" => drop(run(DIALECT.slow).await?),
+            "deadline" | "disconnect" | "shutdown" => _ = run(DIALECT.slow).await?,
             "stubborn" => std::future::pending().await,
             "too-late" => signal.cancelled().await,
             "dropped" => drop(tokio::time::timeout(ms(50), run(DIALECT.slow)).await),
-            "own-commit" => drop(run("SELECT 1; commit").await?),
+            "own-commit" => _ = run("SELECT 1; commit").await?,
             "duplicate" => drop(insert(1).execute(&*own).await.unwrap_err()),
             "savepoint" => {
                 run("SAVEPOINT mine").await?;
@@ -64,13 +64,13 @@ impl Units {
                 };
                 drop(own.with_pool(go_on).await);
             }
-            "schema" => drop(run("CREATE TABLE more (id int)").await?),
+            "schema" => _ = run("CREATE TABLE more (id int)").await?,
             "conflict" => {
                 run(&insert_text(1).replace("INSERT", "INSERT OR ROLLBACK")).await.unwrap_err();
                 drop(insert(4).execute(&*own).await);
             }
-            "commit" => drop(run("INSERT INTO children VALUES (1)").await?),
-            _ => drop(sqlx::query(DIALECT.echo).bind(1_i64).execute(self.0.executor(&signal)).await?),
+            "commit" => _ = run("INSERT INTO children VALUES (1)").await?,
+            _ => _ = sqlx::query(DIALECT.echo).bind(1_i64).execute(self.0.executor(&signal)).await?,
         }
         Ok(StatusCode::OK)
     }
