@@ -1,3 +1,4 @@
+use lily::metrics::{Counter, KeyValue, Metrics};
 use lily::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -30,10 +31,22 @@ enum PlaceError {
     Other(#[from] Error),
 }
 
+struct Lookups(Counter<u64>);
+
+#[service]
+impl Lookups {
+    fn new(metrics: Arc<Metrics>) -> Result<Self> {
+        metrics
+            .counter("orders.cache.lookups", "Orders that were looked for in the cache")
+            .map(Self)
+    }
+}
+
 #[controller]
 struct Orders {
     store: Arc<dyn OrderStore>,
     cache: Arc<dyn OrderCache>,
+    lookups: Arc<Lookups>,
 }
 
 #[controller("/orders")]
@@ -82,7 +95,9 @@ impl Orders {
         cancellation: ExecutionCancellation,
     ) -> Result<Option<Json<Order>>> {
         let token = cancellation.bridge();
-        if let Some(order) = self.cache.get(&user.tenant, id, &token).await {
+        let cached = self.cache.get(&user.tenant, id, &token).await;
+        self.lookups.0.add(1, &[KeyValue::new("hit", cached.is_some())]);
+        if let Some(order) = cached {
             return Ok(Some(Json(order)));
         }
         let Some(order) = self.store.find(&user.tenant, id, &cancellation).await? else {

@@ -2,6 +2,7 @@
 
 mod load;
 mod openapi;
+mod prometheus;
 mod stack;
 
 use std::sync::Arc;
