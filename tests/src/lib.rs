@@ -88,6 +88,7 @@ mod manual {
         sign_in: "../../docs/sign-in.md",
         sqlx: "../../docs/sqlx.md",
         stores: "../../docs/stores.md",
+        upstreams: "../../docs/upstreams.md",
         telemetry: "../../docs/telemetry.md",
     }
 }
