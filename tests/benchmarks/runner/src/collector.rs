@@ -1,4 +1,4 @@
-//! An OTLP receiver that only counts.
+//! An OTLP receiver that only counts. It is also the other service of the workloads that make a call.
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::LazyLock;
@@ -23,10 +23,13 @@ pub static ADDRESS: LazyLock<SocketAddr> = LazyLock::new(|| {
 fn receive(mut connection: Connection) -> anyhow::Result<()> {
     loop {
         // Each span has this attribute once.
-        let spans =
-            connection.read_message()?.1.windows(8).filter(|text| text == b"url.path").count();
+        let body = connection.read_message()?.1;
+        let spans = body.windows(8).filter(|text| text == b"url.path").count();
         SPANS.fetch_add(spans, Ordering::Relaxed);
-        connection.send(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")?;
+        connection.send(match body.is_empty() {
+            true => b"HTTP/1.1 200 OK\r\ncontent-length: 27\r\n\r\n{\"message\":\"Hello, World!\"}",
+            false => b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n",
+        })?;
     }
 }
 

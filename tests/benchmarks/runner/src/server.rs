@@ -40,7 +40,9 @@ impl Server {
         launcher.args(matches!(workload.load, Load::H2load { .. }).then_some("--tls"));
         match (workload.app, &options.postgres) {
             ("database" | "sqlx", Some(url)) => launcher.args(["--backend", url]),
-            ("traced", _) => launcher.arg(format!("--backend=http://{}", *collector::ADDRESS)),
+            ("traced" | "upstream" | "reqwest", _) => {
+                launcher.arg(format!("--backend=http://{}", *collector::ADDRESS))
+            }
             _ => &mut launcher,
         };
         let log = tools::folder("logs")?.join(side.name);

@@ -30,6 +30,7 @@ pub const SIDES: &[Side] = &[
 impl Side {
     pub fn serves(&self, workload: &Workload) -> bool {
         match self.framework {
+            other if matches!(workload.app, "upstream" | "reqwest") => other == "lily",
             "hyper" => {
                 matches!(workload.app, "json" | "api" | "bodies")
                     && !matches!(workload.load, Load::Events | Load::Messages)

@@ -143,6 +143,8 @@ pub fn all() -> Vec<Workload> {
             checked: vec![refused(me.clone(), 401)],
             ..new("jwt", "jwt", Waves, with(me, &[bearer]))
         },
+        new("upstream", "upstream", Waves, greeting()),
+        new("reqwest", "reqwest", Waves, greeting()),
         new("access-log", "logged", Waves, greeting()),
         new("otlp", "traced", Waves, greeting()),
         new("postgres-query", "database", Headline, account("GET /accounts/4711")),

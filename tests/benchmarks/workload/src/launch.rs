@@ -35,7 +35,7 @@ pub struct Options {
     /// Holds the static files, `cert.pem` and `key.pem`
     #[arg(long, default_value = ".")]
     pub folder: PathBuf,
-    /// The URL of PostgreSQL, or of an OTLP collector
+    /// The URL of PostgreSQL, of an OTLP collector, or of another service
     #[arg(long, default_value = "")]
     pub backend: String,
     /// The port to bind; 0 takes any free one
@@ -65,6 +65,10 @@ pub enum App {
     Database,
     /// The same, through sqlx
     Sqlx,
+    /// `json`, fetched from another service
+    Upstream,
+    /// The same, with reqwest alone
+    Reqwest,
     /// `json`, with an access log
     Logged,
     /// `json`, with traces and metrics

@@ -39,6 +39,7 @@ async fn main() -> io::Result<()> {
         App::Jwt => features::jwt(),
         App::Database => database::router(&options),
         App::Sqlx => with_sqlx::router(&options),
+        App::Upstream | App::Reqwest => panic!("only Lily has this app"),
         App::Computing => computing::router(false),
         App::Limited => computing::router(true),
         App::Logged => telemetry::logged(),

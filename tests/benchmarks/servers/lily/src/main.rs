@@ -2,6 +2,7 @@
 
 mod api;
 mod bodies;
+mod calls;
 mod database;
 mod features;
 mod json;
@@ -24,6 +25,8 @@ async fn main() -> Result<()> {
         App::Jwt => features::jwt(builder),
         App::Database => database::configure(builder, options.backend),
         App::Sqlx => with_sqlx::configure(builder, options.backend),
+        App::Upstream => calls::through_lily(builder, options.backend),
+        App::Reqwest => calls::through_reqwest(builder, options.backend),
         App::Computing | App::Limited => builder.group("computing").health(),
         App::Logged => json::configure(builder).settings(|settings| settings.log.access = true),
         App::Traced => {
