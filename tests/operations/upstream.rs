@@ -264,3 +264,53 @@ async fn a_table_takes_sizes_and_headers_and_refuses_a_wrong_url() {
         assert!(error.contains("`url`") && !error.contains("hunter2"), "{error}");
     }
 }
+
+#[lily::test]
+async fn a_call_that_outlives_its_request_still_ends_at_the_deadline() -> Result<()> {
+    let silent =
+        Upstream::from_fn(UpstreamConfig::new("http://billing"), |_| std::future::pending())?;
+    let (signal, kept) = tokio::sync::oneshot::channel();
+    let front = TestApp::start(
+        app("upstream-front")
+            .instance(Arc::new(fake("http://a", &[200]).0))
+            .middleware_value(Keeps(Mutex::new(Some(signal)))),
+    )
+    .await?;
+    front.get("/a").await;
+    let (signal, began) = (kept.await?, tokio::time::Instant::now());
+    let error = silent.post("/").send(&signal).await.unwrap_err();
+    assert_eq!((error.status().as_u16(), began.elapsed().as_secs_f64().round()), (504, 3.0));
+    Ok(())
+}
+
+struct Keeps(Mutex<Option<tokio::sync::oneshot::Sender<ExecutionCancellation>>>);
+
+impl Middleware for Keeps {
+    async fn handle(
+        &self,
+        exchange: &mut Exchange,
+        next: Next<'_>,
+        cancellation: ExecutionCancellation,
+    ) -> Result<Response> {
+        self.0.lock().unwrap().take().unwrap().send(cancellation).unwrap();
+        Ok(next.run(exchange).await)
+    }
+}
+
+#[tokio::test]
+async fn an_errors_status_is_known_although_its_body_never_ends() -> Result<()> {
+    let stalls = Upstream::from_fn(UpstreamConfig::new("http://billing"), |_| async {
+        let body = Body::from_stream(futures_util::stream::pending::<Result<Bytes>>());
+        (StatusCode::INTERNAL_SERVER_ERROR, Response::new(body)).into_response()
+    })?;
+    let error = stalls.get("/").timeout(ms(2000)).send(&never()).await.unwrap_err();
+    assert_eq!(
+        error.downcast_ref().and_then(UpstreamError::status),
+        Some(StatusCode::INTERNAL_SERVER_ERROR)
+    );
+    let from_file =
+        real("http://a", |config| _ = config.headers.insert("key_file".into(), "/run/key".into()))
+            .await;
+    assert!(from_file.unwrap_err().to_string().contains("HEADERS_FILE"));
+    Ok(())
+}

@@ -3,6 +3,7 @@
 use std::{error, fmt};
 
 use bytes::Bytes;
+use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, Method, StatusCode};
 use lily::{BoxError, Error, Result};
 use serde::de::DeserializeOwned;
@@ -69,7 +70,10 @@ impl Answer<'_> {
     /// # Errors
     /// 502 if it is not UTF-8.
     pub fn text(&self) -> Result<&str> {
-        let text = str::from_utf8(self.bytes()).map_err(|_| self.unreadable("is not UTF-8"))?;
+        let text = str::from_utf8(self.bytes()).map_err(|_| {
+            let is_encoded = self.headers().contains_key(CONTENT_ENCODING);
+            self.unreadable(if is_encoded { "has a `Content-Encoding`" } else { "is not UTF-8" })
+        })?;
         Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
     }
 

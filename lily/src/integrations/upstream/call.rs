@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use lily::integration::TIMEOUT_HEADER;
-use lily::{Error, ExecutionCancellation, Result};
+use lily::{CancelReason, Cancelled, Error, ExecutionCancellation, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use smallvec::SmallVec;
@@ -186,14 +186,14 @@ impl<'a> Call<'a> {
             cancellation.deadline().map_or(own_deadline, |deadline| deadline.min(own_deadline));
         let outgoing = Outgoing { method: label.method.clone(), url, headers, body };
         let attempts = attempts(&label, outgoing, &accepted, deadline);
+        // A signal whose request has ended never fires, so the call has a timer of its own.
         let timed = async {
-            // The signal has a timer already.
-            if deadline < own_deadline {
-                return attempts.await;
-            }
-            let late =
-                |_| Err(label.error(format_args!("took more than {timeout:?}"), true, None, None));
-            Box::pin(timeout_at(deadline, attempts)).await.unwrap_or_else(late)
+            timeout_at(deadline, attempts).await.unwrap_or_else(|_| match deadline < own_deadline {
+                true => Err(Cancelled::new(CancelReason::DeadlineExceeded).into()),
+                false => {
+                    Err(label.error(format_args!("took more than {timeout:?}"), true, None, None))
+                }
+            })
         };
         let result = cancellation
             .run(timed)
@@ -215,39 +215,37 @@ async fn attempts(
 ) -> Result<http::Response<Bytes>> {
     let Upstream { config, transport, places, budget, .. } = label.upstream;
     let _place = places.acquire().await?;
-    let retries = if retry::is_safe_to_repeat(&outgoing.method, &outgoing.headers) {
-        config.retries
-    } else {
-        0
-    };
+    let is_safe = retry::is_safe_to_repeat(&outgoing.method, &outgoing.headers);
+    let is_taken = |status: StatusCode| status.is_success() || accepted.contains(&status);
     let (mut next, mut attempt) = (outgoing, 0);
     loop {
-        let spare = (attempt < retries).then(|| next.clone());
+        let spare = (attempt < config.retries).then(|| next.clone());
         if config.propagate {
             let left = u64::try_from((deadline - Instant::now()).as_micros().div_ceil(1000));
             next.headers.insert(TIMEOUT_HEADER, left.unwrap_or(u64::MAX).into());
         }
-        let (error, pause) = match transport.send(next, config.body_limit).await {
+        let (error, pause) = match transport.send(next, config.body_limit, is_taken).await {
             Ok(answer) => {
                 let status = answer.status();
                 if !status.is_server_error() {
                     budget.earn();
                 }
-                if status.is_success() || accepted.contains(&status) {
+                if is_taken(status) {
                     return Ok(answer);
                 }
                 let is_timeout = status == StatusCode::GATEWAY_TIMEOUT;
                 let pause = retry::pause(attempt, Some(answer.headers()))
-                    .filter(|_| WORTH_A_RETRY.contains(&status));
+                    .filter(|_| is_safe && WORTH_A_RETRY.contains(&status));
                 (
                     label.error(format_args!("answered {status}"), is_timeout, Some(status), None),
                     pause,
                 )
             }
-            Err(Failure::Connection { cause, is_timeout }) => (
-                label.error("gave no answer", is_timeout, None, Some(cause)),
-                retry::pause(attempt, None),
-            ),
+            Err(Failure::Connection { cause, is_timeout }) => {
+                let pause =
+                    retry::pause(attempt, None).filter(|_| is_safe || retry::was_refused(&*cause));
+                (label.error("gave no answer", is_timeout, None, Some(cause)), pause)
+            }
             Err(Failure::TooLarge) => {
                 (label.error("gave more than its `body_limit`", false, None, None), None)
             }

@@ -86,6 +86,12 @@ impl UpstreamConfig {
             let _ = (url.set_username(""), url.set_password(None));
         }
         for (name, value) in &self.headers {
+            if name.to_ascii_lowercase().ends_with("_file") {
+                return Err(Error::internal(format!(
+                    "`headers.{name}` would send a file's path: put all headers in one JSON file that `…__HEADERS_FILE` \
+                     names, or write `-file` if that is the header's name"
+                )));
+            }
             let header = HeaderName::try_from(name.replace('_', "-"))
                 .ok()
                 .zip(HeaderValue::try_from(value.expose().trim()).ok());

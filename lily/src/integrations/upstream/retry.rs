@@ -1,5 +1,7 @@
 //! Decides whether a failed call is sent again, and when.
 
+use std::error::Error;
+use std::iter::successors;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -40,7 +42,17 @@ impl Budget {
 }
 
 pub(super) fn is_safe_to_repeat(method: &Method, headers: &HeaderMap) -> bool {
-    method.is_idempotent() || headers.contains_key("idempotency-key")
+    method.is_idempotent() || headers.get("idempotency-key").is_some_and(|key| !key.is_empty())
+}
+
+/// Whether HTTP/2 has said that the upstream never began the call (RFC 9113, section 8.7).
+pub(super) fn was_refused(cause: &(dyn Error + 'static)) -> bool {
+    let error = successors(Some(cause), |&cause| cause.source())
+        .find_map(|it| it.downcast_ref::<h2::Error>());
+    error.filter(|error| error.is_remote()).is_some_and(|error| match error.reason() {
+        Some(h2::Reason::NO_ERROR) => error.is_go_away(),
+        reason => reason == Some(h2::Reason::REFUSED_STREAM),
+    })
 }
 
 /// The pause after the attempt with this number, counted from 0. `None` if the answer asks for more than a second.

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, Method};
+use http::{HeaderMap, Method, StatusCode};
 use http_body::Body;
 use lily::client::{Names, rustls};
 use lily::{BoxError, Error, Response, Result};
@@ -79,6 +79,8 @@ impl Transport {
             .http2_keep_alive_interval(config.connect_timeout * 2)
             .http2_keep_alive_timeout(config.connect_timeout)
             .redirect(reqwest::redirect::Policy::none())
+            // reqwest's own retries would be outside the budget.
+            .retry(reqwest::retry::never())
             .no_proxy();
         let client = match &config.proxy {
             Some(url) => client.proxy(
@@ -90,24 +92,26 @@ impl Transport {
         Ok(Self::Network(client.build()?))
     }
 
+    /// The body is read only for a status that `is_taken`, so that one which stalls cannot hide an error's status.
     pub(super) async fn send(
         &self,
         outgoing: Outgoing,
         limit: usize,
+        is_taken: impl Fn(StatusCode) -> bool,
     ) -> Result<http::Response<Bytes>, Failure> {
         let Outgoing { method, url, headers, body } = outgoing;
         match self {
             Self::Network(client) => {
                 let mut request = reqwest::Request::new(method, url);
                 (*request.headers_mut(), *request.body_mut()) = (headers, body.map(Into::into));
-                read(http::Response::from(client.execute(request).await?), limit).await
+                read(http::Response::from(client.execute(request).await?), limit, is_taken).await
             }
             Self::Function(answer) => {
                 let mut request = http::Request::new(body.unwrap_or_default());
                 (*request.method_mut(), *request.headers_mut()) = (method, headers);
                 *request.uri_mut() = url.as_str().parse().map_err(BoxError::from)?;
                 Box::pin(async {
-                    read(answer(request).await.map_err(Error::into_std)?, limit).await
+                    read(answer(request).await.map_err(Error::into_std)?, limit, is_taken).await
                 })
                 .await
             }
@@ -118,11 +122,15 @@ impl Transport {
 async fn read<B: Body<Data = Bytes>>(
     answer: http::Response<B>,
     limit: usize,
+    is_taken: impl Fn(StatusCode) -> bool,
 ) -> Result<http::Response<Bytes>, Failure>
 where
     Failure: From<B::Error>,
 {
     let (head, body) = answer.into_parts();
+    if !is_taken(head.status) {
+        return Ok(http::Response::from_parts(head, Bytes::new()));
+    }
     if body.size_hint().lower() > limit as u64 {
         return Err(Failure::TooLarge);
     }
