@@ -39,6 +39,17 @@ fn with_trailers(length: usize) -> axum::response::Response {
         .unwrap()
 }
 
+/// A stream that takes the signal for its end, and says that all went well.
+async fn follow(request: axum::extract::Request) -> axum::body::Body {
+    let signal = request.extensions().get::<ExecutionCancellation>().unwrap().clone();
+    let end = futures_util::stream::once(async move {
+        signal.cancelled().await;
+        Frame::trailers(HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]))
+    });
+    let frames = futures_util::stream::iter([Frame::data(Bytes::from("first"))]).chain(end);
+    axum::body::Body::new(StreamBody::new(frames.map(Ok::<_, Infallible>)))
+}
+
 fn router(work: Arc<Work>) -> Router {
     let echo = async |upgrade: WebSocketUpgrade| {
         upgrade.on_upgrade(async |mut socket| {
@@ -58,13 +69,24 @@ fn router(work: Arc<Work>) -> Router {
         .route("/small", get(async || with_trailers(1)))
         .route("/large", get(async || with_trailers(1 << 20)))
         .route("/socket", any(echo))
+        .route("/shop.Till/Follow", post(follow))
+        .route(
+            "/shop.Till/Read",
+            post(async |body: axum::body::Body| {
+                [(
+                    "grpc-status",
+                    if axum::body::to_bytes(body, usize::MAX).await.is_ok() { "0" } else { "2" },
+                )]
+            }),
+        )
         .route("/shop.Till/Wait", post(wait))
         .route("/shop.Till/Find", post(async || [("grpc-status", "6"), ("grpc-message", "Taken")]))
 }
 
 async fn serve(protocol: Protocol) -> (Served, Arc<Journal>) {
     let (builder, journal) = journaled("mounted-protocols");
-    let builder = builder.handler("/", Mounted::injected(router).timeout(Duration::from_secs(90)));
+    let builder =
+        builder.handler("/", Mounted::injected(router).timeout(Duration::from_secs(90)).grpc());
     (Served::start(protocol, builder.middleware_value(Compression::new())).await, journal)
 }
 
@@ -142,4 +164,46 @@ async fn a_grpc_call_has_its_timeout_is_cancelled_by_a_reset_and_fails_its_scope
     journal.expect("has 90").await;
     drop(unwanted);
     journal.expect("ClientDisconnected").await;
+}
+
+#[tokio::test]
+async fn a_stream_or_an_upload_that_lily_has_ended_says_why() {
+    let builder = journaled("mounted-protocols").0.handler("/", Mounted::injected(router).grpc());
+    let served = Served::start(
+        Protocol::Http2,
+        builder.settings(|it| (it.request.body_limit, it.request.upload_limit) = (10, 10)),
+    )
+    .await;
+    let (mut client, connection) =
+        h2::client::handshake(TcpStream::connect(served.address).await.unwrap()).await.unwrap();
+    tokio::spawn(connection);
+    let call = |method, timeout| {
+        let head = lily::http::Request::post(format!("http://a/shop.Till/{method}"));
+        head.header("content-type", "application/grpc")
+            .header("grpc-timeout", timeout)
+            .body(())
+            .unwrap()
+    };
+    let mut body =
+        client.send_request(call("Follow", "300m"), true).unwrap().0.await.unwrap().into_body();
+    while body.data().await.is_some() {}
+    assert_eq!(body.trailers().await.unwrap().unwrap()["grpc-status"], "4");
+
+    let (reply, mut upload) = client.send_request(call("Read", "1M"), false).unwrap();
+    upload.send_data(vec![0; 100].into(), true).unwrap();
+    assert_eq!(reply.await.unwrap().headers()["grpc-status"], "8");
+}
+
+#[tokio::test]
+async fn a_client_chooses_neither_grpcs_rules_nor_that_a_failed_call_succeeds() {
+    for protocol in [Protocol::Http1, Protocol::Http2] {
+        let (builder, journal) = journaled("mounted-protocols");
+        let served = Served::start(protocol, builder.handler("/", Mounted::injected(router))).await;
+        let mut client = served.client().await;
+        let call = |target| request(target).header("content-type", "application/grpc");
+        assert_eq!(client.send(call("POST /absent"), "").await.status(), 404);
+        let reply = client.send(call("POST /shop.Till/Find"), "").await;
+        assert_eq!((reply.status().as_u16(), reply.header("grpc-status")), (200, Some("6")));
+        assert_eq!(journal.count("succeeded true"), 0);
+    }
 }

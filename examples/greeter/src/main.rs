@@ -106,7 +106,7 @@ impl Rest {
 
 #[lily::main]
 async fn main() -> Result<()> {
-    let grpc = Mounted::injected(GreeterServer::<Host>::from_arc);
+    let grpc = Mounted::injected(GreeterServer::<Host>::from_arc).grpc();
     let builder = AppBuilder::from_config()
         .tls_disabled()
         .guard::<SignedIn>()

@@ -15,6 +15,7 @@ use crate::support::syntax::with_path;
 pub struct Mounted<M> {
     make: M,
     timeout: Option<Duration>,
+    serves_grpc: bool,
 }
 
 /// Gives the tower service for one request.
@@ -50,7 +51,7 @@ impl<T: Send + Sync + 'static, S: HttpService> Make for Injected<T, S> {
 impl<S: HttpService> Mounted<Given<S>> {
     /// Mounts this service.
     pub fn new(service: S) -> Self {
-        Self { make: Given(service), timeout: None }
+        Self { make: Given(service), timeout: None, serves_grpc: false }
     }
 }
 
@@ -58,7 +59,7 @@ impl<T: Send + Sync + 'static, S: HttpService> Mounted<Injected<T, S>> {
     /// For each request, takes the `#[service]` `T` of any lifetime, and makes the tower service of it with `make`. With
     /// tonic, that is the generated server's `from_arc`.
     pub fn injected(make: fn(Arc<T>) -> S) -> Self {
-        Self { make: Injected(make), timeout: None }
+        Self { make: Injected(make), timeout: None, serves_grpc: false }
     }
 }
 
@@ -67,6 +68,13 @@ impl<M> Mounted<M> {
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Says that the service speaks gRPC. A call then has its `grpc-timeout`, is cancelled when its client resets it, and
+    /// gets each refusal as a gRPC status.
+    #[must_use]
+    pub fn grpc(self) -> Self {
+        Self { serves_grpc: true, ..self }
     }
 }
 
@@ -80,7 +88,7 @@ impl<M: Make> Handler for Mounted<M> {
     }
 
     fn conventions(&self) -> Option<&'static dyn Conventions> {
-        Some(&grpc::Grpc)
+        Some(if self.serves_grpc { &grpc::Calls } else { &grpc::Statuses })
     }
 
     fn declare(needs: &mut Needs) {
@@ -88,7 +96,8 @@ impl<M: Make> Handler for Mounted<M> {
     }
 
     async fn handle(&self, request: &mut Request) -> Result<Response> {
-        let (service, is_grpc) = (self.make.make(request).await?, grpc::is_call(request));
+        let (service, is_grpc) =
+            (self.make.make(request).await?, self.serves_grpc && grpc::is_call(request));
         let path = match request.path_below_mount() {
             "" => "/",
             // The prefix is the service's name, which a gRPC server expects to see.
@@ -101,10 +110,10 @@ impl<M: Make> Handler for Mounted<M> {
         *outgoing.uri_mut() = uri;
         outgoing.extensions_mut().insert(request.local().clone());
         if is_grpc {
-            return grpc::watch(call(service, outgoing).await?, request.cancellation());
+            return grpc::call(service, outgoing, request.cancellation()).await;
         }
         if !Upgrade::is_asked_for(request)? {
-            return call(service, outgoing).await;
+            return grpc::judge_other(request, call(service, outgoing).await?);
         }
         let upgrade = Upgrade::offer(outgoing.extensions_mut()).await?;
         Ok(upgrade.follow(call(service, outgoing).await?))
