@@ -72,3 +72,14 @@ async fn a_subscription_has_no_gap_and_stays_ended() {
     drop(hub);
     assert_eq!(quick.recv().await.unwrap_err(), Ended::Closed);
 }
+
+#[tokio::test]
+async fn large_events_fill_the_backlog_sooner() {
+    let (hub, large) = (Hub::<()>::default(), Event::data("x".repeat(1 << 20)));
+    let (mut quick, mut slow) = (hub.subscribe(()), hub.subscribe(()));
+    for _ in 0..9 {
+        hub.publish(&(), &large);
+        assert_eq!(quick.recv().await.unwrap().text().len(), 1 << 20);
+    }
+    assert_eq!(slow.recv().await.unwrap_err(), Ended::TooSlow);
+}

@@ -16,6 +16,8 @@ use crate::support::sync::lock;
 
 const DEFAULT_CAPACITY: usize = 1024;
 const LARGEST_CAPACITY: usize = 1 << 20;
+/// An event takes a place in its topic's backlog for each this many bytes of its text, which bounds the backlog's size.
+const PLACE: usize = 8 << 10;
 
 /// Topics of the type `K`, each with its subscribers in this process. Keep it in a service, as an `#[init]` field.
 ///
@@ -47,12 +49,13 @@ pub struct Hub<K = ()> {
     capacity: usize,
 }
 
-/// A topic is there only while it has a subscriber.
-type Topics<K> = Arc<Mutex<HashMap<K, broadcast::Sender<Publication>>>>;
+/// A topic is there only while it has a subscriber. `None` fills a large event's other places.
+type Topics<K> = Arc<Mutex<HashMap<K, broadcast::Sender<Option<Publication>>>>>;
 
 impl<K> Hub<K> {
     /// A hub whose subscribers may be behind by `capacity` events, rounded up to a power of two of at most a million.
-    /// The default is 1,024. Each topic sets aside about 32 bytes for each.
+    /// The default is 1,024. Each topic sets aside about 32 bytes for each. An event counts once for each 8 KiB of
+    /// its text, and as at most a quarter of the capacity.
     pub fn with_capacity(capacity: usize) -> Self {
         Self { topics: Arc::default(), capacity: capacity.clamp(1, LARGEST_CAPACITY) }
     }
@@ -72,7 +75,10 @@ impl<K: Clone + Eq + Hash + Send + 'static> Hub<K> {
     {
         let Some(sender) = lock(&self.topics).get(topic).cloned() else { return 0 };
         let text = Bytes::copy_from_slice(event.text().as_bytes());
-        sender.send(Publication(Arc::new((event.encode(), text)))).unwrap_or(0)
+        for _ in 1..text.len().div_ceil(PLACE).min(self.capacity / 4) {
+            let _ = sender.send(None);
+        }
+        sender.send(Some(Publication(Arc::new((event.encode(), text))))).unwrap_or(0)
     }
 
     /// Subscribes to what is published on `topic` from now on.
@@ -119,7 +125,7 @@ impl Publication {
 
 /// The events of one topic of a [`Hub`].
 pub struct Subscription {
-    receiver: Result<broadcast::Receiver<Publication>, Ended>,
+    receiver: Result<broadcast::Receiver<Option<Publication>>, Ended>,
     /// The mutex is never locked. It makes the subscription `Sync` whatever its topic is.
     leave: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
@@ -143,12 +149,17 @@ impl Subscription {
     /// # Cancel safety
     /// Cancel safe: dropping the future loses no event.
     pub async fn recv(&mut self) -> Result<Publication, Ended> {
-        let ended = match self.receiver.as_mut().map_err(|ended| *ended)?.recv().await {
-            Ok(publication) => return Ok(publication),
-            Err(RecvError::Lagged(_)) => Ended::TooSlow,
-            Err(RecvError::Closed) => Ended::Closed,
+        let ended = loop {
+            match self.receiver.as_mut().map_err(|ended| *ended)?.recv().await {
+                Ok(Some(publication)) => return Ok(publication),
+                Ok(None) => {}
+                Err(RecvError::Closed) => break Ended::Closed,
+                Err(RecvError::Lagged(_)) => {
+                    tracing::warn!("{}", Ended::TooSlow);
+                    break Ended::TooSlow;
+                }
+            }
         };
-        tracing::debug!("{ended}");
         self.receiver = Err(ended);
         Err(ended)
     }
