@@ -11,7 +11,9 @@ struct Sales(Counter<u64>);
 impl Sales {
     fn new(metrics: Arc<Metrics>) -> Result<Self> {
         metrics.gauge("shop.stock", "What is left")?.record(2.5, &[]);
-        metrics.histogram("shop.basket", "Items in a basket", &[1.0, 10.0])?.record(3.0, &[]);
+        metrics
+            .histogram("shop.basket", "Items in a basket", &[1.0, 10.0])?
+            .record(3.0, &[KeyValue::new("le", 1)]);
         metrics.duration("shop.packing", "The time to pack")?.record(0.2, &[]);
         metrics.counter("shop.sales", "Orders that were paid").map(Self)
     }
@@ -59,7 +61,7 @@ async fn a_scrape_has_the_apps_metrics_and_lilys_in_bounded_number() -> Result<(
         r#"shop_sales_total{channel="a\"\n"} 1"#,
         r#"shop_sales_total{otel_metric_overflow="true"} 101"#,
         "shop_stock 2.5",
-        r#"shop_basket_bucket{le="10"} 1"#,
+        r#"shop_basket_bucket{key_le="1",le="10"} 1"#,
         "shop_packing_seconds_sum 0.2",
         r#"http_route="/{channel}",network_protocol_version="2",url_scheme="http"} 2101"#,
         "lily_requests_in_flight 1",
@@ -93,5 +95,12 @@ async fn a_wrong_name_or_bound_is_an_error() -> Result<()> {
     let metrics = shop().build().await?.container().get::<Metrics>()?;
     assert!(metrics.counter("shop sales", "Sales").is_err() && metrics.gauge("stock", "").is_err());
     assert!(metrics.histogram("basket", "Items", &[2.0, 1.0]).is_err());
+    for name in ["shop_stock", "shop.basket.count", "shop.basket", "lily.requests.in_flight"] {
+        assert!(metrics.gauge(name, "Taken").is_err(), "{name}");
+    }
+    assert!(
+        metrics.counter("jobs_total", "Jobs").is_err()
+            && metrics.gauge("shop.stock", "Again").is_ok()
+    );
     Ok(())
 }

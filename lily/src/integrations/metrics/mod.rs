@@ -3,6 +3,7 @@
 
 #[cfg(feature = "database")]
 mod databases;
+mod names;
 mod observer;
 mod process;
 #[cfg(feature = "prometheus")]
@@ -19,6 +20,7 @@ pub use opentelemetry::metrics::{Counter, Gauge, Histogram, Meter};
 pub use opentelemetry::{self, KeyValue};
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 
+use self::names::{Kind, Names};
 #[cfg(feature = "otlp")]
 pub(crate) use self::observer::Measuring;
 #[cfg(feature = "prometheus")]
@@ -53,6 +55,7 @@ use self::prometheus::Scrapes;
 pub struct Metrics {
     provider: SdkMeterProvider,
     meter: Meter,
+    names: Names,
     /// The container, if it made this, and an app's observer. The last of them to end sends the last metrics.
     users: AtomicUsize,
     #[cfg(feature = "otlp")]
@@ -89,6 +92,7 @@ impl Metrics {
         let mut metrics = Self {
             meter: provider.meter("app"),
             provider,
+            names: Names::default(),
             users: 1.into(),
             #[cfg(feature = "otlp")]
             export,
@@ -107,9 +111,10 @@ impl Metrics {
     /// A number that only grows.
     ///
     /// # Errors
-    /// If `name` is not a letter followed by up to 254 letters, digits or `_.-/`, or `description` is empty.
+    /// If `name` is not a letter followed by up to 254 letters, digits or `_.-/`, or `description` is empty. If Prometheus
+    /// would take it for another metric, or would repeat its suffix.
     pub fn counter(&self, name: &'static str, description: &'static str) -> Result<Counter<u64>> {
-        check(name, description)?;
+        self.names.claim(name, Kind::Counter, description)?;
         Ok(self.meter.u64_counter(name).with_description(description).build())
     }
 
@@ -118,7 +123,7 @@ impl Metrics {
     /// # Errors
     /// As for [`counter`](Self::counter).
     pub fn gauge(&self, name: &'static str, description: &'static str) -> Result<Gauge<f64>> {
-        check(name, description)?;
+        self.names.claim(name, Kind::Gauge, description)?;
         Ok(self.meter.f64_gauge(name).with_description(description).build())
     }
 
@@ -132,7 +137,7 @@ impl Metrics {
         description: &'static str,
         bounds: &[f64],
     ) -> Result<Histogram<f64>> {
-        check(name, description)?;
+        self.names.claim(name, Kind::Histogram, description)?;
         if !bounds.iter().all(|bound| bound.is_finite()) || !bounds.is_sorted_by(|a, b| a < b) {
             return Err(Error::internal(format!(
                 "the bounds of the histogram `{name}` must be finite and rising"
@@ -155,7 +160,7 @@ impl Metrics {
         name: &'static str,
         description: &'static str,
     ) -> Result<Histogram<f64>> {
-        check(name, description)?;
+        self.names.claim(name, Kind::Duration, description)?;
         let histogram = self.meter.f64_histogram(name).with_description(description).with_unit("s");
         Ok(histogram.with_boundaries(requests::BUCKETS.to_vec()).build())
     }
@@ -192,6 +197,12 @@ impl Metrics {
         })
     }
 
+    /// Sends what there is so far, for a user that is not the last. It blocks.
+    #[cfg(feature = "otlp")]
+    fn flush(&self, limit: Duration) {
+        self.export.iter().for_each(|export| export.flush(self.provider.clone(), limit));
+    }
+
     fn stop_measuring_databases(&self) {
         #[cfg(feature = "database")]
         self.databases.iter().for_each(databases::Export::close);
@@ -210,17 +221,3 @@ impl ServiceTrait for Metrics {
 }
 
 crate::support::opaque_debug!(Metrics);
-
-/// The SDK would make an instrument that records nothing.
-fn check(name: &str, description: &str) -> Result<()> {
-    let is_name = name.len() <= 255
-        && name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-/".contains(c));
-    match (is_name, description.is_empty()) {
-        (true, false) => Ok(()),
-        (true, true) => Err(Error::internal(format!("the metric `{name}` needs a description"))),
-        (false, _) => {
-            Err(Error::internal(format!("`{name}` is no metric's name; write it as `shop.sales`")))
-        }
-    }
-}

@@ -68,11 +68,14 @@ impl Observer for Measuring {
     }
 
     fn flush(&self, limit: Duration) {
-        if let Some((metrics, _)) = &self.export
-            && let Some(close) = metrics.leave(limit)
-        {
+        let Some((metrics, _)) = &self.export else { return };
+        if let Some(close) = metrics.leave(limit) {
             close();
             metrics.stop_measuring_databases();
+        } else {
+            // The container is not the app's, or stuck work has kept it from disposing of the metrics.
+            #[cfg(feature = "otlp")]
+            metrics.flush(limit);
         }
     }
 }

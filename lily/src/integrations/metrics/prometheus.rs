@@ -7,6 +7,7 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use lily::integration::{Handler, MountKind, Plugin, register};
 use lily::{FromRequest, Needs, Request, Response, Result, Service};
 use opentelemetry_sdk::metrics::MeterProviderBuilder;
+use prometheus::proto::Metric;
 use prometheus::{Registry, TextEncoder};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
@@ -87,6 +88,8 @@ impl Handler for Page {
             {
                 family.set_name("db_client_connections".to_owned());
             }
+            let series = families.iter_mut().flat_map(|family| family.mut_metric().iter_mut());
+            series.for_each(rename_wrong_labels);
             TextEncoder::new().encode_to_string(&families)
         };
         let mut response = Response::new(request.tasks().spawn_blocking(encode).await??.into());
@@ -98,4 +101,19 @@ impl Handler for Page {
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         Ok(response)
     }
+}
+
+/// One label that is not valid, or is Prometheus's own, would make it refuse the whole page.
+fn rename_wrong_labels(series: &mut Metric) {
+    let mut labels = series.take_label();
+    for label in &mut labels {
+        let name = label.name();
+        if !name.starts_with(|c: char| c.is_ascii_alphabetic())
+            || name.contains(':')
+            || matches!(name, "le" | "quantile")
+        {
+            label.set_name(format!("key_{}", name.replace(':', "_")));
+        }
+    }
+    series.set_label(labels);
 }

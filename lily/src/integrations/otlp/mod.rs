@@ -166,6 +166,11 @@ impl MetricsExport {
         Ok((provider.with_reader(reader), Some(Self { sender })))
     }
 
+    /// Sends the metrics now. It blocks, for no longer than `limit`.
+    pub(crate) fn flush(&self, provider: SdkMeterProvider, limit: Duration) {
+        Closing::begin(&self.sender, limit, move || provider.force_flush()).wait();
+    }
+
     /// Sends the last metrics. It blocks, for no longer than `limit`.
     pub(crate) fn close(&self, provider: SdkMeterProvider, limit: Duration) {
         Closing::begin(&self.sender, limit, move || provider.shutdown()).wait();
