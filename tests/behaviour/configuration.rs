@@ -56,7 +56,7 @@ async fn the_documented_defaults_are_the_defaults() {
     // These depend on where the app runs.
     let rows = rows.filter(|(key, _)| !["server.buffered_bodies", "shutdown.delay"].contains(key));
     let toml: Vec<_> = rows.map(|(key, default)| format!("{key} = {default}\n")).collect();
-    assert_eq!(toml.len(), 30);
+    assert_eq!(toml.len(), 31);
     let (documented, actual) = (build("routing", toml.concat()).await, build("routing", "").await);
     assert_eq!(format!("{:?}", documented.unwrap().1), format!("{:?}", actual.unwrap().1));
 }
