@@ -7,7 +7,7 @@ impl crate::AppBuilder {
     /// its deadline. A path that has an action is left to it. Needs the `files` feature.
     #[track_caller]
     pub fn files(self, prefix: &'static str, folder: crate::Folder) -> Self {
-        self.handler(prefix, crate::integrations::files::Files(folder.into()))
+        self.handler(prefix, crate::integrations::files::Files::new(folder))
     }
 }
 

@@ -64,6 +64,13 @@ impl Texts {
         Ok(response)
     }
 
+    #[get("/one-tag/{letter}")]
+    async fn one_tag(&self, letter: String) -> Result<Response> {
+        let mut response = letter.repeat(5000).into_response()?;
+        response.headers_mut().insert("etag", "\"same\"".try_into()?);
+        Ok(response)
+    }
+
     #[put("/tagged")]
     async fn replace(&self, request: &Request) -> StatusCode {
         let is_current = request.headers()["if-match"] == "\"v1\"";
@@ -248,5 +255,16 @@ async fn what_another_site_asks_for_with_the_users_credentials_is_not_compressed
         let head = request("GET /long").header("accept-encoding", "gzip");
         let reply = client.send(head.header("sec-fetch-site", site).header(header, "a"), "").await;
         assert_eq!(reply.header("content-encoding"), coding, "{site} {header}");
+    }
+}
+
+#[tokio::test]
+async fn bodies_that_share_a_tag_never_get_each_others_content() {
+    let served = start(Protocol::Http1).await;
+    let mut client = served.client().await;
+    for letter in ["a", "a", "b", "b", "a"] {
+        let reply = client.get_with(&format!("/one-tag/{letter}"), "accept-encoding", "gzip").await;
+        let text = std::io::read_to_string(GzDecoder::new(&reply.read().await.0[..])).unwrap();
+        assert!(text == letter.repeat(5000));
     }
 }

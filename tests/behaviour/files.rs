@@ -374,3 +374,38 @@ async fn a_download_whose_path_climbs_back_is_absent() {
     assert_eq!(served.fetch("GET /upload?public/docs/../../secret.txt").await.0, 404);
     served.stop().await;
 }
+
+#[tokio::test]
+async fn a_file_that_is_kept_in_memory_follows_each_change_at_once() {
+    let (served, outside) = start(Protocol::Http1, |folder| folder).await;
+    let (mut client, at) = (served.client().await, |name: &str| outside.path().join(name));
+    // Only a file that has not changed for two seconds is kept, by the system's clock.
+    tokio::time::sleep(Duration::from_millis(2200)).await;
+    let changes: [(_, &dyn Fn() -> std::io::Result<()>, _); 4] = [
+        ("/site/index.html", &|| fs::write(at("public/index.html"), "HOME"), Some("HOME")),
+        ("/site/empty.txt", &|| fs::remove_file(at("public/empty.txt")), None),
+        (
+            SCRIPT,
+            &|| {
+                fs::rename(at("public/bare"), at("bare"))
+                    .and_then(|()| symlink("../bare", at("public/bare")))
+            },
+            None,
+        ),
+        (
+            "/site/docs/index.html",
+            &|| fs::rename(at("secret.txt"), at("public/docs/index.html")),
+            Some("secret"),
+        ),
+    ];
+    for (path, change, expected) in changes {
+        let first = client.call(&format!("GET {path}")).await;
+        let (tag, text) = (first.header("etag").unwrap().to_owned(), first.text().await);
+        assert_eq!(client.call(&format!("GET {path}")).await.text().await, text);
+        assert_eq!(client.get_with(path, "if-none-match", &tag).await.status(), 304);
+        change().unwrap();
+        let reply = client.get_with(path, "if-none-match", &tag).await;
+        let (status, text) = (reply.status().as_u16(), reply.text().await);
+        assert_eq!((status != 404).then_some(text.as_str()), expected, "{path}");
+    }
+}

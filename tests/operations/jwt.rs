@@ -286,8 +286,10 @@ async fn a_rotated_key_is_picked_up_and_a_withdrawn_one_stops_working() {
         "an outage keeps the keys"
     );
 
+    let remembered = old.token(json!({}));
+    assert_eq!(status(&served, "/me", &remembered).await, 200);
     *published.keys.lock().unwrap() = Some(vec![new.jwk()]);
-    until("the old key to go", async || !accepts(&served, &old).await).await;
+    until("the old key to go", async || status(&served, "/me", &remembered).await == 401).await;
     assert!(served.stop().await.is_clean());
 }
 
@@ -479,4 +481,23 @@ async fn a_token_for_another_purpose_is_verified_for_its_own_audience() {
             assert_eq!(served.fetch(&format!("GET /reset/{token}")).await.0, expected, "{claims}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_token_that_has_signed_in_stops_at_its_expiry_and_vouches_for_no_other() {
+    let (served, _, signer) = with_secret("issuer = 'us'\nleeway = '0s'").await;
+    let expiry = get_current_timestamp() + 2;
+    let (token, clerk) =
+        (signer.token(json!({ "exp": expiry })), signer.token(json!({ "roles": ["clerk"] })));
+    for _ in 0..2 {
+        assert_eq!(status(&served, "/me", &token).await, 200);
+    }
+    let forged =
+        format!("{}.{}", clerk.rsplit_once('.').unwrap().0, token.rsplit_once('.').unwrap().1);
+    assert_eq!(status(&served, "/me", &forged).await, 401);
+    // Tokens follow the system's clock, which cannot be paused.
+    while get_current_timestamp() <= expiry {
+        tokio::time::sleep(ms(100)).await;
+    }
+    assert_eq!(status(&served, "/me", &token).await, 401);
 }

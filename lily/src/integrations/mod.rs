@@ -3,6 +3,8 @@
 
 #[cfg(any(feature = "jwt", feature = "otlp"))]
 mod blocking_http;
+#[cfg(any(feature = "compression", feature = "files", feature = "jwt"))]
+mod cache;
 #[cfg(feature = "client")]
 pub mod client;
 #[cfg(feature = "compression")]

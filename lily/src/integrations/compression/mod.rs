@@ -1,5 +1,6 @@
 //! Compression of responses, and decompression of requests.
 
+mod kept;
 mod streams;
 mod tags;
 
@@ -174,7 +175,9 @@ async fn compress(response: Response, coding: &'static str, request: &Request) -
     if budget.is_tight() {
         return Ok(response);
     }
-    let (mut head, body) = response.into_parts();
+    let (mut head, mut body) = response.into_parts();
+    let length = body.as_bytes().map(|bytes| bytes.len() as u64).or(content_length(&head.headers));
+    let key = kept::Key::of(&head.headers, coding, length);
     head.headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding));
     head.headers.remove(CONTENT_LENGTH);
     head.headers.remove(ACCEPT_RANGES);
@@ -182,7 +185,16 @@ async fn compress(response: Response, coding: &'static str, request: &Request) -
     if is_head {
         return Ok(Response::from_parts(head, Body::empty()));
     }
-    let (is_whole, input) = (body.as_bytes().is_some(), Pieces::of(body));
+    if let Some(key) = key.as_ref().filter(|_| body.as_bytes().is_none()) {
+        body = request.cancellation().run(collect(&mut body, key.length())).await??.into();
+    }
+    let original = body.as_bytes().cloned();
+    if let Some(compressed) =
+        key.as_ref().zip(original.as_ref()).and_then(|(key, body)| key.find(body))
+    {
+        return Ok(Response::from_parts(head, compressed.into()));
+    }
+    let input = Pieces::of(body);
     // Quality 4 is fast enough to run on every request. Brotli's window is 256 KiB.
     let start = move || match coding {
         "br" => Output::of(
@@ -195,12 +207,32 @@ async fn compress(response: Response, coding: &'static str, request: &Request) -
         _ => Output::of(GzipEncoder::with_quality(input, Level::Precise(4)), Error::internal),
     };
     let mut output = OnDemand::new(start, memory);
-    if !is_whole {
+    let Some(original) = original else {
         return Ok(Response::from_parts(head, Body::from_stream(output)));
-    }
+    };
     let mut whole = Vec::new();
-    while let Some(chunk) = poll_fn(|cx| Pin::new(&mut output).poll_next(cx)).await {
+    while let Some(chunk) = next(&mut output).await {
         whole.extend_from_slice(&chunk?);
     }
+    key.into_iter().for_each(|key| key.keep(&original, &whole));
     Ok(Response::from_parts(head, whole.into()))
+}
+
+async fn next<S: Stream + Unpin>(stream: &mut S) -> Option<S::Item> {
+    poll_fn(|cx| Pin::new(&mut *stream).poll_next(cx)).await
+}
+
+/// Reads a stream whose `Content-Length` is `length`.
+async fn collect(body: &mut Body, length: usize) -> Result<Vec<u8>> {
+    let mut whole = Vec::with_capacity(length);
+    while let Some(chunk) = next(body).await.transpose()? {
+        if chunk.len() > length - whole.len() {
+            return Err(Error::internal("the stream is longer than its `Content-Length`"));
+        }
+        whole.extend_from_slice(&chunk);
+    }
+    if whole.len() < length {
+        return Err(Error::internal("the stream is shorter than its `Content-Length`"));
+    }
+    Ok(whole)
 }

@@ -10,6 +10,7 @@ use lily::integration::{Handler, MountKind};
 use lily::{Error, IntoResponse, Redirect, Request, Response, Result};
 use percent_encoding::percent_decode_str;
 
+use super::memory::{Memory, Seen};
 use super::send::{FileRequest, io_error, no_such_file, run_blocking};
 use crate::support::syntax::{items, media_type};
 
@@ -81,7 +82,13 @@ impl Folder {
         if real.strip_prefix(&root).is_ok_and(is_public) { Ok(real) } else { Err(no_such_file()) }
     }
 
-    fn answer(&self, asked: &FileRequest, below: &str, uri: &Uri) -> Result<Response> {
+    fn answer(
+        &self,
+        asked: &FileRequest,
+        below: &str,
+        uri: &Uri,
+        memory: &Memory,
+    ) -> Result<Response> {
         let mut relative = decode(below)?;
         let mut found = self.locate(&relative);
         if found.as_ref().is_ok_and(|path| path.is_dir()) {
@@ -100,6 +107,11 @@ impl Folder {
         }
         let wants_page = || items(&asked.headers, ACCEPT).any(|kind| kind.contains("text/html"));
         let is_missing = found.as_ref().is_err_and(|error| error.status() == StatusCode::NOT_FOUND);
+        let seen = found.is_ok().then(|| Seen::of(&self.root, &relative)).flatten();
+        if seen.is_some() {
+            // Again, so that what is read is no older than what was seen.
+            found = self.locate(&relative);
+        }
         if let Some(fallback) = self.fallback.as_ref().filter(|_| is_missing && wants_page()) {
             (found, relative) = (self.locate(fallback), fallback.clone());
         }
@@ -110,6 +122,7 @@ impl Folder {
             None => HeaderValue::from_static("no-cache"),
         };
         response.headers_mut().insert(CACHE_CONTROL, caching);
+        seen.into_iter().for_each(|seen| memory.keep(below, seen, &response));
         Ok(response)
     }
 }
@@ -125,7 +138,13 @@ fn decode(below: &str) -> Result<PathBuf> {
 }
 
 /// A folder as a handler. It is shared with the threads that read it.
-pub(crate) struct Files(pub(crate) Arc<Folder>);
+pub(crate) struct Files(Arc<Folder>, Arc<Memory>);
+
+impl Files {
+    pub(crate) fn new(folder: Folder) -> Self {
+        Self(Arc::new(folder), Arc::new(Memory::new()))
+    }
+}
 
 impl Handler for Files {
     fn name(&self) -> String {
@@ -141,11 +160,15 @@ impl Handler for Files {
     }
 
     async fn handle(&self, request: &mut Request) -> Result<Response> {
+        if let Some(response) = self.1.answer(request) {
+            return Ok(response);
+        }
+        let memory = Arc::clone(&self.1);
         let (folder, below) = (Arc::clone(&self.0), request.path_below_mount().to_owned());
         let (uri, is_read) =
             (request.uri().clone(), matches!(*request.method(), Method::GET | Method::HEAD));
         let response =
-            run_blocking(request, move |asked| folder.answer(asked, &below, &uri)).await?;
+            run_blocking(request, move |asked| folder.answer(asked, &below, &uri, &memory)).await?;
         let refusal = || {
             Error::new(StatusCode::METHOD_NOT_ALLOWED, "A file can only be read.")
                 .with_header(ALLOW, HeaderValue::from_static("GET, HEAD"))

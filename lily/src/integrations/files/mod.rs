@@ -5,6 +5,7 @@
 
 mod download;
 mod folder;
+mod memory;
 mod send;
 mod validators;
 

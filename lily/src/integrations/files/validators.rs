@@ -26,24 +26,48 @@ const CLOCK_STEP: Duration = Duration::from_secs(2);
 static HASHES: LazyLock<Mutex<LruCache<Version, u128>>> =
     LazyLock::new(|| Mutex::new(LruCache::new(MOST_REMEMBERED)));
 
-/// The metadata that changes, on this machine, when a file is written to or replaced. The key of the hash cache.
+/// The key of the hash cache.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Version {
     path: PathBuf,
-    size: u64,
+    stamp: Stamp,
+}
+
+/// The metadata that changes, on this machine, when a file is written to or replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Stamp {
+    pub(super) size: u64,
     modified: SystemTime,
-    inode: u64,
+    /// With its device.
+    inode: (u64, u64),
     /// The inode's change time. Unlike `modified`, it is not preserved by tools that copy or unpack files.
     changed: SystemTime,
 }
 
+impl Stamp {
+    pub(super) fn of(metadata: &Metadata) -> io::Result<Self> {
+        let (inode, changed) = inode_and_change(metadata);
+        Ok(Self { size: metadata.len(), modified: metadata.modified()?, inode, changed })
+    }
+
+    /// When the file last changed.
+    fn date(&self) -> SystemTime {
+        let (Self { modified, changed, .. }, now) = (*self, SystemTime::now());
+        // A modification time in the future comes from another machine's clock, and says nothing.
+        if modified > now { changed } else { modified.max(changed) }.clamp(UNIX_EPOCH, now)
+    }
+
+    /// Whether any further change will give the file another stamp.
+    pub(super) fn is_settled(&self) -> bool {
+        self.date() + CLOCK_STEP < SystemTime::now()
+    }
+}
+
 /// The tag of an open file, and when it last changed. The file is left at its start.
 pub(super) fn of(file: &mut File, path: &Path, metadata: &Metadata) -> Result<(ETag, SystemTime)> {
-    let (size, modified, now) = (metadata.len(), metadata.modified()?, SystemTime::now());
-    let (inode, changed) = inode_and_change(metadata);
-    let version = Version { path: path.to_owned(), size, modified, inode, changed };
-    // A modification time in the future comes from another machine's clock, and says nothing.
-    let date = if modified > now { changed } else { modified.max(changed) }.clamp(UNIX_EPOCH, now);
+    let stamp = Stamp::of(metadata)?;
+    let (size, date, is_settled) = (stamp.size, stamp.date(), stamp.is_settled());
+    let version = Version { path: path.to_owned(), stamp };
     let remembered = lock(&HASHES).get(&version).copied();
     let hash = match remembered {
         Some(hash) => hash,
@@ -52,7 +76,7 @@ pub(super) fn of(file: &mut File, path: &Path, metadata: &Metadata) -> Result<(E
         }
         None => {
             let hash = hash_content(file, size)?;
-            if date + CLOCK_STEP < now {
+            if is_settled {
                 lock(&HASHES).insert(version, hash);
             }
             hash
@@ -62,15 +86,15 @@ pub(super) fn of(file: &mut File, path: &Path, metadata: &Metadata) -> Result<(E
 }
 
 #[cfg(unix)]
-fn inode_and_change(metadata: &Metadata) -> (u64, SystemTime) {
+fn inode_and_change(metadata: &Metadata) -> ((u64, u64), SystemTime) {
     use std::os::unix::fs::MetadataExt;
     let since = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
-    (metadata.ino(), UNIX_EPOCH + since)
+    ((metadata.dev(), metadata.ino()), UNIX_EPOCH + since)
 }
 
 #[cfg(not(unix))]
-fn inode_and_change(metadata: &Metadata) -> (u64, SystemTime) {
-    (0, metadata.created().unwrap_or(UNIX_EPOCH))
+fn inode_and_change(metadata: &Metadata) -> ((u64, u64), SystemTime) {
+    ((0, 0), metadata.created().unwrap_or(UNIX_EPOCH))
 }
 
 fn hash_content(file: &mut File, size: u64) -> io::Result<u128> {

@@ -6,6 +6,7 @@ mod jwks;
 mod key;
 mod purpose;
 mod tokens;
+mod verified;
 
 pub use jsonwebtoken::Algorithm;
 

@@ -17,6 +17,7 @@ use super::JwtConfig;
 use super::jwks::Jwks;
 use super::key::Key;
 use super::purpose::{self, Claims};
+use super::verified::VerifiedTokens;
 
 const SHORTEST_SECRET: usize = 32;
 
@@ -38,10 +39,11 @@ const SHORTEST_SECRET: usize = 32;
 pub struct Tokens {
     config: Arc<JwtConfig>,
     keys: Keys,
+    verified: VerifiedTokens,
 }
 
 enum Keys {
-    One(Box<Key>),
+    One(Arc<Key>),
     Published(Arc<Jwks>),
 }
 
@@ -79,7 +81,7 @@ impl Tokens {
                 )));
             }
         };
-        Ok(Self { config, keys })
+        Ok(Self { config, keys, verified: VerifiedTokens::new() })
     }
 
     /// Returns the claims of a token that may sign a user in.
@@ -96,11 +98,26 @@ impl Tokens {
         token: &str,
         cancellation: &ExecutionCancellation,
     ) -> Result<C> {
-        let token = self.decode(token, &self.config.audience, cancellation).await?;
-        if !purpose::may_sign_in(&token, &self.config) {
+        if let Some(known) = self.verified.find(token) {
+            let has_its_key = match &self.keys {
+                Keys::One(_) => true,
+                Keys::Published(jwks) => Arc::ptr_eq(
+                    &known.key,
+                    &Self::published(jwks, known.key_id.as_deref(), cancellation).await?,
+                ),
+            };
+            if has_its_key {
+                return typed(&known.claims);
+            }
+        }
+        let (decoded, key) = self.decode(token, &self.config.audience, cancellation).await?;
+        if !purpose::may_sign_in(&decoded, &self.config) {
             return Err(invalid_token("The token is not an access token."));
         }
-        typed(token.claims)
+        let claims = Value::Object(decoded.claims);
+        let user = typed(&claims)?;
+        self.verified.keep(token, decoded.header.kid, key, claims);
+        Ok(user)
     }
 
     /// The claims of a token with another purpose than signing in, such as a password reset. It is checked
@@ -117,7 +134,7 @@ impl Tokens {
         token: &str,
         cancellation: &ExecutionCancellation,
     ) -> Result<C> {
-        typed(self.decode(token, audience, cancellation).await?.claims)
+        typed(&Value::Object(self.decode(token, audience, cancellation).await?.0.claims))
     }
 
     async fn decode(
@@ -125,17 +142,16 @@ impl Tokens {
         token: &str,
         audience: &str,
         cancellation: &ExecutionCancellation,
-    ) -> Result<TokenData<Claims>> {
-        let decode = |key: &Key| jsonwebtoken::decode(token, &key.key, &key.validation);
-        let decoded = match &self.keys {
-            Keys::One(key) => decode(key),
+    ) -> Result<(TokenData<Claims>, Arc<Key>)> {
+        let key = match &self.keys {
+            Keys::One(key) => Arc::clone(key),
             Keys::Published(jwks) => {
                 let header =
                     jsonwebtoken::decode_header(token).map_err(|error| refusal(error.kind()))?;
-                let key = Box::pin(cancellation.run(jwks.key(header.kid.as_deref()))).await??;
-                decode(&*key.ok_or_else(|| refusal(&ErrorKind::InvalidSignature))?)
+                Self::published(jwks, header.kid.as_deref(), cancellation).await?
             }
         };
+        let decoded = jsonwebtoken::decode(token, &key.key, &key.validation);
         let token = decoded.map_err(|error| refusal(error.kind()))?;
         if !purpose::is_for(audience, &token.claims, &self.config) {
             return Err(invalid_token("The token is not for this audience."));
@@ -143,7 +159,16 @@ impl Tokens {
         if purpose::is_bound_to_a_key(&token.claims) {
             return Err(invalid_token("The token is bound to a key, so it is no bearer token."));
         }
-        Ok(token)
+        Ok((token, key))
+    }
+
+    async fn published(
+        jwks: &Arc<Jwks>,
+        id: Option<&str>,
+        cancellation: &ExecutionCancellation,
+    ) -> Result<Arc<Key>> {
+        let key = Box::pin(cancellation.run(jwks.key(id))).await??;
+        key.ok_or_else(|| refusal(&ErrorKind::InvalidSignature))
     }
 
     /// Signs `claims` with the `secret`. It adds the issuer and the audience unless `claims` has its own, and
@@ -192,8 +217,8 @@ impl Tokens {
 
 const MALFORMED: &str = "The token is malformed, or lacks a claim.";
 
-fn typed<C: DeserializeOwned>(claims: Claims) -> Result<C> {
-    serde_json::from_value(Value::Object(claims)).map_err(|_| invalid_token(MALFORMED))
+fn typed<C: DeserializeOwned>(claims: &Value) -> Result<C> {
+    C::deserialize(claims).map_err(|_| invalid_token(MALFORMED))
 }
 
 /// The library's own error stays out of the log, since it can quote the token's claims.
