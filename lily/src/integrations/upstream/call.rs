@@ -1,6 +1,7 @@
 //! Builds one call, and sends it as often as it may.
 
 use std::fmt::{self, Display, Write};
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -185,21 +186,23 @@ impl<'a> Call<'a> {
         let deadline =
             cancellation.deadline().map_or(own_deadline, |deadline| deadline.min(own_deadline));
         let outgoing = Outgoing { method: label.method.clone(), url, headers, body };
-        let attempts = attempts(&label, outgoing, &accepted, deadline);
-        // A signal whose request has ended never fires, so the call has a timer of its own.
-        let timed = async {
-            timeout_at(deadline, attempts).await.unwrap_or_else(|_| match deadline < own_deadline {
-                true => Err(Cancelled::new(CancelReason::DeadlineExceeded).into()),
-                false => {
-                    Err(label.error(format_args!("took more than {timeout:?}"), true, None, None))
-                }
-            })
+        let ended = {
+            // Pinned here, since each wrapper would otherwise copy the whole future.
+            let attempts = pin!(attempts(&label, outgoing, &accepted, deadline));
+            // A signal whose request has ended never fires, so the call has a timer of its own.
+            let timed = pin!(timeout_at(deadline, attempts));
+            cancellation.run(timed).instrument(span.clone()).await
         };
-        let result = cancellation
-            .run(timed)
-            .instrument(span.clone())
-            .await
-            .unwrap_or_else(|cancelled| Err(cancelled.into()));
+        let result = match ended {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) if deadline < own_deadline => {
+                Err(Cancelled::new(CancelReason::DeadlineExceeded).into())
+            }
+            Ok(Err(_)) => {
+                Err(label.error(format_args!("took more than {timeout:?}"), true, None, None))
+            }
+            Err(cancelled) => Err(cancelled.into()),
+        };
         if !span.is_none() {
             record(&span, &result);
         }
