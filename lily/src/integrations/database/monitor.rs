@@ -7,7 +7,7 @@ use std::time::Instant;
 use tracing::field::Empty;
 use tracing::{Level, Span};
 
-use super::recorder::{is_recording, record, register};
+use super::recorder::{exports_spans, is_recording, record, register};
 
 /// A number of connections or of waits.
 #[derive(Debug, Default)]
@@ -42,6 +42,8 @@ pub struct Monitor {
     pub port: u16,
     /// The database's name or number.
     pub namespace: String,
+    /// `host:port/namespace`.
+    pub pool_name: Arc<str>,
     /// The most connections, if there is a limit.
     pub size: Option<usize>,
     /// The connections that are open.
@@ -89,6 +91,7 @@ impl Monitor {
             host: host.to_owned(),
             port,
             namespace: namespace.to_owned(),
+            pool_name: format!("{host}:{port}/{namespace}").into(),
             size,
             open: Count::default(),
             used: Count::default(),
@@ -101,11 +104,17 @@ impl Monitor {
 
     /// Begins an operation, and calls `describe` only if something records it.
     ///
-    /// Its span is at `info` while Lily exports, and otherwise at `debug`, where it costs nothing by default.
+    /// Its span is at `info` while spans are exported, and otherwise at `debug`, where it costs nothing by default.
     #[inline]
     pub fn operation(&self, describe: impl FnOnce() -> Description) -> Operation {
-        let is_wanted = is_recording() || tracing::span_enabled!(Level::DEBUG);
+        let is_wanted = is_recording() || Self::makes_spans();
         Operation(is_wanted.then(|| self.begin(describe())))
+    }
+
+    /// Whether an operation has a span. If not, its [`Description`] needs no text.
+    #[inline]
+    pub fn makes_spans() -> bool {
+        exports_spans() || tracing::span_enabled!(Level::DEBUG)
     }
 
     fn begin(&self, description: Description) -> Box<Running> {
@@ -113,13 +122,13 @@ impl Monitor {
         let (host, port, namespace) =
             place.unwrap_or_else(|| (self.host.clone(), self.port, self.namespace.clone()));
         let target = collection.as_deref().or(text.is_some().then_some(&namespace));
-        let title = target.map_or(name.clone(), |target| format!("{name} {target}"));
+        let title = || target.map_or(name.clone(), |target| format!("{name} {target}"));
         macro_rules! span_at {
             ($level:expr) => {
                 tracing::span!(
                     $level,
                     "database",
-                    otel.name = title,
+                    otel.name = title(),
                     otel.kind = "client",
                     otel.status_code = Empty,
                     db.system.name = self.system,
@@ -134,7 +143,7 @@ impl Monitor {
                 )
             };
         }
-        let span = if is_recording() { span_at!(Level::INFO) } else { span_at!(Level::DEBUG) };
+        let span = if exports_spans() { span_at!(Level::INFO) } else { span_at!(Level::DEBUG) };
         let mut attributes = vec![
             ("db.system.name", self.system.to_owned()),
             ("db.namespace", namespace),

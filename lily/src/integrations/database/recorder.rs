@@ -13,6 +13,7 @@ static MONITORS: Mutex<Vec<Weak<Monitor>>> = Mutex::new(Vec::new());
 static RECORDERS: RwLock<Vec<Arc<dyn Recorder>>> = RwLock::new(Vec::new());
 /// Whether `RECORDERS` has any, for a check that takes no lock.
 static IS_RECORDING: AtomicBool = AtomicBool::new(false);
+static EXPORTS_SPANS: AtomicBool = AtomicBool::new(false);
 
 /// Takes the timings of all databases, for an exporter of metrics. Its methods must not block. For the current use of
 /// each pool, read [`monitors`].
@@ -22,6 +23,11 @@ pub trait Recorder: Send + Sync + 'static {
 
     /// Records a wait that ended with a connection.
     fn wait(&self, monitor: &Monitor, time: Duration);
+
+    /// Whether spans are exported beside these metrics. Operations then have theirs at `info`, and not at `debug`.
+    fn exports_spans(&self) -> bool {
+        false
+    }
 }
 
 /// Keeps a [`Recorder`] registered until it is dropped.
@@ -47,6 +53,7 @@ fn edit_recorders(edit: impl FnOnce(&mut Vec<Arc<dyn Recorder>>)) {
     let mut recorders = RECORDERS.write().unwrap_or_else(PoisonError::into_inner);
     edit(&mut recorders);
     IS_RECORDING.store(!recorders.is_empty(), Ordering::Relaxed);
+    EXPORTS_SPANS.store(recorders.iter().any(|it| it.exports_spans()), Ordering::Relaxed);
 }
 
 /// Every monitor of the process that is still in use.
@@ -63,6 +70,11 @@ pub(super) fn register(monitor: &Arc<Monitor>) {
 #[inline]
 pub(super) fn is_recording() -> bool {
     IS_RECORDING.load(Ordering::Relaxed)
+}
+
+#[inline]
+pub(super) fn exports_spans() -> bool {
+    EXPORTS_SPANS.load(Ordering::Relaxed)
 }
 
 pub(super) fn record(record: impl Fn(&dyn Recorder)) {

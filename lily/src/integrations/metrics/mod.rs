@@ -103,7 +103,9 @@ impl Metrics {
         if metrics.is_exported() {
             process::observe(&metrics.own_meter());
             #[cfg(feature = "database")]
-            metrics.databases.replace(databases::Export::new(&metrics.own_meter()));
+            metrics
+                .databases
+                .replace(databases::Export::new(&metrics.own_meter(), metrics.has_collector()));
         }
         Ok(metrics)
     }
@@ -176,11 +178,15 @@ impl Metrics {
     }
 
     fn is_exported(&self) -> bool {
+        self.has_collector() || self.scrapes.is_on()
+    }
+
+    fn has_collector(&self) -> bool {
         #[cfg(feature = "otlp")]
         if self.export.is_some() {
             return true;
         }
-        self.scrapes.is_on()
+        false
     }
 
     /// Ends one user's part. For the last, this gives the work that sends the last metrics, which blocks.

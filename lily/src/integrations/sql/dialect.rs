@@ -1,6 +1,6 @@
 //! A minimal SQL tokenizer. It tells what kind of statement some SQL is, and redacts its literals.
 
-use lily::database::Description;
+use lily::database::{Description, Monitor};
 
 /// The first words of the statements that only read or write rows.
 const DATA: [&str; 9] =
@@ -137,7 +137,8 @@ impl Dialect {
             Token::Word | Token::Other => text,
         };
         Description {
-            text: Some(self.tokens(sql).map(safe).collect::<String>().trim().to_owned()),
+            text: Monitor::makes_spans()
+                .then(|| self.tokens(sql).map(safe).collect::<String>().trim().to_owned()),
             ..Description::named(self.first_word(sql).to_ascii_uppercase())
         }
     }
