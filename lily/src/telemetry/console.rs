@@ -10,6 +10,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::{Layer, Registry, fmt};
 
+use super::text::{Clock, Fields};
 use super::writer::{THREAD, WRITER};
 use crate::settings::{LogFormat, LogSettings};
 
@@ -27,7 +28,7 @@ pub(super) fn install(settings: &LogSettings, mut layers: Vec<LogLayer>) -> bool
         settings.filter.parse().unwrap_or_else(|_| Targets::new().with_default(LevelFilter::INFO));
     let console = fmt::layer().with_ansi(false).log_internal_errors(false).with_writer(|| &WRITER);
     let console = match settings.format {
-        LogFormat::Text => console.with_target(false).boxed(),
+        LogFormat::Text => console.with_target(false).with_timer(Clock).fmt_fields(Fields).boxed(),
         LogFormat::Json => console.json().flatten_event(true).with_current_span(false).boxed(),
     };
     let layers = if layers.is_empty() {

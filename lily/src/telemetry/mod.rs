@@ -3,6 +3,7 @@
 mod console;
 mod observation;
 mod observer;
+mod text;
 mod writer;
 
 use std::time::{Duration, Instant};
