@@ -33,7 +33,7 @@ pub fn draw(results: &[(Workload, Vec<Cost>)]) -> String {
         "<svg xmlns='http://www.w3.org/2000/svg' width='740' height='{height}' font-family='sans-serif' font-size='12'>\n\
          <rect width='100%' height='100%' fill='white'/>\n\
          <text x='10' y='20' font-size='14' font-weight='bold'>Lily's instructions, as a share of the best equipped peer's. Less is better.</text>\n\
-         <text x='{peer}' y='40' text-anchor='middle'>axum or actix-web</text>\n\
+         <text x='{peer}' y='40' text-anchor='middle'>the best peer</text>\n\
          <path d='M{peer} 44V{y}' stroke='#555'/>\n{bars}</svg>\n"
     )
 }

@@ -20,10 +20,10 @@ const SHORTEST_ROUND: Duration = Duration::from_millis(300);
 pub struct Cost {
     pub side: &'static Side,
     /// In user space, for a warm server.
-    pub instructions: f64,
+    pub instructions: Option<f64>,
     /// The steadier figure: now and then mimalloc settles on a layout that makes it recycle a page
     /// every few requests, which moves the total by a few percent.
-    pub outside_mimalloc: f64,
+    pub outside_mimalloc: Option<f64>,
     /// The kernel's time included, for each round.
     pub cpu_micros: Vec<f64>,
     /// For each round under wrk.
@@ -61,6 +61,16 @@ fn check(side: &Side, workload: &Workload, options: &Options) -> Result<()> {
 }
 
 fn count(side: &'static Side, workload: &Workload, options: &Options) -> Result<Cost> {
+    let uncounted = Cost {
+        side,
+        instructions: None,
+        outside_mimalloc: None,
+        cpu_micros: Vec::new(),
+        per_second: Vec::new(),
+    };
+    if !side.can_be_counted() {
+        return Ok(uncounted);
+    }
     let callgrind = Callgrind::new(&format!("{}-{}", workload.name, side.name))?;
     let server = Server::start(
         callgrind.launcher(tools::pinned(&options.server_cores)),
@@ -68,7 +78,7 @@ fn count(side: &'static Side, workload: &Workload, options: &Options) -> Result<
         workload,
         options,
     )?;
-    let mut client = Client::connect(workload.load, &server, &workload.measured, options)?;
+    let mut client = Client::connect(workload, &server, options)?;
     client.batch(WARM_UP)?;
     let (profile, operations) = callgrind.record(&server, || {
         collector::take_spans();
@@ -81,18 +91,16 @@ fn count(side: &'static Side, workload: &Workload, options: &Options) -> Result<
         "only {spans} spans were exported"
     );
     Ok(Cost {
-        side,
-        instructions: profile.total as f64 / operations as f64,
-        outside_mimalloc: (profile.total - profile.in_mimalloc) as f64 / operations as f64,
-        cpu_micros: Vec::new(),
-        per_second: Vec::new(),
+        instructions: Some(profile.total as f64 / operations as f64),
+        outside_mimalloc: Some((profile.total - profile.in_mimalloc) as f64 / operations as f64),
+        ..uncounted
     })
 }
 
 /// Each round gets a new process, so that one lucky memory layout cannot decide the median.
 fn time(cost: &mut Cost, workload: &Workload, options: &Options) -> Result<()> {
     let server = Server::pinned(cost.side, workload, options)?;
-    let mut client = Client::connect(workload.load, &server, &workload.measured, options)?;
+    let mut client = Client::connect(workload, &server, options)?;
     client.batch(WARM_UP)?;
     let (began, before, mut operations) = (Instant::now(), server.cpu_time()?, 0);
     if workload.load == Load::Headline {

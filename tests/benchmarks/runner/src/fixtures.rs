@@ -21,5 +21,10 @@ pub fn write() -> Result<()> {
     fs::write(folder.join("cert.pem"), identity.cert.pem())?;
     fs::write(folder.join("key.pem"), identity.signing_key.serialize_pem())?;
     fs::write(folder.join("small.css"), &catalog::TEXT.as_bytes()[..SMALL_FILE])?;
-    Ok(fs::write(folder.join("large.bin"), vec![7; LARGE_FILE])?)
+    fs::write(folder.join("script.js"), &*catalog::TEXT)?;
+    fs::write(folder.join("large.bin"), vec![7; LARGE_FILE])?;
+    crate::tokens::write_public_keys()?;
+    // A deployed file is old. Lily trusts the times of none that has changed within two seconds.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    Ok(())
 }

@@ -4,6 +4,7 @@
 //! and how its heap is laid out, which is worth several percent. So connections are opened one by one, and
 //! the server is paused while each wave of requests is written.
 
+use std::cell::Cell;
 use std::process::Command;
 use std::{fs, slice};
 
@@ -15,6 +16,7 @@ use crate::options::Options;
 use crate::probe::Probe;
 use crate::server::Server;
 use crate::tools;
+use crate::workloads::{USERS, Workload};
 
 pub const CONNECTIONS: usize = 32;
 const FOLLOWERS: usize = 1000;
@@ -25,7 +27,9 @@ pub enum Load {
     Waves,
     /// The same, but timed under wrk, which also gives a rate.
     Headline,
-    /// The same, on new connections each time.
+    /// Sixteen requests at a time on each.
+    Pipelined,
+    /// One at a time, on new connections each time.
     Fresh,
     /// A large request or answer, on one connection.
     Single { times: usize },
@@ -37,32 +41,44 @@ pub enum Load {
     Messages,
 }
 
+impl Load {
+    fn depth(self) -> usize {
+        if self == Self::Pipelined { 16 } else { 1 }
+    }
+}
+
 pub struct Client<'a> {
     load: Load,
     server: &'a Server,
     probe: &'a Probe,
     options: &'a Options,
-    bytes: Vec<u8>,
+    requests: Vec<Vec<u8>>,
+    sent: Cell<usize>,
     connections: Vec<Connection>,
 }
 
 impl<'a> Client<'a> {
     pub fn connect(
-        load: Load,
+        workload: &'a Workload,
         server: &'a Server,
-        probe: &'a Probe,
         options: &'a Options,
     ) -> Result<Self> {
+        let (load, probe) = (workload.load, &workload.measured);
+        let requests = workload.mix.as_ref().map_or(slice::from_ref(&probe.request), |mix| mix);
         let mut client = Self {
             load,
             server,
             probe,
             options,
-            bytes: probe.request.to_bytes(),
+            requests: requests
+                .iter()
+                .map(|request| request.to_bytes().repeat(load.depth()))
+                .collect(),
+            sent: Cell::new(0),
             connections: Vec::new(),
         };
         let count = match load {
-            Load::Waves | Load::Headline | Load::Messages => CONNECTIONS,
+            Load::Waves | Load::Headline | Load::Pipelined | Load::Messages => CONNECTIONS,
             Load::Single { .. } => 1,
             Load::Events => FOLLOWERS,
             Load::Fresh | Load::H2load { .. } => 0,
@@ -79,6 +95,9 @@ impl<'a> Client<'a> {
             }
             client.connections.push(connection);
         }
+        if workload.mix.is_some() {
+            client.batch(USERS.div_ceil(CONNECTIONS))?;
+        }
         Ok(client)
     }
 
@@ -89,13 +108,16 @@ impl<'a> Client<'a> {
             Load::Waves | Load::Headline => {
                 repeat(size, CONNECTIONS, || self.wave(&mut connections))
             }
+            Load::Pipelined => repeat(size.div_ceil(4), CONNECTIONS * self.load.depth(), || {
+                self.wave(&mut connections)
+            }),
             Load::Messages => repeat(size, CONNECTIONS, || self.messages(&mut connections)),
             Load::Fresh => repeat(size.div_ceil(5), CONNECTIONS, || {
                 let open = (0..CONNECTIONS).map(|_| Connection::open(self.server.address));
                 self.wave(&mut open.collect::<Result<Vec<_>>>()?)
             }),
             Load::Single { times } => repeat(times, 1, || {
-                connections[0].send(&self.bytes)?;
+                connections[0].send(self.next_request())?;
                 self.answer(&mut connections[0])
             }),
             Load::Events => repeat(size.div_ceil(25), FOLLOWERS, || self.event(&mut connections)),
@@ -107,9 +129,15 @@ impl<'a> Client<'a> {
 
     fn wave(&self, connections: &mut [Connection]) -> Result<()> {
         self.server.while_paused(|| {
-            connections.iter_mut().try_for_each(|connection| connection.send(&self.bytes))
+            connections.iter_mut().try_for_each(|connection| connection.send(self.next_request()))
         })?;
-        connections.iter_mut().try_for_each(|connection| self.answer(connection))
+        connections.iter_mut().try_for_each(|connection| {
+            (0..self.load.depth()).try_for_each(|_| self.answer(connection))
+        })
+    }
+
+    fn next_request(&self) -> &[u8] {
+        &self.requests[self.sent.replace(self.sent.get() + 1) % self.requests.len()]
     }
 
     fn answer(&self, connection: &mut Connection) -> Result<()> {

@@ -18,6 +18,7 @@ mod server;
 mod shedding;
 mod sides;
 mod table;
+mod tokens;
 mod tools;
 mod workloads;
 mod wrk;
@@ -42,8 +43,7 @@ fn main() -> Result<()> {
 
     if options.includes(Part::Requests) {
         let mut results = Vec::new();
-        for workload in workloads::all().into_iter().filter(|workload| options.wants(workload.name))
-        {
+        for workload in workloads::all().into_iter().filter(|workload| options.wants(workload)) {
             let costs = cost::measure(&workload, &options).context(workload.name)?;
             println!("{}", report::details(&workload, &costs));
             results.push((workload, costs));

@@ -8,7 +8,7 @@ use clap::{Parser, ValueEnum, value_parser};
 use crate::sides::{SIDES, Side};
 use crate::workloads::{self, Workload};
 
-/// Compares Lily with hyper, axum and actix-web. Prints Markdown tables, and leaves callgrind's profiles in
+/// Compares Lily with hyper, axum, actix-web, xitca-web and ntex. Prints Markdown tables, and leaves callgrind's profiles in
 /// target/callgrind.
 #[derive(Parser)]
 #[command(bin_name = "run")]
@@ -68,10 +68,9 @@ impl Options {
         self.parts.is_empty() || self.parts.contains(&part)
     }
 
-    pub fn wants(&self, workload: &str) -> bool {
-        admits(&self.workload, workload)
-            && (self.postgres.is_some()
-                || !["postgres", "sqlx"].iter().any(|it| workload.starts_with(it)))
+    pub fn wants(&self, workload: &Workload) -> bool {
+        admits(&self.workload, workload.name)
+            && (self.postgres.is_some() || !workload.needs_postgres())
     }
 
     pub fn sides(&self, workload: &Workload) -> Vec<&'static Side> {

@@ -7,7 +7,7 @@ use crate::workloads::Workload;
 
 pub type Figure = fn(&Cost) -> Option<f64>;
 
-pub const INSTRUCTIONS: Figure = |cost| Some(cost.instructions);
+pub const INSTRUCTIONS: Figure = |cost| cost.instructions;
 const CPU: Figure = |cost| median(&cost.cpu_micros);
 
 pub fn details(workload: &Workload, costs: &[Cost]) -> Table {
@@ -19,8 +19,8 @@ pub fn details(workload: &Workload, costs: &[Cost]) -> Table {
         table.add(
             side.name,
             [
-                number(*instructions),
-                number(*outside_mimalloc),
+                instructions.map(number).unwrap_or_default(),
+                outside_mimalloc.map(number).unwrap_or_default(),
                 sampled(cpu_micros),
                 sampled(per_second),
             ],
@@ -51,7 +51,9 @@ pub fn summary(results: &[(Workload, Vec<Cost>)]) -> Table {
                 [Kind::Equipped, Kind::Bare, Kind::ByHand].map(|kind| ratio(costs, kind, figure));
             ratios.map(|ratio| ratio.map_or(String::new(), |ratio| format!("{ratio:.2}")))
         };
-        let instructions = [number(lily.instructions)].into_iter().chain(ratios(INSTRUCTIONS));
+        let instructions = [lily.instructions.map(number).unwrap_or_default()]
+            .into_iter()
+            .chain(ratios(INSTRUCTIONS));
         table
             .add(workload.name, instructions.chain([sampled(&lily.cpu_micros)]).chain(ratios(CPU)));
     }

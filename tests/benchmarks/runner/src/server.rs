@@ -39,7 +39,7 @@ impl Server {
         launcher.args((side.kind == Kind::Equipped).then_some("--equipped"));
         launcher.args(matches!(workload.load, Load::H2load { .. }).then_some("--tls"));
         match (workload.app, &options.postgres) {
-            ("database" | "sqlx", Some(url)) => launcher.args(["--backend", url]),
+            (_, Some(url)) if workload.needs_postgres() => launcher.args(["--backend", url]),
             ("traced" | "upstream" | "reqwest", _) => {
                 launcher.arg(format!("--backend=http://{}", *collector::ADDRESS))
             }
@@ -74,14 +74,11 @@ impl Server {
         outcome
     }
 
-    /// User and system time so far, over all threads.
+    /// User and system time so far, over all threads, also those that have ended.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let mut nanos = 0;
-        for thread in fs::read_dir(format!("/proc/{}/task", self.pid()))? {
-            let statistics = fs::read_to_string(thread?.path().join("schedstat"))?;
-            nanos += statistics.split(' ').next().unwrap_or_default().parse::<u64>()?;
-        }
-        Ok(Duration::from_nanos(nanos))
+        Ok(nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.pid().try_into()?))?
+            .now()?
+            .into())
     }
 
     /// A figure in KiB, such as `VmRSS`.

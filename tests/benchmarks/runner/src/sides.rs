@@ -14,7 +14,7 @@ pub enum Kind {
     Lily,
     ByHand,
     Bare,
-    /// With a timeout, panic catching and a trace layer.
+    /// With a timeout and panic catching, which Lily always has.
     Equipped,
 }
 
@@ -25,6 +25,10 @@ pub const SIDES: &[Side] = &[
     Side { name: "axum-equipped", framework: "axum", kind: Kind::Equipped },
     Side { name: "actix-web-bare", framework: "actix-web", kind: Kind::Bare },
     Side { name: "actix-web-equipped", framework: "actix-web", kind: Kind::Equipped },
+    Side { name: "xitca-web-bare", framework: "xitca-web", kind: Kind::Bare },
+    Side { name: "xitca-web-equipped", framework: "xitca-web", kind: Kind::Equipped },
+    Side { name: "ntex-bare", framework: "ntex", kind: Kind::Bare },
+    Side { name: "ntex-equipped", framework: "ntex", kind: Kind::Equipped },
 ];
 
 impl Side {
@@ -38,14 +42,36 @@ impl Side {
                         .iter()
                         .any(|path| workload.measured.request.target.starts_with(path))
             }
-            "actix-web" => !matches!(workload.app, "database" | "sqlx" | "logged" | "traced"),
+            // Its levels of compression cannot be set to Lily's.
+            "actix-web" => {
+                !matches!(workload.app, "database" | "sqlx" | "logged" | "traced" | "scripts")
+                    && workload.name != "gzip"
+            }
+            "xitca-web" | "ntex" => {
+                matches!(
+                    workload.app,
+                    "json"
+                        | "api"
+                        | "jwt"
+                        | "rs256"
+                        | "es256"
+                        | "service-sqlx"
+                        | "service-deadpool"
+                ) && !matches!(workload.load, Load::H2load { .. })
+            }
             _ => true,
         }
+    }
+
+    /// ntex's io_uring hangs under callgrind.
+    pub fn can_be_counted(&self) -> bool {
+        self.framework != "ntex"
     }
 
     pub fn binary(&self, workload: &Workload) -> String {
         match (self.framework, workload.app) {
             ("lily", "routes") => "lily-routes-server".to_owned(),
+            ("ntex", _) if workload.needs_postgres() => "ntex-tokio-server".to_owned(),
             (framework, _) => format!("{framework}-server"),
         }
     }

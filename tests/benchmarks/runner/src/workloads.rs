@@ -1,13 +1,17 @@
 //! The requests that are sent, and the answers that every side owes them.
 
+use std::sync::LazyLock;
+
+use workload::catalog;
 use workload::headers::{ALLOWED_ORIGIN, NO_FRAMING, NO_REFERRER, NO_SNIFFING};
 use workload::search::SEARCH;
-use workload::{catalog, session};
+use workload::session::Algorithm::{self, ES256, HS256, RS256};
 
 use crate::client::{Header, Request};
 use crate::fixtures::{LARGE_FILE, SMALL_FILE};
 use crate::load::Load;
 use crate::probe::{Body, Probe};
+use crate::tokens::users;
 
 pub struct Workload {
     pub name: &'static str,
@@ -17,7 +21,22 @@ pub struct Workload {
     pub measured: Probe,
     /// Never timed: these prove that no side is fast because it skips a step.
     pub checked: Vec<Probe>,
+    /// If there is one, the waves send its requests in turn, in place of the measured one.
+    pub mix: Option<LazyLock<Vec<Request>, Mix>>,
 }
+
+type Mix = Box<dyn FnOnce() -> Vec<Request>>;
+
+impl Workload {
+    pub fn needs_postgres(&self) -> bool {
+        matches!(self.app, "database" | "sqlx" | "service-sqlx" | "service-deadpool")
+    }
+}
+
+/// The users whose tokens come again and again.
+pub const USERS: usize = 1000;
+/// More than Lily remembers, so that each token is new to it when its turn comes again.
+const STRANGERS: usize = 24_000;
 
 const JSON: Header = ("content-type", "application/json");
 const ORIGIN: Header = ("origin", ALLOWED_ORIGIN);
@@ -70,9 +89,15 @@ pub fn named(name: &str) -> Workload {
 }
 
 pub fn all() -> Vec<Workload> {
-    use Load::{Events, Fresh, H2load, Headline, Messages, Single, Waves};
-    let new =
-        |name, app, load, measured| Workload { name, app, load, measured, checked: Vec::new() };
+    use Load::{Events, Fresh, H2load, Headline, Messages, Pipelined, Single, Waves};
+    let new = |name, app, load, measured| Workload {
+        name,
+        app,
+        load,
+        measured,
+        checked: Vec::new(),
+        mix: None,
+    };
     let get = |line, body| Probe::new(Request::new(line, &[], ""), body);
     let with = |mut probe: Probe, headers: &[Header]| {
         probe.request.headers.extend(headers);
@@ -94,8 +119,6 @@ pub fn all() -> Vec<Workload> {
         SEARCH,
     );
     let upload = Request::new("POST /upload", &[], "x".repeat(100_000_000).leak());
-    let bearer = ("authorization", &*format!("Bearer {}", session::token()).leak());
-    let me = get("GET /me", Body::Json(r#"{"sub":"ada","roles":["clerk"]}"#));
     let refused = |probe, status| Probe { status: status..=status, body: Body::Any, ..probe };
     let stamped = Probe { headers: vec![FRAMING], absent: Vec::new(), ..greeting() };
     vec![
@@ -104,6 +127,9 @@ pub fn all() -> Vec<Workload> {
             checked: vec![no_token(), other_origin(), preflight()],
             ..new("api", "api", Headline, quote())
         },
+        service("service-sqlx"),
+        service("service-deadpool"),
+        new("pipelined", "json", Pipelined, greeting()),
         new("json-browser", "json", Waves, with(greeting(), &BROWSER)),
         new("api-browser", "api", Waves, with(quote(), &BROWSER)),
         new("json-tls", "json", H2load { is_http2: false }, greeting()),
@@ -137,12 +163,22 @@ pub fn all() -> Vec<Workload> {
         new("large-file", "bodies", Single { times: 10 }, file("GET /files/large.bin", LARGE_FILE)),
         new("gzip", "compression", Single { times: 10 }, compressed("gzip")),
         new("brotli", "compression", Single { times: 10 }, compressed("br")),
+        new(
+            "script",
+            "scripts",
+            Waves,
+            Probe {
+                request: Request { target: "/files/script.js", ..compressed("br").request },
+                ..compressed("br")
+            },
+        ),
         new("sse", "bodies", Events, Probe { status: 200..=204, ..get("POST /news", Body::Any) }),
         new("websocket", "bodies", Messages, get("GET /socket", Body::Any)),
-        Workload {
-            checked: vec![refused(me.clone(), 401)],
-            ..new("jwt", "jwt", Waves, with(me, &[bearer]))
-        },
+        signed_in("jwt", "jwt", HS256, USERS),
+        signed_in("rs256", "rs256", RS256, USERS),
+        signed_in("rs256-new", "rs256", RS256, STRANGERS),
+        signed_in("es256", "es256", ES256, USERS),
+        signed_in("es256-new", "es256", ES256, STRANGERS),
         new("upstream", "upstream", Waves, greeting()),
         new("reqwest", "reqwest", Waves, greeting()),
         new("access-log", "logged", Waves, greeting()),
@@ -152,6 +188,52 @@ pub fn all() -> Vec<Workload> {
         new("sqlx-query", "sqlx", Headline, account("GET /accounts/4711")),
         new("sqlx-transaction", "sqlx", Headline, account("POST /accounts/4711")),
     ]
+}
+
+fn signed_in(
+    name: &'static str,
+    app: &'static str,
+    algorithm: Algorithm,
+    count: usize,
+) -> Workload {
+    let me = |headers: &[Header]| Request::new("GET /me", headers, "");
+    let ada = Probe::new(
+        me(&[users(algorithm).next().unwrap()]),
+        Body::Json(r#"{"sub":"ada","roles":["clerk"]}"#),
+    );
+    let checked = vec![Probe { status: 401..=401, ..Probe::new(me(&[]), Body::Any) }];
+    let mix: Mix =
+        Box::new(move || users(algorithm).take(count).map(|token| me(&[token])).collect());
+    Workload { name, app, load: Load::Waves, measured: ada, checked, mix: Some(LazyLock::new(mix)) }
+}
+
+fn service(app: &'static str) -> Workload {
+    let request = |line: String, token: Header, body: &'static str| {
+        Request::new(
+            line.leak(),
+            &[&BROWSER[..], &[token, JSON][..if str::is_empty(body) { 1 } else { 2 }]].concat(),
+            body,
+        )
+    };
+    let read = move |id: usize, token, limit| {
+        request(format!("GET /accounts/{id}?country=DE&limit={limit}"), token, "")
+    };
+    let write = move |id: usize, token, body| request(format!("POST /accounts/{id}"), token, body);
+    let sale = r#"{"note":"Leave the parcel with the porter at the library gate.","cents":1250}"#;
+    let (ada, account) =
+        (users(RS256).next().unwrap(), Body::Json(r#"{"id":4711,"name":"Ada 4711"}"#));
+    let refused = |request, status| Probe { status, ..Probe::new(request, Body::Any) };
+    let checked = vec![
+        Probe::new(write(4711, ada, sale), account.clone()),
+        refused(read(4711, users(ES256).next().unwrap(), 20), 401..=401),
+        refused(read(4711, ada, 101), 400..=422),
+        refused(write(4711, ada, r#"{"note":"","cents":1}"#), 400..=422),
+    ];
+    let one =
+        move |(id, token)| if id % 10 == 0 { write(id, token, sale) } else { read(id, token, 20) };
+    let mix: Mix = Box::new(move || (1..=USERS).zip(users(RS256)).map(one).collect());
+    let measured = Probe::new(read(4711, ada, 20), account);
+    Workload { name: app, app, load: Load::Waves, measured, checked, mix: Some(LazyLock::new(mix)) }
 }
 
 fn greeting() -> Probe {

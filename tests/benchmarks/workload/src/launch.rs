@@ -26,7 +26,7 @@ pub const SLOW: Duration = Duration::from_secs(2);
 #[derive(Clone, Parser)]
 pub struct Options {
     pub app: App,
-    /// Adds a request timeout, panic catching and tracing (axum and actix-web only)
+    /// Adds a request timeout and panic catching, to a peer
     #[arg(long)]
     pub equipped: bool,
     /// Serves HTTPS
@@ -61,6 +61,16 @@ pub enum App {
     Compression,
     /// A route behind a JSON Web Token
     Jwt,
+    /// The same, signed with RSA
+    Rs256,
+    /// The same, signed with an elliptic curve
+    Es256,
+    /// A token, validation, one row, a line in the log and a metric, with sqlx
+    ServiceSqlx,
+    /// The same, with tokio-postgres
+    ServiceDeadpool,
+    /// A folder's script, compressed
+    Scripts,
     /// A query and a transaction
     Database,
     /// The same, through sqlx
@@ -82,6 +92,17 @@ pub enum App {
 impl Options {
     pub fn from_command_line() -> Self {
         Self::parse()
+    }
+
+    /// The PEM file with the key that checks the app's tokens, unless that is a secret.
+    pub fn public_key(&self) -> Option<PathBuf> {
+        match self.app {
+            App::Rs256 | App::ServiceSqlx | App::ServiceDeadpool => {
+                Some(self.folder.join("rs256.pem"))
+            }
+            App::Es256 => Some(self.folder.join("es256.pem")),
+            _ => None,
+        }
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -9,6 +9,7 @@ pub mod launch;
 pub mod news;
 pub mod pricing;
 pub mod search;
+pub mod service;
 pub mod session;
 pub mod tokens;
 

@@ -5,6 +5,7 @@ mod bodies;
 mod computing;
 mod features;
 mod json;
+mod service;
 
 use std::io;
 use std::net::TcpListener;
@@ -17,7 +18,6 @@ use actix_web::rt::time::timeout;
 use actix_web::web::ServiceConfig;
 use actix_web::{App, HttpServer, Result};
 use actix_web_lab::middleware::CatchPanic;
-use tracing_actix_web::TracingLogger;
 use workload::launch::{self, Options, REQUEST_TIMEOUT, announce};
 
 #[actix_web::main]
@@ -25,6 +25,11 @@ async fn main() -> io::Result<()> {
     let options = Options::from_command_line();
     let singletons = api::Singletons::default();
     let (app, folder) = (options.app, options.folder.clone());
+    let own = options.clone();
+    if matches!(app, launch::App::ServiceSqlx | launch::App::ServiceDeadpool) {
+        peer::start_log();
+        peer::start_metrics();
+    }
     let routes = move |config: &mut ServiceConfig| match app {
         launch::App::Json => json::routes(config),
         launch::App::Api => api::routes(config, &singletons),
@@ -33,7 +38,8 @@ async fn main() -> io::Result<()> {
         launch::App::Scoped => features::scoped(config),
         launch::App::Routes => features::routes(config),
         launch::App::Compression => features::compression(config),
-        launch::App::Jwt => features::jwt(config),
+        launch::App::ServiceSqlx | launch::App::ServiceDeadpool => service::routes(config, &own),
+        launch::App::Jwt | launch::App::Rs256 | launch::App::Es256 => features::jwt(config),
         launch::App::Computing => computing::routes(config, false),
         launch::App::Limited => computing::routes(config, true),
         _ => panic!("this app is not written on actix-web"),
@@ -54,15 +60,7 @@ async fn main() -> io::Result<()> {
     if !options.equipped {
         return serve!(App::new().configure(&routes));
     }
-    tracing_subscriber::fmt().init();
-    serve!(
-        App::new()
-            .configure(&routes)
-            .wrap(from_fn(limit_time))
-            .wrap(CatchPanic::default())
-            // Its default span is at INFO, so the subscriber records it on every request.
-            .wrap(TracingLogger::default())
-    )
+    serve!(App::new().configure(&routes).wrap(from_fn(limit_time)).wrap(CatchPanic::default()))
 }
 
 /// actix-web's own timeouts stop at the request's head.

@@ -11,7 +11,8 @@ use axum::middleware::from_fn;
 use axum::routing::get;
 use axum::{Json, Router};
 use tower::ServiceBuilder;
-use tower_http::compression::CompressionLayer;
+use tower_http::compression::{CompressionLayer, CompressionLevel};
+use tower_http::services::ServeDir;
 use workload::greeting::GREETING;
 use workload::headers::NO_FRAMING;
 use workload::{catalog, session};
@@ -57,14 +58,23 @@ pub fn routes() -> Router {
 
 pub fn compression() -> Router {
     let catalog = async || ([(CONTENT_TYPE, "text/plain")], catalog::TEXT.as_str());
-    Router::new().route("/catalog", get(catalog)).layer(CompressionLayer::new())
+    Router::new().route("/catalog", get(catalog)).layer(compressor())
+}
+
+pub fn scripts(folder: &std::path::Path) -> Router {
+    Router::new().nest_service("/files", ServeDir::new(folder)).layer(compressor())
+}
+
+/// At Lily's level, so that both send as many bytes.
+fn compressor() -> CompressionLayer {
+    CompressionLayer::new().quality(CompressionLevel::Precise(4))
 }
 
 pub fn jwt() -> Router {
     Router::new().route("/me", get(async |SignedIn(claims)| Json(claims)))
 }
 
-struct SignedIn(session::Claims);
+pub struct SignedIn(session::Claims);
 
 impl<S: Sync> FromRequestParts<S> for SignedIn {
     type Rejection = StatusCode;

@@ -6,6 +6,7 @@ mod computing;
 mod database;
 mod features;
 mod json;
+mod service;
 mod telemetry;
 mod with_sqlx;
 
@@ -22,7 +23,6 @@ use tokio_rustls::server::TlsStream;
 use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::timeout::TimeoutLayer;
-use tower_http::trace::TraceLayer;
 use workload::launch::{App, Options, REQUEST_TIMEOUT, announce};
 
 #[tokio::main]
@@ -36,7 +36,9 @@ async fn main() -> io::Result<()> {
         App::Scoped => features::scoped(),
         App::Routes => features::routes(),
         App::Compression => features::compression(),
-        App::Jwt => features::jwt(),
+        App::Jwt | App::Rs256 | App::Es256 => features::jwt(),
+        App::ServiceSqlx | App::ServiceDeadpool => service::router(&options),
+        App::Scripts => features::scripts(&options.folder),
         App::Database => database::router(&options),
         App::Sqlx => with_sqlx::router(&options),
         App::Upstream | App::Reqwest => panic!("only Lily has this app"),
@@ -46,8 +48,6 @@ async fn main() -> io::Result<()> {
         App::Traced => telemetry::traced(&options.backend),
     };
     if options.equipped {
-        // The apps with telemetry have a subscriber already.
-        let _ = tracing_subscriber::fmt().try_init();
         router = equip(router);
     }
 
@@ -59,7 +59,10 @@ async fn main() -> io::Result<()> {
     if options.tls {
         let acceptor = Arc::new(options.tls_config()).into();
         axum::serve(Secured(listener, acceptor), router).await
-    } else if matches!(options.app, App::Logged | App::Traced) {
+    } else if matches!(
+        options.app,
+        App::Logged | App::Traced | App::ServiceSqlx | App::ServiceDeadpool
+    ) {
         axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).await
     } else {
         axum::serve(listener, router).await
@@ -89,11 +92,5 @@ impl<L: Listener> Listener for Secured<L> {
 
 fn equip(router: Router) -> Router {
     let timeout = TimeoutLayer::with_status_code(StatusCode::GATEWAY_TIMEOUT, REQUEST_TIMEOUT);
-    router.layer(
-        ServiceBuilder::new()
-            // Its default span is at DEBUG, so the INFO subscriber never records it.
-            .layer(TraceLayer::new_for_http())
-            .layer(CatchPanicLayer::new())
-            .layer(timeout),
-    )
+    router.layer(ServiceBuilder::new().layer(CatchPanicLayer::new()).layer(timeout))
 }

@@ -26,9 +26,7 @@ use tracing_subscriber::prelude::*;
 use crate::json;
 
 pub fn logged() -> Router {
-    let (writer, flush_on_drop) = tracing_appender::non_blocking(std::io::stderr());
-    std::mem::forget(flush_on_drop);
-    tracing_subscriber::fmt().with_ansi(false).with_target(false).with_writer(writer).init();
+    peer::start_log();
     json::router().layer(from_fn(log))
 }
 

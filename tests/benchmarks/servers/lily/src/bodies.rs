@@ -1,6 +1,7 @@
 //! The `bodies` app.
 
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::TryStreamExt;
+use lily::hub::Hub;
 use lily::prelude::*;
 use workload::catalog::Item;
 use workload::launch::SLOW;
@@ -8,7 +9,7 @@ use workload::news;
 use workload::search::Search;
 
 #[controller]
-struct Bodies;
+struct Bodies(#[init] Hub);
 
 #[controller(group = "bodies")]
 impl Bodies {
@@ -40,12 +41,12 @@ impl Bodies {
     #[get("/news")]
     #[timeout("1h")]
     async fn follow(&self) -> Sse {
-        Sse::new(news::subscribe().map(Event::data))
+        self.0.subscribe(()).into_sse()
     }
 
     #[post("/news")]
     async fn publish(&self) {
-        news::publish();
+        self.0.publish(&(), &Event::data(news::HEADLINE));
     }
 
     #[get("/socket")]

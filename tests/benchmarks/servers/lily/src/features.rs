@@ -3,6 +3,7 @@
 use lily::jwt::{Jwt, JwtConfig};
 use lily::prelude::*;
 use workload::greeting::{GREETING, Greeting};
+use workload::launch::Options;
 use workload::{catalog, session};
 
 use crate::api::NoFraming;
@@ -52,15 +53,16 @@ impl Catalog {
     }
 }
 
-pub fn jwt(builder: AppBuilder) -> AppBuilder {
+pub fn tokens(builder: AppBuilder, options: &Options) -> AppBuilder {
     let mut config = JwtConfig::new(session::ISSUER, session::AUDIENCE);
-    config.secret = Some(session::SECRET.into());
-    builder.group("jwt").instance(Arc::new(config))
+    config.public_key = options.public_key();
+    config.secret = config.public_key.is_none().then(|| session::SECRET.into());
+    builder.instance(Arc::new(config))
 }
 
 #[derive(serde::Deserialize)]
 #[serde(transparent)]
-struct User(session::Claims);
+pub struct User(session::Claims);
 
 impl Principal for User {
     fn id(&self) -> &str {

@@ -7,6 +7,7 @@ mod database;
 mod features;
 mod json;
 mod serve;
+mod service;
 mod with_sqlx;
 
 use lily::prelude::*;
@@ -22,7 +23,18 @@ async fn main() -> Result<()> {
         App::Scoped => builder.group("scoped"),
         App::Routes => panic!("lily-routes-server has this app"),
         App::Compression => builder.group("compression").middleware_value(Compression::new()),
-        App::Jwt => features::jwt(builder),
+        App::Jwt | App::Rs256 | App::Es256 => features::tokens(builder, &options).group("jwt"),
+        App::ServiceSqlx => {
+            service::configure(with_sqlx::configure(builder, options.backend.clone()), &options)
+                .group("service-sqlx")
+        }
+        App::ServiceDeadpool => {
+            service::configure(database::configure(builder, options.backend.clone()), &options)
+                .group("service-postgres")
+        }
+        App::Scripts => json::configure(builder)
+            .files("/files", Folder::new(options.folder))
+            .middleware_value(Compression::new()),
         App::Database => database::configure(builder, options.backend),
         App::Sqlx => with_sqlx::configure(builder, options.backend),
         App::Upstream => calls::through_lily(builder, options.backend),

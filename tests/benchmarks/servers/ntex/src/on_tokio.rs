@@ -1,0 +1,64 @@
+//! The `service` app, on ntex with tokio.
+
+#[macro_use]
+mod serve;
+
+use std::time::Instant;
+
+use ntex::http::StatusCode;
+use ntex::web::error::InternalError;
+use ntex::web::types::{Json, Path, Query, State};
+use ntex::web::{self, App, Error, HttpRequest};
+use peer::Store;
+use workload::database::Account;
+use workload::launch::Options;
+use workload::service::{ROUTE, Sale, View};
+
+#[ntex::main]
+async fn main() -> std::io::Result<()> {
+    peer::start_log();
+    peer::start_metrics();
+    let account = || web::resource(ROUTE).route(web::get().to(read)).route(web::post().to(write));
+    let store = || Store::new(&Options::from_command_line());
+    serve!(
+        Options::from_command_line(),
+        App::new().state(store()).service(account()).middleware(Record(()))
+    )
+}
+
+fn refusal(status: u16) -> Error {
+    InternalError::default("", StatusCode::from_u16(status).unwrap()).into()
+}
+
+async fn read(
+    request: HttpRequest,
+    store: State<Store>,
+    id: Path<i32>,
+    view: Query<View>,
+) -> Result<Json<Account>, Error> {
+    serve::sign_in(&request)?;
+    store.read(*id, view.0).await.map(Json).map_err(refusal)
+}
+
+async fn write(
+    request: HttpRequest,
+    store: State<Store>,
+    id: Path<i32>,
+    sale: Json<Sale>,
+) -> Result<Json<Account>, Error> {
+    serve::sign_in(&request)?;
+    store.write(*id, sale.0).await.map(Json).map_err(refusal)
+}
+
+middleware!(Record, |request, next| {
+    let (began, response) = (Instant::now(), next(request).await?);
+    let (request, status) = (response.request(), response.status().as_u16());
+    peer::record(
+        began,
+        request.method().as_str(),
+        request.path(),
+        status,
+        request.peer_addr().unwrap().ip(),
+    );
+    Ok(response)
+});
