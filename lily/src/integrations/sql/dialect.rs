@@ -7,6 +7,10 @@ const DATA: [&str; 9] =
     ["select", "insert", "update", "delete", "with", "values", "replace", "merge", "table"];
 
 #[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(
+    not(feature = "sqlx"),
+    expect(unreachable_pub, reason = "a sealed trait of `sqlx` names it")
+)]
 pub enum Dialect {
     Postgres,
     MySql,
