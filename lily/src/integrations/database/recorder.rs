@@ -24,7 +24,7 @@ pub trait Recorder: Send + Sync + 'static {
     /// Records a wait that ended with a connection.
     fn wait(&self, monitor: &Monitor, time: Duration);
 
-    /// Whether spans are exported beside these metrics. Operations then have theirs at `info`, and not at `debug`.
+    /// Whether it stands for an export of spans. Operations then have theirs at `info`, and not at `debug`.
     fn exports_spans(&self) -> bool {
         false
     }

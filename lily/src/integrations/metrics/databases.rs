@@ -18,7 +18,6 @@ static OPEN: RwLock<Vec<Arc<Histograms>>> = RwLock::new(Vec::new());
 struct Histograms {
     operations: Histogram<f64>,
     waits: Histogram<f64>,
-    has_collector: bool,
 }
 
 /// Registers an app as a candidate to export the database metrics, until this is closed or dropped.
@@ -28,7 +27,7 @@ pub(super) struct Export {
 }
 
 impl Export {
-    pub(super) fn new(meter: &Meter, has_collector: bool) -> Self {
+    pub(super) fn new(meter: &Meter) -> Self {
         let histogram = |name, description| {
             let histogram = meter.f64_histogram(name).with_description(description);
             histogram.with_unit("s").with_boundaries(BUCKETS.to_vec()).build()
@@ -36,7 +35,6 @@ impl Export {
         let histograms = Arc::new(Histograms {
             operations: histogram("db.client.operation.duration", "A statement or a command"),
             waits: histogram("db.client.connection.wait_time", "The wait for a connection"),
-            has_collector,
         });
         observe_pools(meter, &Arc::downgrade(&histograms));
         OPEN.write().unwrap_or_else(PoisonError::into_inner).push(Arc::clone(&histograms));
@@ -114,10 +112,6 @@ fn pool(monitor: &Monitor) -> KeyValue {
 }
 
 impl Recorder for Histograms {
-    fn exports_spans(&self) -> bool {
-        self.has_collector
-    }
-
     fn operation(&self, attributes: &[(&'static str, String)], port: u16, time: Duration) {
         if is_oldest(self) {
             let attributes =

@@ -103,9 +103,7 @@ impl Metrics {
         if metrics.is_exported() {
             process::observe(&metrics.own_meter());
             #[cfg(feature = "database")]
-            metrics
-                .databases
-                .replace(databases::Export::new(&metrics.own_meter(), metrics.has_collector()));
+            metrics.databases.replace(databases::Export::new(&metrics.own_meter()));
         }
         Ok(metrics)
     }
@@ -178,15 +176,11 @@ impl Metrics {
     }
 
     fn is_exported(&self) -> bool {
-        self.has_collector() || self.scrapes.is_on()
-    }
-
-    fn has_collector(&self) -> bool {
         #[cfg(feature = "otlp")]
         if self.export.is_some() {
             return true;
         }
-        false
+        self.scrapes.is_on()
     }
 
     /// Ends one user's part. For the last, this gives the work that sends the last metrics, which blocks.

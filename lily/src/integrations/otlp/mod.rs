@@ -69,7 +69,7 @@ struct Traces {
     tracer: Arc<SdkTracer>,
     sender: Sender,
     losses: Arc<Losses>,
-    /// A database makes its spans while anything records it, which no metrics may do.
+    /// Has the databases make their spans at `info`.
     #[cfg(feature = "database")]
     _databases: lily::database::Recording,
 }
@@ -82,6 +82,10 @@ impl lily::database::Recorder for OnlySpans {
     fn operation(&self, _: &[(&'static str, String)], _: u16, _: Duration) {}
 
     fn wait(&self, _: &lily::database::Monitor, _: Duration) {}
+
+    fn exports_spans(&self) -> bool {
+        true
+    }
 }
 
 impl Traces {
