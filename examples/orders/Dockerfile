@@ -1,10 +1,10 @@
 # From the repository's root: docker build --file examples/orders/Dockerfile --tag orders:0.1.0 .
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-trixie AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --package orders
 
-FROM debian:bookworm-slim
+FROM debian:trixie-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /source/target/release/orders /usr/local/bin/
 WORKDIR /etc/orders

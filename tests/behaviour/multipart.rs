@@ -112,6 +112,16 @@ async fn an_upload_is_held_to_its_limits() {
 }
 
 #[tokio::test]
+async fn the_parser_has_no_size_limit_below_the_upload_limit() {
+    let limit = |s: &mut lily::Settings| s.request.upload_limit = 30_000_000;
+    let served = Served::start(Protocol::Http1, app("multipart").settings(limit)).await;
+    let mut client = served.client().await;
+    let reply = client.send(upload("/streamed"), parts(2, &"x".repeat(10_000_000))).await;
+    assert_eq!(reply.text().await, "20000000");
+    served.stop().await;
+}
+
+#[tokio::test]
 async fn an_endless_preamble_or_part_head_is_refused_before_the_body_ends() {
     let served = Served::start(Protocol::Http1, app("multipart")).await;
     for start in ["", "--edge\r\nx: "] {

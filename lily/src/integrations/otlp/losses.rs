@@ -80,7 +80,7 @@ impl SpanProcessor for Queue {
     }
 
     fn on_end(&self, span: SpanData) {
-        if self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_ok() {
+        if self.room.try_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_ok() {
             self.batches.on_end(span);
         } else {
             self.losses.dropped.fetch_add(1, Relaxed);

@@ -31,13 +31,12 @@ impl Default for Budget {
 impl Budget {
     pub(super) fn earn(&self) {
         // A full budget is only read, so that healthy calls on several threads do not contend for it.
-        let _ = self
-            .0
-            .fetch_update(Relaxed, Relaxed, |credit| (credit < AT_MOST).then_some(credit + 1));
+        let _ =
+            self.0.try_update(Relaxed, Relaxed, |credit| (credit < AT_MOST).then_some(credit + 1));
     }
 
     pub(super) fn spend(&self) -> bool {
-        self.0.fetch_update(Relaxed, Relaxed, |credit| credit.checked_sub(COST)).is_ok()
+        self.0.try_update(Relaxed, Relaxed, |credit| credit.checked_sub(COST)).is_ok()
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, ready};
+use std::pin::{Pin, pin};
+use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_core::Stream;
@@ -36,43 +35,21 @@ use crate::web::request::{BodyStream, Buffered, Request};
 /// }
 /// ```
 pub struct Multipart {
-    parser: multra::Multipart<'static>,
-    is_starved: Arc<AtomicBool>,
+    parser: multra::Multipart<Input>,
     /// The parts that were read whole, which share `request.body_limit`.
     buffered: Buffered,
 }
 
-/// The parser's input. The parser pulls a chunk each time that it is asked for a part, whether it needs one or not, and
-/// so would buffer most of a body of many small parts. This stream yields a chunk only while `is_starved` says that the
-/// parser's buffer was not enough.
-struct OnDemand {
-    body: BodyStream,
-    is_starved: Arc<AtomicBool>,
-}
+/// The body, with errors of the type that the parser takes. The mutex is never locked: it only keeps a form `Sync`.
+struct Input(Mutex<BodyStream>);
 
-impl Stream for OnDemand {
+impl Stream for Input {
     type Item = Result<Bytes, BoxError>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if !self.is_starved.load(Ordering::Relaxed) {
-            return Poll::Pending;
-        }
-        let chunk = ready!(Pin::new(&mut self.body).poll_next(cx));
-        self.is_starved.store(false, Ordering::Relaxed);
-        // The parser may need another chunk, and then no waker would be registered to poll it again.
-        cx.waker().wake_by_ref();
-        Poll::Ready(chunk.map(|chunk| chunk.map_err(Error::into_std)))
+        let body = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
+        Pin::new(body).poll_next(cx).map_err(Error::into_std)
     }
-}
-
-/// Polls the parser on its buffered data first, and lets it read more of the body only if that poll is pending.
-fn feed<T>(is_starved: &AtomicBool, mut poll: impl FnMut() -> Poll<T>) -> Poll<T> {
-    is_starved.store(false, Ordering::Relaxed);
-    if let ready @ Poll::Ready(_) = poll() {
-        return ready;
-    }
-    is_starved.store(true, Ordering::Relaxed);
-    poll()
 }
 
 #[diagnostic::do_not_recommend]
@@ -83,13 +60,18 @@ impl FromRequest for Multipart {
     async fn from_request(request: &mut Request) -> Result<Self> {
         let content_type =
             request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        let boundary = multra::parse_boundary(content_type.unwrap_or_default())
-            .map_err(|_| unsupported("a multipart form", "multipart/form-data with a boundary"))?;
-        let limits = multra::Constraints::new().max_fields(request.settings().request.max_fields);
-        let is_starved = Arc::default();
-        let body = OnDemand { body: request.body_stream()?, is_starved: Arc::clone(&is_starved) };
-        let parser = multra::Multipart::with_constraints(body, boundary, limits);
-        Ok(Self { parser, is_starved, buffered: Buffered::new(request) })
+        let no_boundary =
+            |_| unsupported("a multipart form", "multipart/form-data with a boundary");
+        let boundary =
+            multra::parse_boundary(content_type.unwrap_or_default()).map_err(no_boundary)?;
+        // The stream enforces `request.upload_limit`. The parser still bounds a part's head and the preamble.
+        let limits = multra::Constraints::new()
+            .size_limit(multra::SizeLimit::unbounded())
+            .max_fields(request.settings().request.max_fields);
+        let body = Input(Mutex::new(request.body_stream()?));
+        let parser =
+            multra::Multipart::with_constraints(body, boundary, limits).map_err(no_boundary)?;
+        Ok(Self { parser, buffered: Buffered::new(request) })
     }
 }
 
@@ -111,18 +93,20 @@ impl Multipart {
     ///
     /// Cancel safe. If the future is dropped, the next call returns the part that this one would have.
     pub async fn next_part(&mut self) -> Result<Option<Part<'_>>> {
+        let Self { parser, buffered } = self;
+        let mut next = pin!(parser.next_field());
         let field = poll_fn(|cx| {
-            let read = feed(&self.is_starved, || self.parser.poll_next_field(cx));
-            self.buffered.watch(cx, read.map_err(refusal))
+            let read = next.as_mut().poll(cx);
+            buffered.watch(cx, read.map_err(refusal))
         });
-        Ok(field.await?.map(|field| Part { field, form: self }))
+        Ok(field.await?.map(|field| Part { field, buffered }))
     }
 }
 
 /// One field or file of a [`Multipart`] body. It is also a stream of its chunks.
 pub struct Part<'a> {
-    field: multra::Field<'static>,
-    form: &'a mut Multipart,
+    field: multra::Field<'a, Input>,
+    buffered: &'a mut Buffered,
 }
 
 impl Part<'_> {
@@ -176,7 +160,7 @@ impl Part<'_> {
     pub async fn bytes(mut self) -> Result<Bytes> {
         let mut whole = Vec::new();
         while let Some(chunk) = self.chunk().await? {
-            self.form.buffered.add(chunk.len()).await?;
+            self.buffered.add(chunk.len()).await?;
             whole.extend_from_slice(&chunk);
         }
         Ok(whole.into())
@@ -198,26 +182,18 @@ impl Part<'_> {
     }
 }
 
-/// The parser yields no next part while this one is alive. The empty destructor extends the borrow of the `Multipart`
-/// until the part is dropped, so that the compiler enforces this.
-impl Drop for Part<'_> {
-    fn drop(&mut self) {}
-}
-
 impl Stream for Part<'_> {
     type Item = Result<Bytes>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Self { field, form } = &mut *self;
-        let read = feed(&form.is_starved, || Pin::new(&mut *field).poll_next(cx)).map_err(refusal);
-        form.buffered.watch(cx, read.map(Option::transpose)).map(Result::transpose)
+        let read = Pin::new(&mut self.field).poll_next(cx).map_err(refusal);
+        self.buffered.watch(cx, read.map(Option::transpose)).map(Result::transpose)
     }
 }
 
 fn refusal(error: multra::Error) -> Error {
     match error {
         multra::Error::StreamReadFailed(cause) => cause.into(),
-        error @ multra::Error::LockFailure => Error::internal(error),
         multra::Error::FieldCountExceeded { limit } => Error::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             format!("The form has more than {limit} parts."),
