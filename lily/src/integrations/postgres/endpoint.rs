@@ -112,7 +112,7 @@ impl Dialer {
         let user_timeout = info.number("tcp_user_timeout")?;
         Ok(Self {
             tls: Tls::new(info, config.ca_file.as_deref())?,
-            keepalive: Some(keepalive).filter(|_| info.take("keepalives").as_deref() != Some("0")),
+            keepalive: (info.take("keepalives").as_deref() != Some("0")).then_some(keepalive),
             user_timeout: user_timeout.map_or(TCP_TIMEOUT, |ms| Duration::from_millis(ms.into())),
         })
     }

@@ -117,7 +117,7 @@ impl Request for (&Pipeline, usize, usize) {
     }
 
     fn transaction(&self) -> Option<(&Pipeline, usize, usize)> {
-        Some(*self).filter(|_| self.0.is_transaction())
+        self.0.is_transaction().then_some(*self)
     }
 
     fn reply(values: Vec<Value>) -> Vec<Value> {

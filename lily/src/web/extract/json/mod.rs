@@ -128,7 +128,7 @@ fn refusal(text: &str, error: Option<serde_json::Error>, mut faults: Vec<Fault>)
     let is_fraction = stops_inside_number(text, &error);
     let is_data = error.is_data() || is_fraction;
     let broken = if is_data { serde_json::from_str::<IgnoredAny>(text).err() } else { None };
-    if let Some(error) = broken.as_ref().or(Some(&error).filter(|_| !is_data)) {
+    if let Some(error) = broken.as_ref().or((!is_data).then_some(&error)) {
         let cause = shorten(&error.to_string());
         return Error::bad_request(format!("The request's body is not valid JSON: {cause}."));
     }
