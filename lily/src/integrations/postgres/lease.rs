@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use tokio_postgres::Error;
 
 use super::Connection;
 use super::pool::Pool;
+use crate::integrations::sql::queue::Place;
 
 /// The minimum timeout of a reset. One that takes longer than this, and longer than connecting did, is assumed to be
 /// queued behind a query whose future was dropped.
@@ -28,18 +28,14 @@ const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
 /// A checked-out connection. Dropping the lease returns it to the pool if `is_clean` is set. Otherwise the drop cancels
 /// the running statement and closes the connection.
 pub(super) struct Lease {
-    /// The connection and its permit from `Pool::places`. `None` only during the drop.
-    held: Option<(Box<Connection>, OwnedSemaphorePermit)>,
+    /// The connection and its place in `Pool::places`. `None` only during the drop.
+    held: Option<(Box<Connection>, Place)>,
     pub(super) pool: Arc<Pool>,
     pub(super) is_clean: bool,
 }
 
 impl Lease {
-    pub(super) fn new(
-        pool: Arc<Pool>,
-        connection: Box<Connection>,
-        place: OwnedSemaphorePermit,
-    ) -> Self {
+    pub(super) fn new(pool: Arc<Pool>, connection: Box<Connection>, place: Place) -> Self {
         pool.server.monitor.used.increment();
         Self { held: Some((connection, place)), pool, is_clean: true }
     }
@@ -122,7 +118,7 @@ impl Drop for Lease {
         let pool = Arc::clone(&self.pool);
         self.pool.spawn(async move {
             end(&pool, *connection).await;
-            // Release the permit only after the close, or the server could have more connections than `pool_size`.
+            // Release the place only after the close, or the server could have more connections than `pool_size`.
             drop(place);
         });
     }

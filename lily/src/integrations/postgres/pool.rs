@@ -1,9 +1,8 @@
 //! The connection pool. General-purpose pools connect inside the caller's future, so under overload every caller is
 //! cancelled before it has connected, and the pool never refills. This one connects in a task.
 //!
-//! A connection that is being opened, is leased, or is being closed after a cancelled statement holds a permit of
-//! `places`. An idle one holds none. A stream takes its permit of `streams` before that of `places`. The `idle` and
-//! `links` mutexes are never held together, or across an `await`.
+//! A connection that is being opened, is leased, or is being closed after a cancelled statement holds one of
+//! `places`. An idle one holds none. A stream takes its place in `streams` before that in `places`.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -13,7 +12,7 @@ use std::time::Duration;
 use lily::database::CommitLimits;
 use lily::{Error, ExecutionCancellation, Result, Settings};
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -25,7 +24,8 @@ use super::server::{Server, is_full};
 use super::session::Session;
 use super::watchdog::{OVERDUE, ROUND};
 use super::{Connection, PostgresConfig};
-use crate::integrations::sql::queue::{self, closed, three_quarters};
+use crate::integrations::sql::idle::Idle;
+use crate::integrations::sql::queue::{Place, Queue, three_quarters};
 use crate::support::sync::lock;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -45,17 +45,16 @@ pub(super) struct Pool {
     /// How long a commit is awaited after the cancellation signal: four fifths of `request.cooperation`, which leaves
     /// time to report an unknown outcome.
     pub(super) commit_limits: CommitLimits,
-    places: Arc<Semaphore>,
+    places: Arc<Queue>,
     /// Limits streams to three quarters of the pool, since a stream keeps its connection for as long as its reader
     /// takes.
-    streams: Arc<Semaphore>,
+    streams: Arc<Queue>,
     /// The same for requests' transactions. It is a limit of its own, since such a request may also open a stream.
-    transactions: Arc<Semaphore>,
+    transactions: Arc<Queue>,
     /// Limits how many callers that hold a connection may wait for a second one. If all did, they would deadlock.
     nested: Semaphore,
-    /// `None` once the pool is closed.
-    #[expect(clippy::vec_box, reason = "a lease is part of every query's future")]
-    idle: Mutex<Option<Vec<Box<Connection>>>>,
+    /// Boxed, since a lease is part of every query's future.
+    idle: Idle<Box<Connection>>,
     links: Mutex<Vec<Weak<Link>>>,
     /// The number of watchdog rounds so far, about one a second. Ages are counted in rounds, so that a query need not
     /// read the clock.
@@ -74,11 +73,11 @@ impl Pool {
         Ok(Arc::new(Self {
             server: Server::new(config)?,
             commit_limits: CommitLimits::new(settings, config.connect_timeout),
-            places: Arc::new(Semaphore::new(size)),
-            streams: Arc::new(Semaphore::new(three_quarters(size))),
-            transactions: Arc::new(Semaphore::new(three_quarters(size))),
+            places: Queue::new(size),
+            streams: Queue::new(three_quarters(size)),
+            transactions: Queue::new(three_quarters(size)),
             nested: Semaphore::new(size / 2),
-            idle: Mutex::new(Some(Vec::new())),
+            idle: Idle::new(),
             links: Mutex::default(),
             round: AtomicU32::new(0),
             max_age: rounds(config.max_age),
@@ -94,12 +93,7 @@ impl Pool {
         cancellation: &ExecutionCancellation,
     ) -> Result<Lease> {
         let wait = self.server.monitor.wait();
-        let place = match self.places.available_permits() {
-            0 => Box::pin(self.queue(&self.places, cancellation)).await?,
-            _ => {
-                cancellation.run(Arc::clone(&self.places).acquire_owned()).await?.map_err(closed)?
-            }
-        };
+        let place = self.admit(&self.places, cancellation).await?;
         let mut lease = match self.take_idle() {
             Some(connection) => Lease::new(Arc::clone(self), connection, place),
             None => cancellation.run(self.open(place)).await???,
@@ -110,10 +104,7 @@ impl Pool {
     }
 
     /// Waits until one more stream may borrow a connection.
-    pub(super) async fn admit_stream(
-        &self,
-        cancellation: &ExecutionCancellation,
-    ) -> Result<OwnedSemaphorePermit> {
+    pub(super) async fn admit_stream(&self, cancellation: &ExecutionCancellation) -> Result<Place> {
         self.admit(&self.streams, cancellation).await
     }
 
@@ -121,31 +112,24 @@ impl Pool {
     pub(super) async fn admit_transaction(
         &self,
         cancellation: &ExecutionCancellation,
-    ) -> Result<OwnedSemaphorePermit> {
+    ) -> Result<Place> {
         self.admit(&self.transactions, cancellation).await
     }
 
     async fn admit(
         &self,
-        share: &Arc<Semaphore>,
+        queue: &Arc<Queue>,
         cancellation: &ExecutionCancellation,
-    ) -> Result<OwnedSemaphorePermit> {
-        match Arc::clone(share).try_acquire_owned() {
-            Ok(place) => Ok(place),
-            Err(_) => self.queue(share, cancellation).await,
+    ) -> Result<Place> {
+        if let Some(place) = queue.try_enter(cancellation) {
+            return Ok(place);
         }
-    }
-
-    async fn queue(
-        &self,
-        places: &Arc<Semaphore>,
-        cancellation: &ExecutionCancellation,
-    ) -> Result<OwnedSemaphorePermit> {
-        let _nested = match HOLDER.try_with(|pool| *pool == self.address()) {
-            Ok(true) => Some(self.nested.try_acquire().map_err(|_| Error::internal(NESTED))?),
-            _ => None,
+        let is_nested = HOLDER.try_with(|pool| *pool == self.address()).unwrap_or(false);
+        let _nested = match is_nested && !cancellation.is_cancelled() {
+            true => Some(self.nested.try_acquire().map_err(|_| Error::internal(NESTED))?),
+            false => None,
         };
-        queue::wait(places, cancellation).await
+        queue.enter(cancellation).await
     }
 
     /// Marks `work` as holding one of this pool's connections.
@@ -158,13 +142,11 @@ impl Pool {
     }
 
     fn take_idle(&self) -> Option<Box<Connection>> {
-        let mut idle = lock(&self.idle);
-        std::iter::from_fn(|| idle.as_mut()?.pop())
-            .find(|connection| !connection.client.is_closed())
+        std::iter::from_fn(|| self.idle.pop()).find(|connection| !connection.client.is_closed())
     }
 
     /// Connects in a task. If the caller has stopped waiting, the new connection goes into the pool.
-    fn open(self: &Arc<Self>, place: OwnedSemaphorePermit) -> JoinHandle<Result<Lease>> {
+    fn open(self: &Arc<Self>, place: Place) -> JoinHandle<Result<Lease>> {
         let pool = Arc::clone(self);
         self.spawn(async move {
             let began = Instant::now();
@@ -219,10 +201,8 @@ impl Pool {
         connection.idle_since = self.round();
         *connection.commits_each.get_mut() = false;
         let is_young = connection.idle_since < *connection.retires_in.get_mut();
-        if let Some(idle) = lock(&self.idle).as_mut().filter(|_| is_young) {
-            return idle.push(connection);
-        }
-        self.retire(*connection);
+        let spare = if is_young { self.idle.push(connection) } else { Some(connection) };
+        spare.into_iter().for_each(|connection| self.retire(*connection));
     }
 
     fn retire(&self, connection: Connection) {
@@ -230,9 +210,7 @@ impl Pool {
     }
 
     fn retire_idle_if(&self, is_due: impl Fn(&Connection) -> bool) {
-        if let Some(idle) = lock(&self.idle).as_mut() {
-            idle.extract_if(.., |it| is_due(it)).for_each(|connection| self.retire(*connection));
-        }
+        self.idle.take_if(|it| is_due(it)).into_iter().for_each(|it| self.retire(*it));
     }
 
     /// Closes all idle connections. Called when one connection has stopped answering, since the others likely have too.
@@ -279,8 +257,7 @@ impl Pool {
         self.places.close();
         self.streams.close();
         self.transactions.close();
-        let idle = lock(&self.idle).take();
-        idle.into_iter().flatten().for_each(|connection| self.retire(*connection));
+        self.idle.close().into_iter().for_each(|connection| self.retire(*connection));
         self.tasks.close();
         self.tasks.wait().await;
     }

@@ -8,12 +8,12 @@ use futures_core::Stream;
 use futures_util::{StreamExt, stream};
 use lily::database::Operation;
 use lily::{ExecutionCancellation, Result};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio_postgres::{Row, RowStream};
 
 use super::commit::commit;
 use super::connection::error_type;
 use super::lease::Lease;
+use crate::integrations::sql::queue::Place;
 use crate::support::sync::BoxStream;
 
 /// The rows of [`Postgres::stream`](super::Postgres::stream), as the server sends them.
@@ -40,7 +40,7 @@ pub(super) struct Reading {
     pub(super) lease: Lease,
     pub(super) cancellation: ExecutionCancellation,
     pub(super) operation: Operation,
-    pub(super) _place: OwnedSemaphorePermit,
+    pub(super) _place: Place,
 }
 
 impl Reading {

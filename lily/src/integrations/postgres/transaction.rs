@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use lily::database::{Transactional, UnitOfWork};
 use lily::{CleanupCancellation, Error, ExecutionCancellation, Result, ServiceTrait};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio_postgres::Row;
 
 use super::lease::Lease;
 use super::pool::Pool;
 use super::{Parameters, Postgres, conclude};
+use crate::integrations::sql::queue::Place;
 use crate::integrations::sql::{Dialect, ENDS_BY_ITSELF};
 
 /// The transaction of one request or job, as a scoped service. It begins at its first statement, and has the scope's
@@ -104,7 +104,7 @@ struct Pooled(Arc<Pool>);
 
 struct Open {
     lease: Lease,
-    _share: OwnedSemaphorePermit,
+    _share: Place,
 }
 
 impl Transactional for Pooled {

@@ -13,6 +13,7 @@
 
 pub(crate) mod defaults;
 mod dialect;
+pub(crate) mod idle;
 #[cfg(feature = "migrations")]
 pub(crate) mod migrations;
 pub(crate) mod postgres;

@@ -1,13 +1,12 @@
 //! The pool itself: its places, its idle connections, and the tasks that open and close them.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use lily::database::CommitLimits;
 use lily::{ExecutionCancellation, Result, Settings};
 use sqlx::Connection;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
@@ -16,8 +15,8 @@ use super::Database;
 use super::lease::{Lease, Places};
 use super::server::Server;
 use super::session::Session;
-use crate::integrations::sql::queue::{self, three_quarters};
-use crate::support::sync::lock;
+use crate::integrations::sql::idle::Idle;
+use crate::integrations::sql::queue::{Place, Queue, three_quarters};
 
 /// A connection that has been idle for longer is pinged before it is used. Under load that saves a round trip.
 const TRUSTED_FOR: Duration = Duration::from_millis(500);
@@ -26,51 +25,42 @@ const REAP_INTERVAL: Duration = Duration::from_secs(10);
 pub(super) struct Connections<DB: Database> {
     pub(super) server: Server<DB>,
     pub(super) commit_limits: CommitLimits,
-    places: Arc<Semaphore>,
+    places: Arc<Queue>,
     /// The share of transactions. A request that has one may also query the pool, and would wait for ever if they could
     /// hold all of it. SQLite has one writer at a time, so there the others wait here, in order and until their signal.
-    writers: Arc<Semaphore>,
-    /// The most recently used comes last.
-    idle: Mutex<Vec<Box<Session<DB>>>>,
+    writers: Arc<Queue>,
+    idle: Idle<Box<Session<DB>>>,
     tasks: TaskTracker,
     runtime: Handle,
 }
 
 impl<DB: Database> Connections<DB> {
     pub(super) fn new(server: Server<DB>, settings: &Settings) -> Arc<Self> {
-        let size = server.config.pool_size.get().min(Semaphore::MAX_PERMITS);
+        let size = server.config.pool_size.get();
         Arc::new(Self {
             commit_limits: CommitLimits::new(settings, server.config.connect_timeout),
             server,
-            places: Arc::new(Semaphore::new(size)),
-            writers: Arc::new(Semaphore::new(if DB::IS_EMBEDDED {
-                1
-            } else {
-                three_quarters(size)
-            })),
-            idle: Mutex::default(),
+            places: Queue::new(size),
+            writers: Queue::new(if DB::IS_EMBEDDED { 1 } else { three_quarters(size) }),
+            idle: Idle::new(),
             tasks: TaskTracker::new(),
             runtime: Handle::current(),
         })
     }
 
-    pub(super) async fn admit_writer(
-        &self,
-        cancellation: &ExecutionCancellation,
-    ) -> Result<OwnedSemaphorePermit> {
-        enter(&self.writers, cancellation).await
+    pub(super) async fn admit_writer(&self, cancellation: &ExecutionCancellation) -> Result<Place> {
+        self.writers.enter(cancellation).await
     }
 
     /// Checks out a connection, waiting until one is free or the signal fires.
     pub(super) async fn lease(
         self: &Arc<Self>,
         cancellation: &ExecutionCancellation,
-        writer: Option<OwnedSemaphorePermit>,
+        writer: Option<Place>,
     ) -> Result<Lease<DB>> {
         let wait = self.server.monitor.wait();
-        let places = Places { _own: enter(&self.places, cancellation).await?, _writer: writer };
-        let idle = lock(&self.idle).pop();
-        let lease = match idle {
+        let places = Places { _own: self.places.enter(cancellation).await?, _writer: writer };
+        let lease = match self.idle.pop() {
             Some(session) if DB::IS_EMBEDDED || session.last_used.elapsed() < TRUSTED_FOR => {
                 Lease::new(Arc::clone(self), session, places)
             }
@@ -92,24 +82,20 @@ impl<DB: Database> Connections<DB> {
             if let Ok(Ok(())) = timeout(limit, session.connection().ping()).await {
                 return Ok(Lease::new(self, session, places));
             }
-            // The others have been idle for longer still.
-            lock(&self.idle).clear();
+            // The others are likely to be dead too.
+            self.idle.take_if(|_| true);
         }
         let session = Session::open(&self.server).await?;
         Ok(Lease::new(self, session, places))
     }
 
-    /// Keeps a clean connection for the next caller. If it is too old or the pool is closed, it is returned instead.
+    /// Keeps a clean connection for the next caller. If it is too old or the pool is closed, this gives one to close.
     pub(super) fn keep(&self, mut session: Box<Session<DB>>) -> Option<Box<Session<DB>>> {
         session.last_used = Instant::now();
-        let mut idle = lock(&self.idle);
-        if self.places.is_closed()
-            || session.last_used - session.opened > self.server.config.max_age
-        {
+        if session.last_used - session.opened > self.server.config.max_age {
             return Some(session);
         }
-        idle.push(session);
-        None
+        self.idle.push(session)
     }
 
     pub(super) fn spawn<T: Send + 'static>(
@@ -119,8 +105,7 @@ impl<DB: Database> Connections<DB> {
         self.tasks.spawn_on(work, &self.runtime)
     }
 
-    async fn close_idle(&self, is_due: impl Fn(&Session<DB>) -> bool) {
-        let due: Vec<_> = lock(&self.idle).extract_if(.., |session| is_due(session)).collect();
+    async fn close_all(&self, due: Vec<Box<Session<DB>>>) {
         futures_util::future::join_all(due.into_iter().map(|it| it.close(&self.server))).await;
     }
 
@@ -128,22 +113,9 @@ impl<DB: Database> Connections<DB> {
         self.places.close();
         self.writers.close();
         self.tasks.close();
-        self.close_idle(|_| true).await;
+        self.close_all(self.idle.close()).await;
         self.tasks.wait().await;
         self.server.close_control().await;
-    }
-}
-
-async fn enter(
-    places: &Arc<Semaphore>,
-    cancellation: &ExecutionCancellation,
-) -> Result<OwnedSemaphorePermit> {
-    match Arc::clone(places).try_acquire_owned() {
-        Ok(place) if !cancellation.is_cancelled() => Ok(place),
-        other => {
-            drop(other);
-            Box::pin(queue::wait(places, cancellation)).await
-        }
     }
 }
 
@@ -155,9 +127,10 @@ pub(super) async fn reap<DB: Database>(connections: Weak<Connections<DB>>) {
     loop {
         tokio::time::sleep(REAP_INTERVAL.min(max_idle)).await;
         let Some(connections) = connections.upgrade() else { return };
-        connections
-            .close_idle(|it| it.last_used.elapsed() > max_idle || it.opened.elapsed() > max_age)
-            .await;
+        let due = connections
+            .idle
+            .take_if(|it| it.last_used.elapsed() > max_idle || it.opened.elapsed() > max_age);
+        connections.close_all(due).await;
         if !connections.server.config.readiness {
             connections.server.close_control().await;
         }

@@ -7,7 +7,6 @@ use lily::database::{CommitUnknown, Description, OTHER, Operation};
 use lily::{Error, Result};
 use sqlx::{Connection, SqlSafeStr};
 use sqlx_core::transaction::TransactionManager;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::Database;
@@ -15,6 +14,7 @@ use super::connections::Connections;
 use super::drivers::run;
 use super::server::Server;
 use super::session::Session;
+use crate::integrations::sql::queue::Place;
 
 /// How long a lent connection may take to come back. After that, a statement that its borrower dropped is stopped.
 const RETURN_TIMEOUT: Duration = Duration::from_millis(500);
@@ -22,8 +22,8 @@ const RETURN_TIMEOUT: Duration = Duration::from_millis(500);
 /// A lease's places in the queues. They are free only once its connection is, so the server never has more sessions
 /// than the pool's size.
 pub(super) struct Places {
-    pub(super) _own: OwnedSemaphorePermit,
-    pub(super) _writer: Option<OwnedSemaphorePermit>,
+    pub(super) _own: Place,
+    pub(super) _writer: Option<Place>,
 }
 
 /// What a connection needs before its next borrower, from the least to the most.
