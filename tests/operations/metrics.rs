@@ -78,6 +78,31 @@ async fn a_scrape_has_the_apps_metrics_and_lilys_in_bounded_number() -> Result<(
     Ok(())
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn a_scrape_counts_the_requests_of_every_worker() -> Result<()> {
+    let app = Arc::new(TestApp::start(scraped(false)).await?);
+    let mut clients = tokio::task::JoinSet::new();
+    for _ in 0..8 {
+        let app = Arc::clone(&app);
+        clients.spawn(async move {
+            for _ in 0..201 {
+                app.post("/web").http1().await;
+            }
+        });
+    }
+    clients.join_all().await;
+    // A request is recorded after its last byte, and so before it stops being in flight.
+    let settled = async {
+        while !app.get("/metrics").await.text().await.contains("lily_requests_in_flight 1\n") {}
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(10), settled).await?;
+    let page = app.get("/metrics").await.text().await;
+    let is_the_count = |line: &&str| line.contains("seconds_count") && line.contains("/{channel}");
+    assert_eq!(page.lines().find(is_the_count).and_then(|it| it.rsplit(' ').next()), Some("1608"));
+    assert!(!page.contains("batches"), "{page}");
+    Ok(())
+}
+
 #[lily::test]
 async fn the_route_is_off_until_asked_for_and_then_guarded_or_on_the_admin_address() -> Result<()> {
     let status = async |builder: AppBuilder| {

@@ -2,16 +2,19 @@
 //! monitors and recorders belong to the process.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
 
 use super::Monitor;
 use crate::support::opaque_debug;
 use crate::support::sync::lock;
 
 static MONITORS: Mutex<Vec<Weak<Monitor>>> = Mutex::new(Vec::new());
-static RECORDERS: RwLock<Vec<Arc<dyn Recorder>>> = RwLock::new(Vec::new());
-/// Whether `RECORDERS` has any, for a check that takes no lock.
+static RECORDERS: Mutex<Vec<Arc<dyn Recorder>>> = Mutex::new(Vec::new());
+/// A copy of `RECORDERS`, and two facts about it, which are read without a lock.
+static CURRENT: ArcSwapOption<Vec<Arc<dyn Recorder>>> = ArcSwapOption::const_empty();
 static IS_RECORDING: AtomicBool = AtomicBool::new(false);
 static EXPORTS_SPANS: AtomicBool = AtomicBool::new(false);
 
@@ -50,8 +53,9 @@ impl Drop for Recording {
 opaque_debug!(Recording);
 
 fn edit_recorders(edit: impl FnOnce(&mut Vec<Arc<dyn Recorder>>)) {
-    let mut recorders = RECORDERS.write().unwrap_or_else(PoisonError::into_inner);
+    let mut recorders = lock(&RECORDERS);
     edit(&mut recorders);
+    CURRENT.store(Some(Arc::new(recorders.clone())));
     IS_RECORDING.store(!recorders.is_empty(), Ordering::Relaxed);
     EXPORTS_SPANS.store(recorders.iter().any(|it| it.exports_spans()), Ordering::Relaxed);
 }
@@ -78,5 +82,5 @@ pub(super) fn exports_spans() -> bool {
 }
 
 pub(super) fn record(record: impl Fn(&dyn Recorder)) {
-    RECORDERS.read().unwrap_or_else(PoisonError::into_inner).iter().for_each(|it| record(&**it));
+    CURRENT.load().as_deref().into_iter().flatten().for_each(|it| record(&**it));
 }

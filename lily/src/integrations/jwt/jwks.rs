@@ -1,12 +1,13 @@
 //! Fetches and caches the issuer's JSON Web Key Set (JWKS), and follows its key rotations.
 //!
-//! A refresh holds `last_fetch` from start to end, so at most one runs, and locking it waits for that refresh. `keys`
-//! and `failed` may be locked under `last_fetch`, but only briefly and never together.
+//! A refresh holds `last_fetch` from start to end, so at most one runs, and locking it waits for that refresh. `failed`
+//! may be locked under `last_fetch`, but only briefly.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::thread;
 use std::time::Instant;
 
+use arc_swap::ArcSwap;
 use http::Uri;
 use http::header::RETRY_AFTER;
 use lily::{Error, Result, client};
@@ -25,7 +26,7 @@ pub(super) struct Jwks {
     config: Arc<JwtConfig>,
     url: Uri,
     agent: ureq::Agent,
-    keys: RwLock<(Instant, Vec<Arc<Key>>)>,
+    keys: ArcSwap<(Instant, Vec<Arc<Key>>)>,
     /// When the last fetch ended.
     last_fetch: Arc<Mutex<Instant>>,
     /// When the issuer last failed to answer, unless it has answered since.
@@ -54,7 +55,7 @@ impl Jwks {
             agent: agent.https_only(!is_loopback).build().into(),
             config,
             url,
-            keys: RwLock::new((Instant::now(), Vec::new())),
+            keys: ArcSwap::from_pointee((Instant::now(), Vec::new())),
             last_fetch: Arc::new(Mutex::new(Instant::now())),
             failed: None.into(),
         });
@@ -94,7 +95,7 @@ impl Jwks {
     }
 
     fn known(&self, id: Option<&str>) -> (Instant, Option<Arc<Key>>) {
-        let (fetched, keys) = &*self.keys.read().unwrap_or_else(PoisonError::into_inner);
+        let (fetched, keys) = &**self.keys.load();
         let is_it =
             |key: &&Arc<Key>| if id.is_some() { key.id.as_deref() == id } else { keys.len() == 1 };
         (*fetched, keys.iter().find(is_it).cloned())
@@ -125,7 +126,7 @@ impl Jwks {
             Error::internal(format!("cannot fetch the signing keys from {host}: {cause}"))
         })?;
         let is_empty = keys.is_empty();
-        *self.keys.write().unwrap_or_else(PoisonError::into_inner) = (Instant::now(), keys);
+        self.keys.store(Arc::new((Instant::now(), keys)));
         *lock(&self.failed) = None;
         if is_empty {
             Err(Error::internal(format!("{host} publishes no signing key that suits `[jwt]`")))

@@ -1,23 +1,28 @@
 //! The metrics of database clients. A client can be made outside any app, so these metrics belong to the process. Like
 //! spans, they are exported by the oldest app that is still open.
 
-use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use lily::database::{Monitor, Recorder, Recording, monitors};
 use opentelemetry::KeyValue;
-use opentelemetry::metrics::{Histogram, Meter};
+use opentelemetry::metrics::Meter;
+use smallvec::SmallVec;
 
+use super::timings::Timings;
 use crate::support::sync::lock;
 
 /// The buckets that the conventions advise, in seconds.
 const BUCKETS: [f64; 9] = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0];
 
-static OPEN: RwLock<Vec<Arc<Histograms>>> = RwLock::new(Vec::new());
+static OPEN: Mutex<Vec<Arc<Histograms>>> = Mutex::new(Vec::new());
 
 struct Histograms {
-    operations: Histogram<f64>,
-    waits: Histogram<f64>,
+    operations: Timings,
+    waits: Timings,
+    /// Whether it is the first of `OPEN`.
+    is_oldest: AtomicBool,
 }
 
 /// Registers an app as a candidate to export the database metrics, until this is closed or dropped.
@@ -28,24 +33,30 @@ pub(super) struct Export {
 
 impl Export {
     pub(super) fn new(meter: &Meter) -> Self {
-        let histogram = |name, description| {
-            let histogram = meter.f64_histogram(name).with_description(description);
-            histogram.with_unit("s").with_boundaries(BUCKETS.to_vec()).build()
-        };
+        let histogram = |name, description| Timings::new(meter, name, description, &BUCKETS);
         let histograms = Arc::new(Histograms {
             operations: histogram("db.client.operation.duration", "A statement or a command"),
             waits: histogram("db.client.connection.wait_time", "The wait for a connection"),
+            is_oldest: AtomicBool::new(false),
         });
         observe_pools(meter, &Arc::downgrade(&histograms));
-        OPEN.write().unwrap_or_else(PoisonError::into_inner).push(Arc::clone(&histograms));
+        edit_open(|open| open.push(Arc::clone(&histograms)));
         let recording = Mutex::new(Some(Recording::start(Arc::clone(&histograms) as _)));
         Self { histograms, recording }
     }
 
     pub(super) fn close(&self) {
         drop(lock(&self.recording).take());
-        let mut open = OPEN.write().unwrap_or_else(PoisonError::into_inner);
-        open.retain(|other| !Arc::ptr_eq(other, &self.histograms));
+        edit_open(|open| open.retain(|other| !Arc::ptr_eq(other, &self.histograms)));
+    }
+}
+
+fn edit_open(edit: impl FnOnce(&mut Vec<Arc<Histograms>>)) {
+    let mut open = lock(&OPEN);
+    let before = open.first().cloned();
+    edit(&mut open);
+    for app in before.iter().chain(open.first()) {
+        app.is_oldest.store(open.first().is_some_and(|first| Arc::ptr_eq(first, app)), Relaxed);
     }
 }
 
@@ -99,12 +110,11 @@ fn observe_pools(meter: &Meter, app: &Weak<Histograms>) {
 }
 
 fn monitors_of(app: &Weak<Histograms>) -> Vec<Arc<Monitor>> {
-    if is_oldest(app.as_ptr()) { monitors() } else { Vec::new() }
-}
-
-fn is_oldest(app: *const Histograms) -> bool {
-    let open = OPEN.read().unwrap_or_else(PoisonError::into_inner);
-    open.first().is_some_and(|oldest| Arc::as_ptr(oldest) == app)
+    if app.upgrade().is_some_and(|app| app.is_oldest.load(Relaxed)) {
+        monitors()
+    } else {
+        Vec::new()
+    }
 }
 
 fn pool(monitor: &Monitor) -> KeyValue {
@@ -113,18 +123,18 @@ fn pool(monitor: &Monitor) -> KeyValue {
 
 impl Recorder for Histograms {
     fn operation(&self, attributes: &[(&'static str, String)], port: u16, time: Duration) {
-        if is_oldest(self) {
+        if self.is_oldest.load(Relaxed) {
             let attributes =
                 attributes.iter().map(|(key, value)| KeyValue::new(*key, value.clone()));
-            let attributes: Vec<_> =
+            let attributes: SmallVec<_, 8> =
                 attributes.chain([KeyValue::new("server.port", i64::from(port))]).collect();
-            self.operations.record(time.as_secs_f64(), &attributes);
+            self.operations.record(time, &attributes);
         }
     }
 
     fn wait(&self, monitor: &Monitor, time: Duration) {
-        if is_oldest(self) {
-            self.waits.record(time.as_secs_f64(), &[pool(monitor)]);
+        if self.is_oldest.load(Relaxed) {
+            self.waits.record(time, &[pool(monitor)]);
         }
     }
 }

@@ -9,6 +9,7 @@ mod process;
 #[cfg(feature = "prometheus")]
 mod prometheus;
 pub(crate) mod requests;
+mod timings;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -4,8 +4,10 @@ use http::{Method, Version};
 use lily::integration::{Delivered, Statistics};
 use lily::{CancelReason, Request};
 use opentelemetry::KeyValue;
-use opentelemetry::metrics::{Counter, Histogram, Meter};
+use opentelemetry::metrics::{Counter, Meter};
 use smallvec::SmallVec;
+
+use super::timings::Timings;
 
 /// The buckets that the conventions advise, in seconds.
 pub(super) const BUCKETS: [f64; 14] =
@@ -15,19 +17,19 @@ const METHODS: [&str; 9] =
 
 pub(super) struct Meters {
     meter: Meter,
-    duration: Histogram<f64>,
+    duration: Timings,
     cancellations: Counter<u64>,
 }
 
 impl Meters {
     pub(super) fn new(meter: Meter) -> Self {
         Self {
-            duration: meter
-                .f64_histogram("http.server.request.duration")
-                .with_description("From a request's head to its response's last byte")
-                .with_unit("s")
-                .with_boundaries(BUCKETS.to_vec())
-                .build(),
+            duration: Timings::new(
+                &meter,
+                "http.server.request.duration",
+                "From a request's head to its response's last byte",
+                &BUCKETS,
+            ),
             cancellations: meter
                 .u64_counter("lily.requests.cancelled")
                 .with_description("Requests whose signal fired")
@@ -38,7 +40,7 @@ impl Meters {
     }
 
     pub(super) fn delivered(&self, attributes: &[KeyValue], response: &Delivered) {
-        self.duration.record(response.elapsed.as_secs_f64(), attributes);
+        self.duration.record(response.elapsed, attributes);
     }
 
     pub(super) fn cancelled(&self, route: Option<&'static str>, reason: &'static str) {
