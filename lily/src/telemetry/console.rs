@@ -11,7 +11,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::{Layer, Registry, fmt};
 
 use super::text::{Clock, Fields};
-use super::writer::{THREAD, WRITER};
+use super::writer::WRITER;
 use crate::settings::{LogFormat, LogSettings};
 
 /// A layer of the `tracing` subscriber that Lily installs.
@@ -41,8 +41,7 @@ pub(super) fn install(settings: &LogSettings, mut layers: Vec<LogLayer>) -> bool
     let is_installed =
         tracing::subscriber::set_global_default(Registry::default().with(layers)).is_ok();
     if is_installed {
-        let thread = thread::Builder::new().name(THREAD.to_owned());
-        thread.spawn(|| WRITER.run()).expect("the system refused Lily's log thread");
+        WRITER.queue();
     }
     is_installed
 }
