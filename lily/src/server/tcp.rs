@@ -47,6 +47,11 @@ impl Socket for Tcp {
         let _ = self.stream.set_zero_linger();
     }
 
+    #[cfg(target_os = "linux")]
+    fn set_cork(&self, is_corked: bool) {
+        let _ = SockRef::from(&self.stream).set_tcp_cork(is_corked);
+    }
+
     fn is_buffered(&self) -> bool {
         false
     }

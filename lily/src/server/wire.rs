@@ -30,6 +30,9 @@ pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {
     /// Makes the coming close a reset, which also discards what the kernel has not sent.
     fn reset_on_close(&self) {}
 
+    /// While it is corked, the kernel collects what is written into full packets.
+    fn set_cork(&self, _: bool) {}
+
     /// Whether it may hold written bytes back until it is flushed.
     fn is_buffered(&self) -> bool {
         true
@@ -39,6 +42,10 @@ pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {
 impl Socket for TlsStream<Box<dyn Socket>> {
     fn reset_on_close(&self) {
         self.get_ref().0.reset_on_close();
+    }
+
+    fn set_cork(&self, is_corked: bool) {
+        self.get_ref().0.set_cork(is_corked);
     }
 }
 
@@ -61,6 +68,7 @@ pub(super) struct Wire {
     /// `is_write_blocked` has changed since the last `poll_wait`.
     has_moved: Flag,
     is_waiting: Flag,
+    is_corked: Flag,
     pub(super) hold: Hold,
     /// The sizes of the protocol's buffers, as counted against the memory budget.
     read_buffer: AtomicUsize,
@@ -100,6 +108,7 @@ impl Wire {
             is_flowing: Flag::default(),
             has_moved: Flag::default(),
             is_waiting: Flag::default(),
+            is_corked: Flag::default(),
             hold,
             read_buffer: AtomicUsize::new(0),
             unsent: AtomicUsize::new(0),
@@ -267,6 +276,7 @@ impl Wire {
     /// Takes out the socket and the bytes that were read ahead. Later reads of this `Wire` see the end of the stream.
     pub(super) fn take(&self) -> RawConnection {
         self.forget_buffers();
+        self.set_cork(false);
         let Stream { socket, ahead } = &mut *lock(&self.stream);
         (
             Box::new(std::mem::replace(socket, Box::new(Box::pin(tokio::io::empty())))),
@@ -282,6 +292,14 @@ impl Wire {
         // After a partial write, anything that follows would be corrupt.
         if matches!(written, Poll::Ready(Ok(length)) if length < bytes.len()) {
             self.is_broken.set(true);
+        }
+    }
+
+    #[inline]
+    pub(super) fn set_cork(&self, is_corked: bool) {
+        if self.is_corked.get() != is_corked {
+            self.is_corked.set(is_corked);
+            lock(&self.stream).socket.set_cork(is_corked);
         }
     }
 

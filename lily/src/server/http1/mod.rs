@@ -65,7 +65,12 @@ pub(super) async fn serve(
     let relay = HyperWaker::for_this_task().await;
     loop {
         let mut session = Box::pin(Session::run(&connection, &relay, &mut history, alarm));
-        let ending = poll_fn(|cx| relay.around(|| session.as_mut().poll(cx))).await;
+        let ending = poll_fn(|cx| {
+            let ending = relay.around(|| session.as_mut().poll(cx));
+            connection.wire.set_cork(false);
+            ending
+        });
+        let ending = ending.await;
         drop(session);
         connection.wire.forget_buffers();
         match ending {

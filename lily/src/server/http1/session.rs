@@ -167,6 +167,8 @@ impl<'a> Session<'a> {
             // Pipelined requests may never return `Pending`. Use tokio's budget, so that they cannot monopolize the
             // worker.
             ready!(coop::poll_proceed(cx)).made_progress();
+            // Their responses share packets, until the task next waits for anything.
+            self.connection.wire.set_cork(true);
         }
         if let Some(exchange) = admitted.take() {
             return Poll::Ready(Ok(exchange));
