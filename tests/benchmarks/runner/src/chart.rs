@@ -1,7 +1,7 @@
 //! The results as charts.
 
 use crate::cost::Cost;
-use crate::report::{INSTRUCTIONS, ratio};
+use crate::report::{CPU, ratio};
 use crate::shedding::{Curve, MILLISECONDS, OFFERED};
 use crate::sides::Kind;
 use crate::workloads::Workload;
@@ -13,9 +13,9 @@ const TOP: usize = 50;
 const ROW: usize = 18;
 
 pub fn draw(results: &[(Workload, Vec<Cost>)]) -> String {
-    let ratios = results.iter().filter_map(|(workload, costs)| {
-        Some((workload.name, ratio(costs, Kind::Equipped, INSTRUCTIONS)?))
-    });
+    let ratios = results
+        .iter()
+        .filter_map(|(workload, costs)| Some((workload.name, ratio(costs, Kind::Equipped, CPU)?)));
     let (mut bars, mut y) = (String::new(), TOP);
     for (name, ratio) in ratios {
         let (width, colour) =
@@ -32,7 +32,7 @@ pub fn draw(results: &[(Workload, Vec<Cost>)]) -> String {
     format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='740' height='{height}' font-family='sans-serif' font-size='12'>\n\
          <rect width='100%' height='100%' fill='white'/>\n\
-         <text x='10' y='20' font-size='14' font-weight='bold'>Lily's instructions, as a share of the best equipped peer's. Less is better.</text>\n\
+         <text x='10' y='20' font-size='14' font-weight='bold'>Lily's CPU time, as a share of the best equipped peer's. Less is better.</text>\n\
          <text x='{peer}' y='40' text-anchor='middle'>the best peer</text>\n\
          <path d='M{peer} 44V{y}' stroke='#555'/>\n{bars}</svg>\n"
     )

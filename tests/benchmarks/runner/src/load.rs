@@ -101,12 +101,17 @@ impl<'a> Client<'a> {
         Ok(client)
     }
 
+    /// Closes all but `count` connections.
+    pub fn keep(&mut self, count: usize) {
+        self.connections.truncate(count);
+    }
+
     /// Sends one batch, and tells how many operations that was. Its `size` counts only for small requests.
     pub fn batch(&mut self, size: usize) -> Result<usize> {
         let mut connections = std::mem::take(&mut self.connections);
         let operations = match self.load {
             Load::Waves | Load::Headline => {
-                repeat(size, CONNECTIONS, || self.wave(&mut connections))
+                repeat(size, connections.len(), || self.wave(&mut connections))
             }
             Load::Pipelined => repeat(size.div_ceil(4), CONNECTIONS * self.load.depth(), || {
                 self.wave(&mut connections)

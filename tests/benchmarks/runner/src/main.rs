@@ -5,6 +5,7 @@ mod chart;
 mod client;
 mod collector;
 mod compiler;
+mod contention;
 mod cost;
 mod fixtures;
 mod load;
@@ -58,6 +59,10 @@ fn main() -> Result<()> {
     }
     if options.includes(Part::Latency) {
         println!("{}", pressure::latency(&options)?);
+    }
+    if options.includes(Part::Contention) && options.postgres.is_some() {
+        tools::require(&["perf", "nm", "addr2line"])?;
+        println!("{}", contention::measure(&options)?);
     }
     if options.includes(Part::Overload) {
         println!("{}", pressure::overload(&options)?);

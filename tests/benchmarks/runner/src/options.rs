@@ -53,6 +53,8 @@ pub enum Part {
     Memory,
     /// At a fixed rate
     Latency,
+    /// The locks that two workers wait for. It needs root, and runs only if it is named
+    Contention,
     /// Twice the requests that Lily admits
     Overload,
     /// Successes against offered load, on an action that computes
@@ -65,7 +67,7 @@ pub enum Part {
 
 impl Options {
     pub fn includes(&self, part: Part) -> bool {
-        self.parts.is_empty() || self.parts.contains(&part)
+        (self.parts.is_empty() && part != Part::Contention) || self.parts.contains(&part)
     }
 
     pub fn wants(&self, workload: &Workload) -> bool {

@@ -7,8 +7,8 @@ use crate::workloads::Workload;
 
 pub type Figure = fn(&Cost) -> Option<f64>;
 
-pub const INSTRUCTIONS: Figure = |cost| cost.instructions;
-const CPU: Figure = |cost| median(&cost.cpu_micros);
+const INSTRUCTIONS: Figure = |cost| cost.instructions;
+pub const CPU: Figure = |cost| median(&cost.cpu_micros);
 
 pub fn details(workload: &Workload, costs: &[Cost]) -> Table {
     let mut table = Table::new(

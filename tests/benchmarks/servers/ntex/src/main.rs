@@ -8,10 +8,13 @@ mod serve;
 
 use std::sync::LazyLock;
 
-use ntex::http::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue};
+use ntex::http::Method;
+use ntex::http::header::{
+    ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
+    AUTHORIZATION, HeaderName, HeaderValue, ORIGIN, VARY,
+};
 use ntex::web::types::{Json, Path, Query};
 use ntex::web::{self, App, HttpRequest, HttpResponse, WebResponse};
-use ntex_cors::Cors;
 use workload::greeting::GREETING;
 use workload::headers::{ALLOWED_ORIGIN, NO_FRAMING, NO_REFERRER, NO_SNIFFING, Stamp};
 use workload::launch::{self, Options};
@@ -25,29 +28,20 @@ static PRICES: LazyLock<PriceList> = LazyLock::new(PriceList::default);
 async fn main() -> std::io::Result<()> {
     let options = Options::from_command_line();
     let me = async |request: HttpRequest| serve::sign_in(&request).map(Json);
-    let cors = || {
-        Cors::new()
-            .allowed_origin(ALLOWED_ORIGIN)
-            .allowed_methods(["POST"])
-            .allowed_headers([AUTHORIZATION, CONTENT_TYPE])
-    };
     match options.app {
         launch::App::Json => {
-            serve!(options, App::new().route("/json", web::get().to(async || Json(GREETING))))
+            serve!(options, |app| app.route("/json", web::get().to(async || Json(GREETING))))
         }
         launch::App::Jwt | launch::App::Rs256 | launch::App::Es256 => {
-            serve!(options, App::new().route("/me", web::get().to(me)))
+            serve!(options, |app| app.route("/me", web::get().to(me)))
         }
-        launch::App::Api => serve!(
-            options,
-            App::new()
-                .route("/tenants/{tenant}/orders/{id}", web::post().to(quote))
-                .middleware(SignIn(()))
-                .middleware(NoReferrer(()))
-                .middleware(NoSniffing(()))
-                .middleware(NoFraming(()))
-                .middleware(cors().finish())
-        ),
+        launch::App::Api => serve!(options, |app| app
+            .middleware(Cors { service: () })
+            .middleware(NoFraming { service: () })
+            .middleware(NoSniffing { service: () })
+            .middleware(NoReferrer { service: () })
+            .middleware(SignIn { service: () })
+            .route("/tenants/{tenant}/orders/{id}", web::post().to(quote))),
         _ => panic!("this app is not written on ntex"),
     }
 }
@@ -62,6 +56,25 @@ async fn quote(
     Json(PRICES.quote(tenant, id, terms.0, order.0, request.extensions().get::<User>().unwrap()))
 }
 
+// ntex-cors 4.1 does not forward `Service::bind`, and so panics on ntex 4.11.
+middleware!(Cors, |request, next| {
+    let is_allowed = request.headers().get(ORIGIN).is_some_and(|origin| origin == ALLOWED_ORIGIN);
+    let mut response = if request.method() == Method::OPTIONS {
+        let allowed = HttpResponse::Ok()
+            .header(ACCESS_CONTROL_ALLOW_METHODS, "POST")
+            .header(ACCESS_CONTROL_ALLOW_HEADERS, "authorization,content-type")
+            .build();
+        request.into_response(allowed)
+    } else {
+        next(request).await?
+    };
+    let headers = response.headers_mut();
+    headers.insert(VARY, HeaderValue::from_static("origin"));
+    if is_allowed {
+        headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static(ALLOWED_ORIGIN));
+    }
+    Ok(response)
+});
 middleware!(SignIn, |request, next| {
     let Some(user) = request.headers().get(AUTHORIZATION).and_then(|it| TOKENS.user(it.as_bytes()))
     else {
