@@ -52,6 +52,13 @@ impl Uploads {
         self.whole(form).await
     }
 
+    #[post("/lenient")]
+    async fn lenient(&self, mut form: Multipart) -> Result<Bytes> {
+        let mut part = form.next_part().await?.ok_or("no part")?;
+        while let Ok(Some(_)) = part.chunk().await {}
+        part.bytes().await
+    }
+
     #[post("/streamed")]
     async fn streamed(&self, mut form: Multipart) -> Result<String> {
         let mut length = 0;
@@ -87,6 +94,34 @@ async fn an_upload_gives_the_same_parts_wherever_it_is_split_and_400_wherever_it
         client.send(request("POST /whole"), BODY).await.problem(415).await;
         served.stop().await;
     }
+}
+
+#[tokio::test]
+async fn a_part_that_was_cut_never_ends_cleanly() {
+    let served = Served::start(Protocol::Http1, app("multipart")).await;
+    let cut = "--edge\r\ncontent-disposition: form-data; name=a\r\n\r\nthe first half";
+    served.client().await.send(upload("/lenient"), cut).await.problem(400).await;
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_file_name_has_no_folders_however_its_backslashes_are_sent() {
+    let served = Served::start(Protocol::Http1, app("multipart")).await;
+    let mut client = served.client().await;
+    for (sent, name) in [
+        (r"C:\Users\ada\à.txt", "à.txt"),
+        (r"C:\\ada\\a.txt", "a.txt"),
+        (r#"a\"b"#, "a\"b"),
+        (r"a\..", "-"),
+    ] {
+        let head = format!("content-disposition: form-data; name=\"f\"; filename=\"{sent}\"");
+        let body = format!("--edge\r\n{head}\r\n\r\nx\r\n--edge--");
+        assert_eq!(
+            client.send(upload("/whole"), body).await.text().await,
+            format!("f {name} - x|")
+        );
+    }
+    served.stop().await;
 }
 
 #[tokio::test]

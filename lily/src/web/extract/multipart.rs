@@ -4,11 +4,11 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::{Mutex, PoisonError};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_core::Stream;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use http::{HeaderMap, StatusCode};
 
 use super::parsing::unsupported;
@@ -99,7 +99,7 @@ impl Multipart {
             let read = next.as_mut().poll(cx);
             buffered.watch(cx, read.map_err(refusal))
         });
-        Ok(field.await?.map(|field| Part { field, buffered }))
+        Ok(field.await?.map(|field| Part { field, buffered, failure: None }))
     }
 }
 
@@ -107,6 +107,8 @@ impl Multipart {
 pub struct Part<'a> {
     field: multra::Field<'a, Input>,
     buffered: &'a mut Buffered,
+    /// The status of a read that failed. The parser reports an error once, and then a clean end.
+    failure: Option<StatusCode>,
 }
 
 impl Part<'_> {
@@ -117,11 +119,20 @@ impl Part<'_> {
 
     /// The file's name, without any folders. The client chose it, so make your own name for storing the file.
     pub fn file_name(&self) -> Option<&str> {
-        self.field
-            .file_name()?
+        self.end_of_windows_path()
+            .or(self.field.file_name())?
             .rsplit(['/', '\\'])
             .next()
             .filter(|name| !matches!(*name, "" | "." | ".."))
+    }
+
+    /// The parser takes each backslash for an escape. Browsers escape none, so a path would lose its separators.
+    fn end_of_windows_path(&self) -> Option<&str> {
+        let disposition =
+            str::from_utf8(self.headers().get(CONTENT_DISPOSITION)?.as_bytes()).ok()?;
+        let (path, _) = disposition.split_once("filename=\"")?.1.split_once('"')?;
+        let (_, name) = path.rsplit_once('\\')?;
+        (!name.is_empty() && !self.field.has_extended_file_name()).then_some(name)
     }
 
     /// The media type that the client claims.
@@ -144,6 +155,9 @@ impl Part<'_> {
     ///
     /// Cancel safe. If the future is dropped, no chunk is lost.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
+        if let Some(status) = self.failure {
+            return Err(Error::new(status, "The part was not read to its end."));
+        }
         poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await.transpose()
     }
 
@@ -187,7 +201,8 @@ impl Stream for Part<'_> {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let read = Pin::new(&mut self.field).poll_next(cx).map_err(refusal);
-        self.buffered.watch(cx, read.map(Option::transpose)).map(Result::transpose)
+        let read = ready!(self.buffered.watch(cx, read.map(Option::transpose)));
+        Poll::Ready(read.inspect_err(|error| self.failure = Some(error.status())).transpose())
     }
 }
 
