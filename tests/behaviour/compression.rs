@@ -49,6 +49,16 @@ impl Texts {
         text_stream(stream::iter(["first".to_owned()]).chain(stream::pending()))
     }
 
+    #[get("/late")]
+    #[timeout("10ms")]
+    async fn late(&self, cancellation: ExecutionCancellation) -> Result<Response> {
+        cancellation.cancelled().await;
+        let mut response = text_stream(stream::iter([long_text()]));
+        response.headers_mut().insert("etag", "\"late\"".try_into()?);
+        response.headers_mut().insert("content-length", long_text().len().into());
+        Ok(response)
+    }
+
     #[get("/events")]
     async fn events(&self) -> Sse {
         Sse::new(stream::iter([Event::data("first")]).chain(stream::pending()))
@@ -267,4 +277,13 @@ async fn bodies_that_share_a_tag_never_get_each_others_content() {
         let text = std::io::read_to_string(GzDecoder::new(&reply.read().await.0[..])).unwrap();
         assert!(text == letter.repeat(5000));
     }
+}
+
+#[tokio::test]
+async fn a_stream_that_is_returned_after_the_signal_is_still_compressed_and_sent() {
+    let served = start(Protocol::Http1).await;
+    let mut client = served.client().await;
+    let reply = client.send(request("GET /late").header("accept-encoding", "gzip"), "").await;
+    assert_eq!((reply.status().as_u16(), reply.header("content-encoding")), (200, Some("gzip")));
+    served.stop().await;
 }

@@ -171,13 +171,17 @@ fn is_compressible(response: &Response) -> bool {
 
 async fn compress(response: Response, coding: &'static str, request: &Request) -> Result<Response> {
     let (budget, is_head) = (request.budget(), request.method() == Method::HEAD);
-    let memory = budget.reserve_memory(if coding == "br" { BROTLI_MEMORY } else { GZIP_MEMORY });
+    let in_memory = response.body().as_bytes().map(|bytes| bytes.len() as u64);
+    let key =
+        kept::Key::of(response.headers(), coding, in_memory.or(content_length(response.headers())));
+    // A stream that is to be kept is read whole first.
+    let to_collect = key.as_ref().filter(|_| in_memory.is_none()).map(kept::Key::length);
+    let encoder = if coding == "br" { BROTLI_MEMORY } else { GZIP_MEMORY };
+    let memory = budget.reserve_memory(encoder + to_collect.unwrap_or(0));
     if budget.is_tight() {
         return Ok(response);
     }
     let (mut head, mut body) = response.into_parts();
-    let length = body.as_bytes().map(|bytes| bytes.len() as u64).or(content_length(&head.headers));
-    let key = kept::Key::of(&head.headers, coding, length);
     head.headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding));
     head.headers.remove(CONTENT_LENGTH);
     head.headers.remove(ACCEPT_RANGES);
@@ -185,8 +189,8 @@ async fn compress(response: Response, coding: &'static str, request: &Request) -
     if is_head {
         return Ok(Response::from_parts(head, Body::empty()));
     }
-    if let Some(key) = key.as_ref().filter(|_| body.as_bytes().is_none()) {
-        body = request.cancellation().run(collect(&mut body, key.length())).await??.into();
+    if let Some(length) = to_collect {
+        body = collect(&mut body, length).await?.into();
     }
     let original = body.as_bytes().cloned();
     if let Some(compressed) =
