@@ -41,7 +41,8 @@ impl Timings {
         // An export runs the callbacks before it reads the histograms. This gauge observes nothing, so it is never sent.
         let before_export = meter.u64_observable_gauge("lily.batches").with_callback(move |_| {
             for batches in watched.upgrade().as_deref().into_iter().flatten() {
-                lock(batches).iter_mut().for_each(|(_, batch)| batch.hand_over());
+                // Dropping a batch hands it over, and lets a delta export forget a series that is idle.
+                lock(batches).clear();
             }
         });
         before_export.build();

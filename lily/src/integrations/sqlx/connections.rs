@@ -82,8 +82,8 @@ impl<DB: Database> Connections<DB> {
             if let Ok(Ok(())) = timeout(limit, session.connection().ping()).await {
                 return Ok(Lease::new(self, session, places));
             }
-            // The others are likely to be dead too.
-            self.idle.take_if(|_| true);
+            // Those that have been idle for longer are likely to be dead too.
+            self.idle.take_if(|other| other.last_used <= session.last_used);
         }
         let session = Session::open(&self.server).await?;
         Ok(Lease::new(self, session, places))
