@@ -1,6 +1,7 @@
 //! What the peers' `service` has in common: the crates that their users would take for the work that Lily does itself.
 
 use std::error::Error;
+use std::io::{self, BufWriter};
 use std::net::IpAddr;
 use std::time::Instant;
 
@@ -64,7 +65,7 @@ impl Store {
 }
 
 pub fn start_log() {
-    let (writer, flush_on_drop) = tracing_appender::non_blocking(std::io::stderr());
+    let (writer, flush_on_drop) = tracing_appender::non_blocking(BufWriter::new(io::stderr()));
     std::mem::forget(flush_on_drop);
     tracing_subscriber::fmt().with_ansi(false).with_target(false).with_writer(writer).init();
 }
@@ -78,10 +79,7 @@ pub fn start_metrics() {
 pub fn record(began: Instant, method: &str, path: &str, status: u16, client: IpAddr) {
     let elapsed = began.elapsed();
     tracing::info!(method, path, route = ROUTE, status, duration_us = elapsed.as_micros() as u64, %client, "request");
-    let labels = [
-        ("method", method.to_owned()),
-        ("route", ROUTE.to_owned()),
-        ("status", status.to_string()),
-    ];
-    metrics::histogram!("http_server_request_duration_seconds", &labels).record(elapsed);
+    let method = ["GET", "POST"].into_iter().find(|known| *known == method).unwrap_or("other");
+    let status = status.to_string();
+    metrics::histogram!("http_server_request_duration_seconds", "method" => method, "route" => ROUTE, "status" => status).record(elapsed);
 }

@@ -127,8 +127,9 @@ pub fn all() -> Vec<Workload> {
             checked: vec![no_token(), other_origin(), preflight()],
             ..new("api", "api", Headline, quote())
         },
-        service("service-sqlx"),
-        service("service-deadpool"),
+        service("service-sqlx", "service-sqlx", USERS),
+        service("service-deadpool", "service-deadpool", USERS),
+        service("service-new", "service-deadpool", STRANGERS),
         new("pipelined", "json", Pipelined, greeting()),
         new("json-browser", "json", Waves, with(greeting(), &BROWSER)),
         new("api-browser", "api", Waves, with(quote(), &BROWSER)),
@@ -207,7 +208,7 @@ fn signed_in(
     Workload { name, app, load: Load::Waves, measured: ada, checked, mix: Some(LazyLock::new(mix)) }
 }
 
-fn service(app: &'static str) -> Workload {
+fn service(name: &'static str, app: &'static str, count: usize) -> Workload {
     let request = |line: String, token: Header, body: &'static str| {
         Request::new(
             line.leak(),
@@ -231,9 +232,10 @@ fn service(app: &'static str) -> Workload {
     ];
     let one =
         move |(id, token)| if id % 10 == 0 { write(id, token, sale) } else { read(id, token, 20) };
-    let mix: Mix = Box::new(move || (1..=USERS).zip(users(RS256)).map(one).collect());
+    let mix: Mix =
+        Box::new(move || (1..=USERS).cycle().take(count).zip(users(RS256)).map(one).collect());
     let measured = Probe::new(read(4711, ada, 20), account);
-    Workload { name: app, app, load: Load::Waves, measured, checked, mix: Some(LazyLock::new(mix)) }
+    Workload { name, app, load: Load::Waves, measured, checked, mix: Some(LazyLock::new(mix)) }
 }
 
 fn greeting() -> Probe {

@@ -22,6 +22,8 @@ use xitca_web::{App, WebContext};
 fn main() -> io::Result<()> {
     let options = Options::from_command_line();
     let listener = TcpListener::bind(options.address())?;
+    // Its connections inherit this, which every other side sets by itself.
+    socket2::SockRef::from(&listener).set_tcp_nodelay(true)?;
     announce(listener.local_addr()?);
     macro_rules! serve {
         ($app:expr) => {
