@@ -1,6 +1,7 @@
 #![cfg(unix)]
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
@@ -226,6 +227,51 @@ async fn a_file_that_shrinks_while_it_is_sent_is_visibly_cut() {
     let reply = client.call("GET /site/large.bin").await;
     fs::write(outside.path().join("public/large.bin"), "").unwrap();
     assert!(!reply.read().await.1);
+    served.stop().await;
+}
+
+#[tokio::test]
+async fn a_file_is_cut_if_it_is_overwritten_while_it_is_sent_and_whole_after_any_other_change() {
+    let (served, outside) = start(Protocol::Http2, |folder| folder).await;
+    let (mut client, path) = (served.client().await, outside.path().join("public/large.bin"));
+    for change in ["overwrite", "append", "remove"] {
+        fs::write(&path, large()).unwrap();
+        let reply = client.call("GET /site/large.bin").await;
+        let mut options = fs::File::options();
+        match change {
+            "overwrite" => {
+                options.write(true).open(&path).unwrap().write_all(&vec![7; large().len()])
+            }
+            "append" => options.append(true).open(&path).unwrap().write_all(b"more"),
+            _ => fs::remove_file(&path),
+        }
+        .unwrap();
+        let (bytes, is_whole) = reply.read().await;
+        assert_eq!((is_whole, bytes == large()), (change != "overwrite", change != "overwrite"));
+    }
+    served.stop().await;
+}
+
+#[guard]
+struct Nobody;
+
+impl Guard for Nobody {
+    async fn can_activate(&self, _: &mut Request, _: ExecutionCancellation) -> Result<()> {
+        Err(Error::unauthorized("No."))
+    }
+}
+
+#[tokio::test]
+async fn only_a_public_folder_skips_the_apps_guards() {
+    let builder = app("routing").guard::<Nobody>().files("/own", Folder::new("."));
+    let served =
+        Served::start(Protocol::Http2, builder.files("/all", Folder::new(".").public())).await;
+    let mut client = served.client().await;
+    for (line, status) in
+        [("GET /own/Cargo.toml", 401), ("GET /all/Cargo.toml", 200), ("GET /files/a", 401)]
+    {
+        assert_eq!(client.call(line).await.status(), status, "{line}");
+    }
     served.stop().await;
 }
 

@@ -85,6 +85,8 @@ pub enum MountKind {
         /// The handler also gets a browser's navigation (a GET or HEAD that accepts `text/html`) to a path that has
         /// actions only for other methods.
         has_fallback: bool,
+        /// No guard runs before the handler.
+        is_public: bool,
     },
     /// GET and HEAD requests for exactly the mounted path.
     Page {
@@ -97,6 +99,14 @@ pub enum MountKind {
 }
 
 impl MountKind {
+    pub(crate) fn is_public(self) -> bool {
+        match self {
+            Self::Service => false,
+            Self::Folder { is_public, .. } | Self::Page { is_public } => is_public,
+            Self::HealthCheck => true,
+        }
+    }
+
     pub(crate) fn is_one_route(self) -> bool {
         matches!(self, Self::Page { .. } | Self::HealthCheck)
     }

@@ -199,7 +199,7 @@ impl Router {
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         let mount = self.mounts.iter().find(is_under)?;
-        let MountKind::Folder { has_fallback } = mount.kind else { return Some(mount.id) };
+        let MountKind::Folder { has_fallback, .. } = mount.kind else { return Some(mount.id) };
         // A single-page app's `/login` is a page for GET, and an action for POST.
         let is_navigation = has_fallback
             && matches!(*method, Method::GET | Method::HEAD)

@@ -300,10 +300,8 @@ impl Collector<'_> {
         if timeout.is_zero() {
             self.mistakes.add_at(location, format!("the timeout of {name} is zero"));
         }
-        let is_public =
-            matches!(kind, MountKind::Page { is_public: true } | MountKind::HealthCheck);
         let (app, guards) =
-            (&self.table.unmatched, if is_public { &[][..] } else { &self.app_guards });
+            (&self.table.unmatched, if kind.is_public() { &[][..] } else { &self.app_guards });
         let chain = Chain { cors: app.cors.clone(), policies: [&app.policies, guards].concat() };
         let mut needs = Needs::at(location);
         declare(&mut needs);

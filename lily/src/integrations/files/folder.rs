@@ -32,12 +32,13 @@ pub struct Folder {
     root: PathBuf,
     fallback: Option<PathBuf>,
     max_age: Option<Duration>,
+    is_public: bool,
 }
 
 impl Folder {
     /// The files under `root`. By default browsers may cache them, but must revalidate on each use.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), fallback: None, max_age: None }
+        Self { root: root.into(), fallback: None, max_age: None, is_public: false }
     }
 
     /// Sends this file of the folder when a browser navigates to a path that has none, as a single-page app
@@ -51,6 +52,12 @@ impl Folder {
     /// caches may not store the files, since a guard may protect the folder.
     pub fn max_age(mut self, max_age: Duration) -> Self {
         self.max_age = Some(max_age);
+        self
+    }
+
+    /// Serves the files to anyone: the app's guards do not run.
+    pub fn public(mut self) -> Self {
+        self.is_public = true;
         self
     }
 
@@ -70,16 +77,16 @@ impl Folder {
 
     /// The canonical path of `relative`. 404 if it is missing, outside the root, or has a part that starts with a dot.
     fn locate(&self, relative: &Path) -> Result<PathBuf> {
-        let is_public = |path: &Path| {
+        let is_visible = |path: &Path| {
             path.components().all(|part| matches!(part, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b".")))
         };
-        if !is_public(relative) {
+        if !is_visible(relative) {
             return Err(no_such_file());
         }
         // Resolve the root on every request too, since a deployment may swap it through a symlink.
         let root = self.root.canonicalize()?;
         let real = root.join(relative).canonicalize().map_err(io_error)?;
-        if real.strip_prefix(&root).is_ok_and(is_public) { Ok(real) } else { Err(no_such_file()) }
+        if real.strip_prefix(&root).is_ok_and(is_visible) { Ok(real) } else { Err(no_such_file()) }
     }
 
     fn answer(
@@ -152,7 +159,7 @@ impl Handler for Files {
     }
 
     fn kind(&self) -> MountKind {
-        MountKind::Folder { has_fallback: self.0.fallback.is_some() }
+        MountKind::Folder { has_fallback: self.0.fallback.is_some(), is_public: self.0.is_public }
     }
 
     fn check(&self) -> Result<()> {

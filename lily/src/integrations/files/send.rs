@@ -22,10 +22,13 @@ use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 use lily::integration::{Budget, Reservation};
 use lily::{Body, Error, Request, Response, Result, Tasks};
 
-use super::validators;
+use super::validators::{self, Content};
 
 /// The part of a file that is still to be read.
-type Unsent = io::Take<File>;
+struct Unsent {
+    file: io::Take<File>,
+    content: Content,
+}
 
 /// The parts of the request that the blocking task needs.
 pub(super) struct FileRequest {
@@ -77,7 +80,8 @@ impl FileRequest {
         }
         let mut file = File::open(path).map_err(io_error)?;
         let metadata = file.metadata()?;
-        let (size, (tag, modified)) = (metadata.len(), validators::of(&mut file, path, &metadata)?);
+        let size = metadata.len();
+        let (tag, modified, content) = validators::of(&mut file, path, &metadata)?;
 
         let mut response = Response::default();
         response.headers_mut().typed_insert(tag.clone());
@@ -104,14 +108,14 @@ impl FileRequest {
         headers.insert(ACCEPT_RANGES, HeaderValue::from_static("bytes"));
         headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
 
-        let mut file = file.take(length);
+        let mut unsent = Unsent { file: file.take(length), content };
         *response.body_mut() = match length {
             _ if self.method == Method::HEAD => Body::empty(),
-            _ if length <= self.budget.chunk_size() as u64 => read_chunk(&mut file, length)?.into(),
+            _ if length <= self.budget.chunk_size() as u64 => unsent.read_chunk(length)?.into(),
             _ => {
                 let (tasks, budget) = (self.tasks.clone(), self.budget.clone());
                 let chunks =
-                    Chunks { tasks, budget, file, _descriptor: Arc::clone(&self.descriptor) };
+                    Chunks { tasks, budget, unsent, _descriptor: Arc::clone(&self.descriptor) };
                 Body::from_stream(try_unfold(chunks, Chunks::next))
             }
         };
@@ -168,29 +172,35 @@ fn media_type(name: &Path) -> Result<HeaderValue> {
     Ok(format!("{guess}{charset}").try_into()?)
 }
 
-fn read_chunk(file: &mut Unsent, most: u64) -> io::Result<Bytes> {
-    let length = file.limit().min(most);
-    let mut chunk = Vec::with_capacity(length as usize);
-    if (file.take(length).read_to_end(&mut chunk)? as u64) < length {
-        return Err(io::Error::new(
-            ErrorKind::UnexpectedEof,
-            "the file shrank while it was being sent",
-        ));
+impl Unsent {
+    /// The last chunk is withheld if the file was overwritten, so that no client takes two versions for one.
+    fn read_chunk(&mut self, most: u64) -> io::Result<Bytes> {
+        let length = self.file.limit().min(most);
+        let mut chunk = Vec::with_capacity(length as usize);
+        if ((&mut self.file).take(length).read_to_end(&mut chunk)? as u64) < length {
+            return Err(io::Error::new(
+                ErrorKind::UnexpectedEof,
+                "the file shrank while it was being sent",
+            ));
+        }
+        if self.file.limit() == 0 && !self.content.is_in(self.file.get_mut())? {
+            return Err(io::Error::other("the file was overwritten while it was being sent"));
+        }
+        Ok(chunk.into())
     }
-    Ok(chunk.into())
 }
 
 /// Reads a chunk only when one is asked for, so that a stalled client holds no thread.
 struct Chunks {
     tasks: Tasks,
     budget: Budget,
-    file: Unsent,
+    unsent: Unsent,
     _descriptor: Arc<Reservation>,
 }
 
 impl Chunks {
     async fn next(mut self) -> Result<Option<(Bytes, Self)>> {
-        if self.file.limit() == 0 {
+        if self.unsent.file.limit() == 0 {
             return Ok(None);
         }
         let (tasks, budget) = (self.tasks.clone(), self.budget.clone());
@@ -201,7 +211,7 @@ impl Chunks {
         // Read in a task, so that the `turn_to_read` permit is released even if the body is no longer polled.
         let reading = self.tasks.clone().spawn(async move {
             let _turn = budget.turn_to_read().await;
-            let read = move || Ok(Some((read_chunk(&mut self.file, portion as u64)?, self)));
+            let read = move || Ok(Some((self.unsent.read_chunk(portion as u64)?, self)));
             tasks.spawn_blocking(read).await?
         });
         reading.await?

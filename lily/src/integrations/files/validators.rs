@@ -63,8 +63,12 @@ impl Stamp {
     }
 }
 
-/// The tag of an open file, and when it last changed. The file is left at its start.
-pub(super) fn of(file: &mut File, path: &Path, metadata: &Metadata) -> Result<(ETag, SystemTime)> {
+/// The tag of an open file, when it last changed, and what it holds. The file is left at its start.
+pub(super) fn of(
+    file: &mut File,
+    path: &Path,
+    metadata: &Metadata,
+) -> Result<(ETag, SystemTime, Content)> {
     let stamp = Stamp::of(metadata)?;
     let (size, date, is_settled) = (stamp.size, stamp.date(), stamp.is_settled());
     let version = Version { path: path.to_owned(), stamp };
@@ -82,7 +86,25 @@ pub(super) fn of(file: &mut File, path: &Path, metadata: &Metadata) -> Result<(E
             hash
         }
     };
-    Ok((format!("\"{hash:032x}\"").parse()?, date))
+    Ok((format!("\"{hash:032x}\"").parse()?, date, Content { stamp, hash }))
+}
+
+/// What a file held when its tag was made.
+pub(super) struct Content {
+    stamp: Stamp,
+    hash: u128,
+}
+
+impl Content {
+    /// Whether the open `file` still has those bytes. A rename or a removal changes its stamp too, and does no harm.
+    pub(super) fn is_in(&self, file: &mut File) -> io::Result<bool> {
+        let (then, now) = (self.stamp, Stamp::of(&file.metadata()?)?);
+        if now == then || then.size > LARGEST_HASHED {
+            return Ok((now.size, now.modified) == (then.size, then.modified));
+        }
+        file.rewind()?;
+        Ok(hash_content(file, then.size)? == self.hash)
+    }
 }
 
 #[cfg(unix)]
