@@ -2,11 +2,14 @@
 
 use std::mem;
 use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use lily::{Error, ExecutionCancellation, Result};
 use tokio::sync::{Mutex, MutexGuard};
+
+use crate::support::sync::lock;
 
 /// What a [`UnitOfWork`] needs of a database's pool.
 pub trait Transactional: Send + Sync + 'static {
@@ -42,6 +45,7 @@ pub struct UnitOfWork<D: Transactional> {
     unfinished: AtomicUsize,
     /// Apart from `state`, so that a rollback need not wait for a running statement.
     has_ended: AtomicBool,
+    after_commit: std::sync::Mutex<Vec<Box<dyn FnOnce() + Send>>>,
 }
 
 enum State<O> {
@@ -64,6 +68,7 @@ impl<D: Transactional> UnitOfWork<D> {
             state: Mutex::new(State::Unbegun),
             unfinished: 0.into(),
             has_ended: false.into(),
+            after_commit: Vec::new().into(),
         }
     }
 
@@ -93,6 +98,20 @@ impl<D: Transactional> UnitOfWork<D> {
         Ok(Turn { open, state, unit: self })
     }
 
+    /// Calls `callback` once the work is known to be committed, and otherwise never. Callbacks run in their order, and
+    /// the panic of one is logged.
+    ///
+    /// # Errors
+    /// If the transaction has ended.
+    pub fn after_commit(&self, callback: impl FnOnce() + Send + 'static) -> Result<()> {
+        let mut callbacks = lock(&self.after_commit);
+        if self.has_ended.load(SeqCst) {
+            return Err(Error::internal(ENDED));
+        }
+        callbacks.push(Box::new(callback));
+        Ok(())
+    }
+
     /// Commits if `has_succeeded`, and otherwise rolls back. No statement can follow, and a second call commits nothing.
     ///
     /// # Errors
@@ -105,6 +124,8 @@ impl<D: Transactional> UnitOfWork<D> {
         let is_first = !self.has_ended.swap(true, SeqCst);
         let is_whole = self.unfinished.load(SeqCst) == 0;
         let wants_commit = has_succeeded && is_first;
+        let callbacks =
+            if is_first { mem::take(&mut *lock(&self.after_commit)) } else { Vec::new() };
         let state = match wants_commit && is_whole {
             // A statement that holds the lock now only does so to be refused.
             true => Some(self.state.lock().await),
@@ -113,13 +134,19 @@ impl<D: Transactional> UnitOfWork<D> {
         };
         match state.map(|mut state| mem::replace(&mut *state, State::Broken)) {
             Some(State::Open(open)) if wants_commit && is_whole => {
-                return D::commit(open, &self.cancellation).await;
+                D::commit(open, &self.cancellation).await?;
             }
             Some(State::Open(open)) => D::roll_back(open),
             _ => {}
         }
         if wants_commit && !is_whole {
             return Err(self.cancellation.run(async { Error::internal(BROKEN) }).await?);
+        }
+        for callback in callbacks.into_iter().filter(|_| wants_commit) {
+            // The rows are stored, so the response must not become an error.
+            if catch_unwind(AssertUnwindSafe(callback)).is_err() {
+                tracing::error!("a callback of `after_commit` panicked");
+            }
         }
         Ok(())
     }

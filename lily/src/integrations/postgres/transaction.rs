@@ -72,6 +72,15 @@ impl<S: AsRef<Postgres> + Send + Sync + 'static> Transaction<S> {
         Self(UnitOfWork::new(Pooled(pool), cancellation), PhantomData)
     }
 
+    /// Calls `callback` after the commit and before the response, to publish an event or to count. It is not called
+    /// after a rollback, or if the outcome is unknown. It must not block, and its panic is only logged.
+    ///
+    /// # Errors
+    /// 500 once the transaction has ended.
+    pub fn after_commit(&self, callback: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.0.after_commit(callback)
+    }
+
     statements! {
         /// Runs a statement, and gives its rows.
         query -> Vec<Row>;

@@ -61,6 +61,15 @@ impl<DB: Database, S: AsRef<Pool<DB>> + Send + Sync + 'static> Transaction<DB, S
         Self(UnitOfWork::new(Pooled(Arc::clone(&pool.connections)), cancellation), PhantomData)
     }
 
+    /// Calls `callback` after the commit and before the response, to publish an event or to count. It is not called
+    /// after a rollback, or if the outcome is unknown. It must not block, and its panic is only logged.
+    ///
+    /// # Errors
+    /// 500 once the transaction has ended.
+    pub fn after_commit(&self, callback: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.0.after_commit(callback)
+    }
+
     /// Lends `work` the transaction's connection as an [`sqlx::Pool`], for SeaORM and other code that takes nothing
     /// else. A transaction that `work` begins is a savepoint. Use it only in `work`, and not
     /// in a task that you spawn: any other use fails, and costs the connection.

@@ -40,6 +40,9 @@ impl Units {
             Ok(kept.commit().await?)
         })
         .await?;
+        let (journal, stored) = (Arc::clone(&self.1), format!("stored {end}"));
+        own.after_commit(|| panic!("on purpose"))?;
+        own.after_commit(move || journal.record(stored))?;
         self.1.record(&end);
         let run = |sql: &str| sqlx::raw_sql(AssertSqlSafe(sql)).execute(&*own);
         match end.as_str() {
@@ -118,6 +121,7 @@ async fn the_status_and_the_rows_agree_however_a_request_ends() {
         assert_eq!((status, journal.count(end)), (expected, 1), "{end}: {text}");
         assert!(!text.contains("not known"), "{end}: {text}");
         assert_eq!(rows(end).await, if status == 200 { 2 } else { 0 }, "{end}");
+        assert_eq!(journal.count(&format!("stored {end}")), usize::from(status == 200), "{end}");
     }
 
     // Each of these holds a transaction and also queries the pool.
