@@ -114,7 +114,7 @@ impl Constructor {
 
     /// A constructor that injects the arguments of `function`, which makes a `product`.
     pub(crate) fn of_factory(function: &mut ItemFn, product: Type, errors: &mut Errors) -> Self {
-        function.attrs.push(parse_quote!(#[allow(clippy::needless_pass_by_value, clippy::too_many_arguments, clippy::unused_async)]));
+        function.attrs.push(parse_quote!(#[allow(clippy::needless_pass_by_value, clippy::too_many_arguments, clippy::unused_async, clippy::unused_async_trait_impl)]));
         let form = errors.unless_any(|errors| Form::of_new(&function.sig, errors));
         let factory = Some(function.sig.ident.clone());
         Self { self_ty: product, generics: Generics::default(), form, factory }

@@ -23,6 +23,9 @@ pub use logs::logged;
 pub use process::Process;
 pub use protocol::{Protocol, certificate};
 pub use raw::Raw;
+// Only tests use it, but a development dependency cannot be optional.
+#[cfg(feature = "stores")]
+use sea_orm as _;
 pub use served::{Served, app, journaled};
 pub use usage::Usage;
 

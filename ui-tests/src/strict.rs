@@ -52,6 +52,7 @@ impl Ticket {
 pub struct Open;
 
 impl Guard for Open {
+    #[expect(clippy::unused_async_trait_impl, reason = "no macro sees this impl")]
     async fn can_activate(&self, request: &mut Request, _: ExecutionCancellation) -> Result<()> {
         request.local_mut().insert(1_u8);
         Ok(())

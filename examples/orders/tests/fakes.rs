@@ -115,7 +115,7 @@ impl AuditTrail for Fake {
 #[async_trait]
 impl Accounts for Fake {
     async fn find(&self, name: &str, _: &ExecutionCancellation) -> Result<Option<(User, String)>> {
-        Ok(Some((user("acme", &[]), orders::auth::hash("open sesame")?)).filter(|_| name == "ada"))
+        Ok((name == "ada").then_some((user("acme", &[]), orders::auth::hash("open sesame")?)))
     }
 
     async fn add(&self, _: &User, _: &str, _: &ExecutionCancellation) -> Result<()> {

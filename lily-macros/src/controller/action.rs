@@ -58,7 +58,7 @@ impl Action {
     ) -> Option<Self> {
         // Lily dictates an action's signature, so the user cannot act on these lints.
         method.attrs.push(parse_quote! {
-            #[allow(clippy::unused_async, clippy::unused_self, clippy::needless_pass_by_value, clippy::too_many_arguments)]
+            #[allow(clippy::unused_async, clippy::unused_async_trait_impl, clippy::unused_self, clippy::needless_pass_by_value, clippy::too_many_arguments)]
         });
         let signature = &method.sig;
         let is_callable = errors.unless_any(|errors| check_signature(signature, errors)).is_some();

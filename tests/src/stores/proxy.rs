@@ -102,7 +102,7 @@ struct Relay {
 async fn relay(mut client: TcpStream, state: Arc<Mutex<State>>) -> std::io::Result<()> {
     let (target, era) = {
         let state = state.lock().unwrap();
-        (state.target, Some(state.era).filter(|_| !state.is_silent))
+        (state.target, (!state.is_silent).then_some(state.era))
     };
     let mut server = TcpStream::connect(("127.0.0.1", target)).await?;
     client.set_nodelay(true)?;
