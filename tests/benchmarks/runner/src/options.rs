@@ -32,7 +32,7 @@ pub struct Options {
     #[arg(long)]
     pub shedding_chart: Option<PathBuf>,
     /// How many times each side is timed
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 7, value_parser = value_parser!(u32).range(1..))]
     pub rounds: u32,
     /// The cores that the servers are pinned to, each with a worker
     #[arg(long, default_value = "0")]

@@ -5,10 +5,11 @@ use crate::sides::Kind;
 use crate::table::{Table, median, number, sampled};
 use crate::workloads::Workload;
 
-pub type Figure = fn(&Cost) -> Option<f64>;
+/// A side's samples, one for each round.
+pub type Figure = fn(&Cost) -> &[f64];
 
-const INSTRUCTIONS: Figure = |cost| cost.instructions;
-pub const CPU: Figure = |cost| median(&cost.cpu_micros);
+const INSTRUCTIONS: Figure = |cost| cost.instructions.as_slice();
+pub const CPU: Figure = |cost| &cost.cpu_micros;
 
 pub fn details(workload: &Workload, costs: &[Cost]) -> Table {
     let mut table = Table::new(
@@ -60,10 +61,13 @@ pub fn summary(results: &[(Workload, Vec<Cost>)]) -> Table {
     table
 }
 
-/// Lily's figure, over the lowest among the sides of one kind.
+/// Lily's figure over that of the best side of one kind. It is the median of the rounds' ratios, since the machine's
+/// speed changes less within a round than between two.
 pub fn ratio(costs: &[Cost], kind: Kind, figure: Figure) -> Option<f64> {
-    let best = |kind| {
-        costs.iter().filter(|cost| cost.side.kind == kind).filter_map(figure).reduce(f64::min)
+    let own = figure(costs.iter().find(|cost| cost.side.kind == Kind::Lily)?);
+    let against = |other| {
+        let rounds = own.iter().zip(figure(other)).map(|(own, other)| own / other);
+        median(&rounds.collect::<Vec<_>>())
     };
-    Some(best(Kind::Lily)? / best(kind)?)
+    costs.iter().filter(|cost| cost.side.kind == kind).filter_map(against).reduce(f64::max)
 }

@@ -34,13 +34,15 @@ impl Server {
         workload: &Workload,
         options: &Options,
     ) -> Result<Self> {
-        launcher.arg(env::current_exe()?.with_file_name(side.binary(workload))).arg(workload.app);
+        launcher
+            .arg(env::current_exe()?.with_file_name(side.binary(workload)))
+            .arg(side.app(workload));
         launcher.arg("--folder").arg(fixtures::folder()?);
         launcher.args((side.kind == Kind::Equipped).then_some("--equipped"));
         launcher.args(matches!(workload.load, Load::H2load { .. }).then_some("--tls"));
         match (workload.app, &options.postgres) {
             (_, Some(url)) if workload.needs_postgres() => launcher.args(["--backend", url]),
-            ("traced" | "upstream" | "reqwest", _) => {
+            ("traced" | "upstream", _) => {
                 launcher.arg(format!("--backend=http://{}", *collector::ADDRESS))
             }
             _ => &mut launcher,

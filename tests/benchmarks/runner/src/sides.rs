@@ -29,12 +29,14 @@ pub const SIDES: &[Side] = &[
     Side { name: "xitca-web-equipped", framework: "xitca-web", kind: Kind::Equipped },
     Side { name: "ntex-bare", framework: "ntex", kind: Kind::Bare },
     Side { name: "ntex-equipped", framework: "ntex", kind: Kind::Equipped },
+    Side { name: "reqwest", framework: "reqwest", kind: Kind::Bare },
 ];
 
 impl Side {
     pub fn serves(&self, workload: &Workload) -> bool {
         match self.framework {
-            other if matches!(workload.app, "upstream" | "reqwest") => other == "lily",
+            "reqwest" => workload.app == "upstream",
+            other if workload.app == "upstream" => other == "lily",
             "hyper" => {
                 matches!(workload.app, "json" | "api" | "bodies")
                     && !matches!(workload.load, Load::Events | Load::Messages)
@@ -68,9 +70,14 @@ impl Side {
         self.framework != "ntex"
     }
 
+    pub fn app(&self, workload: &Workload) -> &'static str {
+        if self.framework == "reqwest" { "reqwest" } else { workload.app }
+    }
+
     pub fn binary(&self, workload: &Workload) -> String {
         match (self.framework, workload.app) {
             ("lily", "routes") => "lily-routes-server".to_owned(),
+            ("reqwest", _) => "lily-server".to_owned(),
             ("ntex", _) if workload.needs_postgres() => "ntex-tokio-server".to_owned(),
             (framework, _) => format!("{framework}-server"),
         }

@@ -181,7 +181,6 @@ pub fn all() -> Vec<Workload> {
         signed_in("es256", "es256", ES256, USERS),
         signed_in("es256-new", "es256", ES256, STRANGERS),
         new("upstream", "upstream", Waves, greeting()),
-        new("reqwest", "reqwest", Waves, greeting()),
         new("access-log", "logged", Waves, greeting()),
         new("otlp", "traced", Waves, greeting()),
         new("postgres-query", "database", Headline, account("GET /accounts/4711")),

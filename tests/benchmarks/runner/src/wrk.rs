@@ -33,7 +33,7 @@ pub fn run(server: &Server, request: &Request, options: &Options) -> Result<Summ
     fs::write(&file, request.to_bytes())?;
     let output = tools::output(
         tools::pinned(&options.client_core)
-            .args(["wrk", "--threads=1", "--duration=2", "--script", SCRIPT])
+            .args(["wrk", "--threads=1", "--duration=1", "--script", SCRIPT])
             .arg(format!("--connections={CONNECTIONS}"))
             .arg(format!("http://{}", server.address))
             .arg("--")
