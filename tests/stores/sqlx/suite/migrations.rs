@@ -94,7 +94,10 @@ async fn build_migrates_if_told_to_and_each_test_gets_a_database_of_its_own() {
     migrate(&fixture.config, &[FIRST, SECOND]).await.unwrap();
 
     let fresh = builder(Some(false)).test_database::<Db>().await.unwrap();
-    let mut gone = SqlxConfig::new(fresh.config::<SqlxConfig>().unwrap().url.clone());
+    // Or a look at SQLite's file would create it again, in the middle of its folder's removal.
+    let mode = if super::DIALECT.store.is_none() { "?mode=rw" } else { "" };
+    let url = fresh.config::<SqlxConfig>().unwrap().url.clone();
+    let mut gone = SqlxConfig::new(format!("{}{mode}", url.expose()));
     let app = fresh.build().await.unwrap();
     assert_eq!(app.container().get::<Runs>().unwrap().0, 1);
     app.close().await.unwrap();
