@@ -47,3 +47,7 @@ pub(crate) mod uploads;
 pub mod upstream;
 #[cfg(feature = "websocket")]
 pub(crate) mod websocket;
+
+// By itself the feature only brings the crate, for `Postgres::migrate`.
+#[cfg(feature = "migrations")]
+use ::sqlx as _;

@@ -28,7 +28,7 @@ pub(crate) struct Observation {
     access: Option<(Method, String, IpAddr)>,
     status: StatusCode,
     /// The state of each observer that watches requests. `None` if its `begin` panicked.
-    states: SmallVec<Option<AnyState>, 1>,
+    states: SmallVec<[Option<AnyState>; 1]>,
 }
 
 impl Telemetry {

@@ -126,7 +126,7 @@ impl Recorder for Histograms {
         if self.is_oldest.load(Relaxed) {
             let attributes =
                 attributes.iter().map(|(key, value)| KeyValue::new(*key, value.clone()));
-            let attributes: SmallVec<_, 8> =
+            let attributes: SmallVec<[_; 8]> =
                 attributes.chain([KeyValue::new("server.port", i64::from(port))]).collect();
             self.operations.record(time, &attributes);
         }

@@ -111,7 +111,7 @@ impl Meters {
 }
 
 /// What a request's duration is recorded under, and its span says. `error.type` comes last, if there is one.
-pub(crate) fn attributes(request: &Request, response: &Delivered) -> SmallVec<KeyValue, 6> {
+pub(crate) fn attributes(request: &Request, response: &Delivered) -> SmallVec<[KeyValue; 6]> {
     let (status, reason) = (response.status.as_u16(), response.cancelled.map(CancelReason::name));
     let error = match (status, reason) {
         (_, Some("disconnect")) => None,
@@ -123,7 +123,7 @@ pub(crate) fn attributes(request: &Request, response: &Delivered) -> SmallVec<Ke
         Version::HTTP_10 => "1.0",
         _ => "1.1",
     };
-    let mut attributes = SmallVec::<_, 6>::new();
+    let mut attributes = SmallVec::<[_; 6]>::new();
     attributes.extend([
         KeyValue::new("http.request.method", known(request.method()).unwrap_or("_OTHER")),
         KeyValue::new("http.response.status_code", i64::from(status)),

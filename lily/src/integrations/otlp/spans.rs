@@ -43,7 +43,7 @@ pub(super) fn begin(span: &Span, request: &Request) -> Context {
 }
 
 /// Ends the span with the response. The request's cleanup comes later, in child spans.
-pub(super) fn end(trace: &Context, attributes: SmallVec<KeyValue, 6>, response: &Delivered) {
+pub(super) fn end(trace: &Context, attributes: SmallVec<[KeyValue; 6]>, response: &Delivered) {
     let span = trace.span();
     if attributes.last().is_some_and(|last| last.key.as_str() == "error.type") {
         span.set_status(Status::error(""));

@@ -18,7 +18,7 @@ pub(super) const HEARTBEAT: Duration = Duration::from_millis(500);
 pub(super) struct Socket {
     pub(super) connection: MultiplexedConnection,
     pub(super) lost: CancellationToken,
-    tasks: SmallVec<Arc<AbortOnDropHandle<()>>, 2>,
+    tasks: SmallVec<[Arc<AbortOnDropHandle<()>>; 2]>,
 }
 
 impl Socket {

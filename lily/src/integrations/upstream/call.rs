@@ -32,7 +32,7 @@ pub struct Call<'a> {
     query: String,
     headers: HeaderMap,
     body: Option<Bytes>,
-    accepted: SmallVec<StatusCode, 4>,
+    accepted: SmallVec<[StatusCode; 4]>,
     timeout: Duration,
     mistake: Option<Error>,
 }

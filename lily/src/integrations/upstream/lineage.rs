@@ -22,7 +22,7 @@ register!(Plugin(|builder| Ok(builder.observer(|_| Ok(Noting)))));
 /// test supplies asks for none.
 pub(super) static IS_WANTED: AtomicBool = AtomicBool::new(false);
 
-struct Lineage(SmallVec<(HeaderName, HeaderValue), 2>);
+struct Lineage(SmallVec<[(HeaderName, HeaderValue); 2]>);
 
 struct Noting;
 

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 pub(super) struct Metered {
     io: Upgraded,
     /// The part of a frame's header that has come.
-    header: SmallVec<u8, 10>,
+    header: SmallVec<[u8; 10]>,
     /// The bytes that the current frame still lacks.
     due: u64,
     /// The current frame is a control frame, such as a ping, whose bytes do not count as progress.

@@ -102,8 +102,8 @@ impl Tree<'_> {
 
     /// A list's items: first the indexed items, in index order and without gaps, then the appended items. The error
     /// says what was expected.
-    pub(super) fn items(&self, id: Id) -> Result<SmallVec<Id, 8>, String> {
-        let mut items: SmallVec<Id, 8> = self.children(id).collect();
+    pub(super) fn items(&self, id: Id) -> Result<SmallVec<[Id; 8]>, String> {
+        let mut items: SmallVec<[Id; 8]> = self.children(id).collect();
         for node in items.iter().map(|&item| &self[item]).filter(|node| node.key.is_some()) {
             match (node.index(), self.dialect) {
                 (None, _) => return Err(Kinds::LIST.describe().to_owned()),

@@ -175,7 +175,7 @@ fn parts(mut path: &str) -> impl Iterator<Item = &str> {
 }
 
 fn descend(tree: &mut Tree<'_>, head: &str, path: &str) -> Result<Id, Rejection> {
-    let parts: smallvec::SmallVec<_, 4> = parts(path).take(DEEPEST).collect();
+    let parts: smallvec::SmallVec<[_; 4]> = parts(path).take(DEEPEST).collect();
     if parts.len() == DEEPEST {
         return Err(Rejection::TooDeep);
     }

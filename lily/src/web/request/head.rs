@@ -7,7 +7,7 @@ use super::Request;
 use crate::support::address::{Origin, split_authority};
 
 /// The last valid `Host` value on a connection. Nearly every request repeats it, and then needs no validation.
-pub(crate) type CheckedHost = smallvec::SmallVec<u8, 32>;
+pub(crate) type CheckedHost = smallvec::SmallVec<[u8; 32]>;
 
 impl Request {
     /// Leaves the host in one valid `Host` header, only the path and query in the target, and all cookies in one
@@ -23,7 +23,7 @@ impl Request {
         match hosts(&self.headers) {
             (Some(host), None) if !host.is_empty() && host.as_bytes() == &checked[..] => Ok(()),
             (Some(host), None) if split_authority(host.as_bytes()).is_some() => {
-                *checked = CheckedHost::from(host.as_bytes());
+                *checked = CheckedHost::from_slice(host.as_bytes());
                 Ok(())
             }
             (Some(_), None) => Err("is malformed"),

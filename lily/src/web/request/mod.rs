@@ -52,7 +52,7 @@ use crate::settings::Settings;
 use crate::support::syntax::parameter_names;
 
 /// The byte range of each path parameter in the path.
-pub(crate) type Parameters = SmallVec<Range<u32>, 4>;
+pub(crate) type Parameters = SmallVec<[Range<u32>; 4]>;
 
 /// One request: its head, its body, and what has been attached to it.
 ///
